@@ -1,0 +1,17 @@
+# The Python packages that `./run conformance` and `./run bench` compare Sinew with.
+name: sinew-peer
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - uv=0.12.21
+  # The FFmpeg that torchcodec, LeRobot's fastest decoder, loads.
+  - ffmpeg=7.1.1
+  - pip:
+      - lerobot[pi,dataset,training]==0.6.1
+      - torch==2.11.0
+      - torchcodec==0.11.1
+      - transformers==5.5.4
+      - tokenizers==0.22.2
+      - sentencepiece==0.2.3
+      - pytest==9.2.0

@@ -1,0 +1,124 @@
+"""The runner's own logic, with a stand-in package manager. `./run test` runs these."""
+
+import contextlib
+import dataclasses
+import os
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from unittest import mock
+
+import environments
+import lint
+import tidy
+from workspace import RunError
+
+FAKE_MANAGER = """
+import os, pathlib, sys
+prefix = pathlib.Path(sys.argv[sys.argv.index("--prefix") + 1])
+(prefix / "bin").mkdir(parents=True)
+(prefix / "bin/cmake").write_text(sys.argv[-1])
+sys.exit("INTERRUPT" in os.environ)
+"""
+
+
+class InFolder(unittest.TestCase):
+    def setUp(self):
+        self.stack = contextlib.ExitStack()
+        self.addCleanup(self.stack.close)
+        self.folder = Path(self.stack.enter_context(tempfile.TemporaryDirectory()))
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return path
+
+
+class Installing(InFolder):
+    def setUp(self):
+        super().setUp()
+        self.write("bin/micromamba", f"#!{sys.executable}{FAKE_MANAGER}").chmod(0o755)
+        variables = {"PATH": str(self.folder / "bin"), "XDG_CACHE_HOME": str(self.folder / "cache")}
+        self.stack.enter_context(mock.patch.dict(os.environ, variables))
+        self.stack.enter_context(mock.patch("workspace.sys.stderr", sys.__stderr__))
+        self.stack.enter_context(mock.patch("environments.say"))
+        self.move_to("build")
+        self.pin("cmake=4")
+
+    def move_to(self, name):
+        self.stack.enter_context(mock.patch("environments.BUILD", self.folder / name))
+
+    def pin(self, spec):
+        self.write("pins.yml", f"channels:\n  - conda-forge\ndependencies:\n  # Why\n  - {spec}\n")
+
+    def ensure(self):
+        file = self.folder / "pins.yml"
+        return environments.ensure(
+            dataclasses.replace(environments.MAIN, file=file, variable="CHOSEN", disk_gb=0)
+        )
+
+    def test_installs_once_and_again_when_a_pin_changes(self):
+        marker = self.ensure() / "marker"
+        marker.touch()
+        self.ensure()
+        self.assertTrue(marker.exists())
+        self.pin("cmake=5")
+        self.assertEqual((self.ensure() / "bin/cmake").read_text(), "cmake=5")
+        self.assertFalse(marker.exists())
+
+    def test_repairs_an_interrupted_install(self):
+        with mock.patch.dict(os.environ, INTERRUPT="1"), self.assertRaisesRegex(RunError, "again"):
+            self.ensure()
+        leftover = self.write("build/env/leftover", "")
+        self.ensure()
+        self.assertFalse(leftover.exists())
+
+    def test_installs_again_after_a_move(self):
+        (self.ensure() / "marker").touch()
+        (self.folder / "build").rename(self.folder / "moved")
+        self.move_to("moved")
+        self.assertFalse((self.ensure() / "marker").exists())
+
+    def test_avoids_a_path_with_spaces(self):
+        self.move_to("my robots/build")
+        self.assertIn(self.folder / "cache", self.ensure().parents)
+
+    def test_leaves_alone_what_it_did_not_install(self):
+        own = self.write("build/env/bin/cmake", "mine")
+        self.ensure()
+        self.assertEqual(own.read_text(), "mine")
+        os.environ["CHOSEN"] = str(self.folder)
+        with self.assertRaisesRegex(RunError, "Correct CHOSEN"):
+            self.ensure()
+
+    def test_every_package_is_pinned(self):
+        for environment in (environments.MAIN, environments.LINT, environments.PEER):
+            conda, pip = environments.read_packages(environment.file)
+            self.assertTrue(conda)
+            self.assertEqual(bool(pip), environment is environments.PEER)
+            for spec in conda + pip:
+                self.assertRegex(spec, r"=\d")
+
+
+class Linting(InFolder):
+    def test_finds_includes_against_the_layer_order(self):
+        self.write("CMakeLists.txt", "set(SINEW_FOLDERS\n    base data)\n")
+        files = [
+            self.write("src/data/good.h", '#include "base/a.h"\n#include "data/b.h"\n'),
+            self.write("src/base/up.h", '#include "data/b.h"\n'),
+            self.write("src/base/around.h", '#include "base/../data/b.h"\n'),
+            self.write("src/unlisted/c.h", ""),
+        ]
+        found = [line.partition(":")[0] for line in lint.layer_violations(self.folder, files)]
+        self.assertEqual(found, ["src/base/up.h", "src/base/around.h", "src/unlisted/c.h"])
+
+    def test_an_indirect_header_invalidates_a_cached_verdict(self):
+        source = self.write("a.cpp", '#include "b.h"\n')
+        self.write("b.h", '#include "c.h"\n')
+        self.write("c.h", "")
+        before = tidy.fingerprint(self.folder, [], [source])
+        self.assertEqual(tidy.fingerprint(self.folder, [], [source]), before)
+        self.write("c.h", "int changed;\n")
+        self.assertNotEqual(tidy.fingerprint(self.folder, [], [source]), before)
