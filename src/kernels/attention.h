@@ -30,7 +30,8 @@ struct KeyValues {
 ///
 /// The queries divide into sequences as `own` does. Every query of sequence i sees the valid keys
 /// of own sequence i and, if there is a context, of context sequence i / (own count / context
-/// count). Gradients flow to the context too. A query that sees no key gets arbitrary finite values.
+/// count). Gradients flow to the context too. A query that sees no key gets arbitrary finite
+/// values.
 at::Tensor attention(const at::Tensor& queries, const KeyValues& own,
                      const KeyValues* context = nullptr);
 

@@ -1,0 +1,14 @@
+sinew_library(kernels
+  SOURCES activation.cpp attention.cpp fast_path.cpp fused_attention.cpp matmul.cpp norm.cpp
+          optimizer.cpp product.cpp rope.cpp
+  USES base)
+
+if(SINEW_WITH_HIGHWAY)
+  find_package(hwy REQUIRED)
+  target_sources(sinew_kernels PRIVATE simd/loops.cpp)
+  target_link_libraries(sinew_kernels PRIVATE hwy::hwy)
+  set_source_files_properties(simd/loops.cpp PROPERTIES
+    SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -fno-math-errno)
+else()
+  target_sources(sinew_kernels PRIVATE simd/no_highway.cpp)
+endif()

@@ -1,0 +1,160 @@
+#include "kernels/fast_path.h"
+
+#include <ATen/EmptyTensor.h>
+#include <sys/mman.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+namespace sinew::kernels {
+namespace {
+
+constexpr std::int64_t kFloatsPerLine = 16;
+
+struct BackwardHolder : torch::CustomClassHolder {
+  explicit BackwardHolder(Backward function) : backward(std::move(function)) {}
+  Backward backward;
+};
+
+/// The one autograd function behind every fast path.
+struct Fused : torch::autograd::Function<Fused> {
+  struct Call {
+    at::Tensor result;
+    Tensors inputs;
+    Backward backward;
+  };
+
+  static at::Tensor forward(torch::autograd::AutogradContext* context,
+                            at::TensorList /*defined_inputs*/, Call* call) {
+    context->save_for_backward(std::move(call->inputs));
+    context->saved_data["backward"] =
+        at::IValue::make_capsule(c10::make_intrusive<BackwardHolder>(std::move(call->backward)));
+    return std::move(call->result);
+  }
+
+  static Tensors backward(torch::autograd::AutogradContext* context, const Tensors& grads) {
+    TORCH_CHECK(!at::GradMode::is_enabled(), "second derivatives need --opt.all=false");
+    const Tensors inputs = context->get_saved_variables();
+    const auto holder = context->saved_data["backward"].toCapsule();
+    Tensors gradients =
+        static_cast<BackwardHolder&>(*holder).backward(with_dense_rows(grads[0]), inputs);
+    Tensors of_arguments;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (inputs[i].defined()) of_arguments.push_back(std::move(gradients[i]));
+    }
+    of_arguments.emplace_back();
+    return of_arguments;
+  }
+};
+
+void ask_for_huge_pages(void* memory, std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20U;
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
+    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+}
+
+}  // namespace
+
+bool suits_loops(const at::Tensor& tensor) {
+  return simd::loops() != nullptr && tensor.is_cpu() && tensor.scalar_type() == at::kFloat &&
+         tensor.layout() == at::kStrided && tensor.numel() > 0;
+}
+
+bool takes_fast_path(Speedup speedup, at::TensorList tensors) {
+  return enabled(speedup) && std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
+           return !tensor.defined() || suits_loops(tensor);
+         });
+}
+
+at::Tensor with_dense_rows(const at::Tensor& tensor) {
+  if (!tensor.defined()) return tensor;
+  if (tensor.dim() == 1) return tensor.contiguous();
+  std::int64_t dense = 1;
+  for (std::int64_t axis = tensor.dim() - 1; axis > 0; --axis) {
+    if (tensor.size(axis) > 1 && tensor.stride(axis) != dense) return tensor.contiguous();
+    dense *= tensor.size(axis);
+  }
+  return tensor;
+}
+
+simd::Input input_rows(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {tensor.const_data_ptr<float>(), tensor.dim() == 1 ? 0 : tensor.stride(0)};
+}
+
+simd::Output output_rows(const at::Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  return {tensor.mutable_data_ptr<float>(), tensor.dim() == 1 ? 0 : tensor.stride(0)};
+}
+
+at::Tensor allocate(at::IntArrayRef sizes) {
+  at::Tensor tensor = at::detail::empty_cpu(sizes, at::kFloat);
+  ask_for_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
+  return tensor;
+}
+
+at::Tensor allocate_zeros(at::IntArrayRef sizes) {
+  at::Tensor tensor = allocate(sizes);
+  std::fill_n(tensor.mutable_data_ptr<float>(), tensor.numel(), 0.0F);
+  return tensor;
+}
+
+float* thread_scratch(std::int64_t count) {
+  thread_local std::vector<float> memory;
+  const auto needed = static_cast<std::size_t>(count + kFloatsPerLine);
+  if (memory.size() < needed) memory.resize(needed);
+  void* start = memory.data();
+  std::size_t bytes = memory.size() * sizeof(float);
+  return static_cast<float*>(std::align(kFloatsPerLine * sizeof(float), 1, start, bytes));
+}
+
+std::int64_t spread_stride(std::int64_t columns) {
+  const std::int64_t lines = divide_up(columns, kFloatsPerLine);
+  return (lines % 2 == 0 ? lines + 1 : lines) * kFloatsPerLine;
+}
+
+Range share_of(std::int64_t count, std::int64_t part, std::int64_t parts, std::int64_t unit) {
+  const std::int64_t units = divide_up(count, unit);
+  return {std::min(count, units * part / parts * unit),
+          std::min(count, units * (part + 1) / parts * unit)};
+}
+
+std::int64_t threads_for(std::int64_t cycles) {
+  constexpr std::int64_t kCyclesWorthAThread = 8192;
+  if (at::in_parallel_region()) return 1;
+  return std::clamp<std::int64_t>(cycles / kCyclesWorthAThread, 1, at::get_num_threads());
+}
+
+void for_each_part(std::int64_t parts, c10::function_ref<void(std::int64_t)> work) {
+  at::parallel_for(0, parts, 1, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t part = begin; part < end; ++part) work(part);
+  });
+}
+
+void for_each_share(simd::Extent extent, c10::function_ref<void(Range)> work) {
+  const std::int64_t parts = std::min(extent.rows, threads_for(extent.rows * extent.columns));
+  for_each_part(parts, [&](std::int64_t part) { work(share_of(extent.rows, part, parts)); });
+}
+
+at::Tensor sum_of_parts(const at::Tensor& parts) {
+  at::Tensor sum = allocate_zeros(parts.sizes().slice(1));
+  simd::loops()->add({parts.size(0), sum.numel()}, {parts.const_data_ptr<float>(), sum.numel()},
+                     {sum.mutable_data_ptr<float>(), 0});
+  return sum;
+}
+
+at::Tensor with_gradient(at::Tensor result, at::TensorList inputs, Backward backward) {
+  if (!at::GradMode::is_enabled() || std::ranges::none_of(inputs, &at::Tensor::requires_grad)) {
+    return result;
+  }
+  Tensors defined = inputs.vec();
+  std::erase_if(defined, [](const at::Tensor& input) { return !input.defined(); });
+  Fused::Call call{std::move(result), inputs.vec(), std::move(backward)};
+  return Fused::apply(at::TensorList(defined), &call);
+}
+
+}  // namespace sinew::kernels

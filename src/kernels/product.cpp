@@ -1,0 +1,218 @@
+#include "kernels/product.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+
+#include "kernels/fast_path.h"
+
+namespace sinew::kernels {
+namespace {
+
+std::int64_t tune(const char* n, std::int64_t d) {
+  const char* v = getenv(n);
+  return v ? atol(v) : d;
+}
+// Six rows of a, this deep, stay in the first-level cache while a block of b, of this many values,
+// streams past them from the second, which holds the next block as well.
+const std::int64_t kMaxDepth = tune("KC", 512);
+const std::int64_t kBlockValues = tune("BV", 32768);
+const std::int64_t kMaxRows = tune("MC", 1024);
+// An a that is read where it lies, across its rows, touches a cache line at every step in depth.
+const std::int64_t kMaxDepthAcrossRows = tune("KT", 64);
+// From this many columns on, a is read often enough to repay copying it.
+const std::int64_t kColumnsWorthCopying = tune("CC", 384);
+
+/// Equal steps of at most `limit` that cover `count`.
+std::int64_t even_step(std::int64_t count, std::int64_t limit, std::int64_t unit) {
+  return round_up(divide_up(count, divide_up(count, limit)), unit);
+}
+
+std::int64_t depth_step(std::int64_t depth) { return even_step(depth, kMaxDepth, 4); }
+
+void copy_matrix(simd::Extent extent, simd::Matrix from, simd::Output to) {
+  if (from.column_stride == 1) {
+    simd::loops()->copy(extent, {from.data, from.row_stride}, to);
+  } else {
+    simd::loops()->transpose({extent.columns, extent.rows}, {from.data, from.column_stride}, to);
+  }
+}
+
+/// Lays b out as [panel, depth, panel width].
+void pack_panels(simd::Extent extent, simd::Matrix b, float* panels) {
+  const std::int64_t width = simd::loops()->panel_width;
+  for (std::int64_t column = 0; column < extent.columns; column += width) {
+    const std::int64_t columns = std::min(width, extent.columns - column);
+    float* panel = panels + (column * extent.rows);
+    if (columns < width) std::fill_n(panel, width * extent.rows, 0.0F);
+    copy_matrix({extent.rows, columns}, b.from(0, column), {panel, width});
+  }
+}
+
+/// One thread's part of a product. If b was packed beforehand, `packed` holds it as
+/// [depth step, panel, depth, panel width], and `product.b` is not read.
+void multiply_part(const Product& product, const float* packed, Range rows, Range columns) {
+  const simd::Loops& loops = *simd::loops();
+  const std::int64_t width = loops.panel_width;
+  const bool copies_a = columns.size() >= kColumnsWorthCopying;
+  const std::int64_t depth_limit = copies_a || product.a.column_stride == 1 || packed != nullptr
+                                       ? depth_step(product.depth)
+                                       : kMaxDepthAcrossRows;
+  const std::int64_t column_step = round_up(kBlockValues / depth_limit, width);
+  const std::int64_t a_stride = spread_stride(depth_limit);
+  float* b_copy =
+      thread_scratch((depth_limit * column_step) + (copies_a ? rows.size() * a_stride : 0));
+  const simd::Output a_copy{b_copy + (depth_limit * column_step), a_stride};
+
+  for (std::int64_t k = 0; k < product.depth; k += depth_limit) {
+    const std::int64_t depth = std::min(depth_limit, product.depth - k);
+    simd::Block block{.depth = depth,
+                      .a = product.a.from(rows.begin, k),
+                      .b = {b_copy, width},
+                      .b_panel_stride = depth * width};
+    if (copies_a) {
+      copy_matrix({rows.size(), depth}, block.a, a_copy);
+      block.a = simd::Matrix::of(a_copy);
+    }
+    for (std::int64_t column = columns.begin; column < columns.end; column += column_step) {
+      block.extent = {rows.size(), std::min(column_step, columns.end - column)};
+      block.c = product.c.from(rows.begin, column);
+      block.start = k == 0 ? product.start.from(rows.begin, column) : simd::Input(block.c);
+      if (packed == nullptr) {
+        pack_panels({depth, block.extent.columns}, product.b.from(k, column), b_copy);
+      } else {
+        const std::int64_t padded = round_up(product.extent.columns, width);
+        const auto block_at = [&](std::int64_t first, std::int64_t first_column) {
+          return packed + (first * padded) +
+                 (first_column * std::min(depth_limit, product.depth - first));
+        };
+        block.b.data = block_at(k, column);
+        const bool wraps = column + column_step >= columns.end;
+        const bool ends = wraps && k + depth == product.depth;
+        block.upcoming = ends    ? nullptr
+                         : wraps ? block_at(k + depth, columns.begin)
+                                 : block_at(k, column + column_step);
+        block.upcoming_size = ends ? 0 : depth * column_step;
+      }
+      loops.multiply(block);
+    }
+  }
+}
+
+std::int64_t threads_for_product(const Product& product) {
+  constexpr std::int64_t kMultipliesPerCycle = 16;
+  return threads_for(product.extent.rows * product.extent.columns * product.depth /
+                     kMultipliesPerCycle);
+}
+
+/// How many parts along each axis of c. Every thread reads its rows of a and its columns of b, so
+/// the squarest parts read least. Ties go to rows, which is how the other operators share tokens.
+simd::Extent thread_grid(simd::Extent extent, std::int64_t threads) {
+  constexpr std::int64_t kRowUnit = 2;
+  const std::int64_t width = simd::loops()->panel_width;
+  simd::Extent best;
+  std::int64_t least = std::numeric_limits<std::int64_t>::max();
+  for (std::int64_t across = 1; across <= threads; ++across) {
+    const std::int64_t rows = round_up(divide_up(extent.rows, threads / across), kRowUnit);
+    const std::int64_t columns = round_up(divide_up(extent.columns, across), width);
+    constexpr std::int64_t kMultipliesPerRead = 16;
+    const std::int64_t cost = (rows * columns) + (kMultipliesPerRead * (rows + columns));
+    if (cost < least) {
+      least = cost;
+      best = {threads / across, across};
+    }
+  }
+  return best;
+}
+
+void multiply_on_grid(const Product& product, const float* packed) {
+  const simd::Extent grid = thread_grid(product.extent, threads_for_product(product));
+  for_each_part(grid.rows * grid.columns, [&](std::int64_t part) {
+    const Range rows = share_of(product.extent.rows, part / grid.columns, grid.rows);
+    const Range columns = share_of(product.extent.columns, part % grid.columns, grid.columns,
+                                   simd::loops()->panel_width);
+    if (rows.size() == 0 || columns.size() == 0) return;
+    const std::int64_t step = even_step(rows.size(), kMaxRows, 1);
+    for (std::int64_t row = rows.begin; row < rows.end; row += step) {
+      multiply_part(product, packed, {row, std::min(row + step, rows.end)}, columns);
+    }
+  });
+}
+
+/// For a small result of a deep product, such as a small weight's gradient: each thread takes a
+/// share of the depth, which is the tokens that it has just worked on.
+void multiply_by_depth(const Product& product, std::int64_t parts) {
+  const auto [rows, columns] = product.extent;
+  const at::Tensor others = allocate({parts - 1, rows, columns});
+  const auto other = [&](std::int64_t part) {
+    return simd::Output{output_rows(others)[part - 1], columns};
+  };
+  for_each_part(parts, [&](std::int64_t part) {
+    const Range depth = share_of(product.depth, part, parts);
+    multiply_part({.extent = product.extent,
+                   .depth = depth.size(),
+                   .a = product.a.from(0, depth.begin),
+                   .b = product.b.from(depth.begin, 0),
+                   .c = part == 0 ? product.c : other(part),
+                   .start = part == 0 ? product.start : simd::Input{}},
+                  nullptr, {0, rows}, {0, columns});
+  });
+  for_each_share({rows, columns * (parts - 1) / 4}, [&](Range share) {
+    for (std::int64_t part = 1; part < parts; ++part) {
+      simd::loops()->add({share.size(), columns}, other(part).from(share.begin),
+                         product.c.from(share.begin));
+    }
+  });
+}
+
+class PanelWeight : public PackedWeight {
+ public:
+  explicit PanelWeight(const at::Tensor& weight) : PackedWeight(weight) {
+    const std::int64_t width = simd::loops()->panel_width;
+    const std::int64_t padded = round_up(outputs(), width);
+    panels_ = allocate({inputs() * padded});
+    const simd::Matrix b = simd::Matrix::of(input_rows(weight)).transposed();
+    const std::int64_t step = depth_step(inputs());
+    for_each_share({padded / width, width * inputs()}, [&](Range share) {
+      const Range columns{share.begin * width, std::min(outputs(), share.end * width)};
+      for (std::int64_t k = 0; k < inputs(); k += step) {
+        const std::int64_t depth = std::min(step, inputs() - k);
+        pack_panels({depth, columns.size()}, b.from(k, columns.begin),
+                    panels_.mutable_data_ptr<float>() + (k * padded) + (columns.begin * depth));
+      }
+    });
+  }
+
+  [[nodiscard]] at::Tensor multiply(const at::Tensor& x, const at::Tensor& bias) const override {
+    at::Tensor y = allocate({x.size(0), outputs()});
+    multiply_on_grid({.extent = {x.size(0), outputs()},
+                      .depth = inputs(),
+                      .a = simd::Matrix::of(input_rows(x)),
+                      .c = output_rows(y),
+                      .start = input_rows(bias)},
+                     panels_.const_data_ptr<float>());
+    return y;
+  }
+
+ private:
+  at::Tensor panels_;
+};
+
+}  // namespace
+
+void multiply(const Product& product) {
+  const std::int64_t threads = threads_for_product(product);
+  const auto [rows, columns] = product.extent;
+  const bool deep = product.depth >= threads * std::max(rows, columns);
+  if (threads > 1 && deep && rows * columns <= 2 * kBlockValues) {
+    multiply_by_depth(product, threads);
+  } else {
+    multiply_on_grid(product, nullptr);
+  }
+}
+
+std::unique_ptr<PackedWeight> pack_into_panels(const at::Tensor& weight) {
+  return std::make_unique<PanelWeight>(weight);
+}
+
+}  // namespace sinew::kernels

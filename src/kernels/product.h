@@ -1,0 +1,49 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "kernels/simd/loops.h"
+
+/// Blocking and threading of matrix products. Not for use outside this folder.
+namespace sinew::kernels {
+
+/// c [rows, columns] = start + a [rows, depth] b [depth, columns]. One stride of each of a and b is
+/// 1. `start` is null for zero and has a stride of 0 for a bias.
+struct Product {
+  simd::Extent extent;
+  std::int64_t depth = 0;
+  simd::Matrix a;
+  simd::Matrix b;
+  simd::Output c;
+  simd::Input start;
+};
+
+void multiply(const Product& product);
+
+/// A weight [N, K] in the layout of whatever multiplies by it.
+class PackedWeight {
+ public:
+  explicit PackedWeight(const at::Tensor& weight)
+      : outputs_(weight.size(0)), inputs_(weight.size(1)) {}
+  PackedWeight(const PackedWeight&) = delete;
+  PackedWeight& operator=(const PackedWeight&) = delete;
+  virtual ~PackedWeight() = default;
+
+  [[nodiscard]] std::int64_t outputs() const { return outputs_; }
+  [[nodiscard]] std::int64_t inputs() const { return inputs_; }
+
+  /// x [T, K] has dense rows; bias is contiguous or undefined.
+  [[nodiscard]] virtual at::Tensor multiply(const at::Tensor& x, const at::Tensor& bias) const = 0;
+
+ private:
+  std::int64_t outputs_;
+  std::int64_t inputs_;
+};
+
+/// Packs a contiguous weight into the panels of the vector loops.
+std::unique_ptr<PackedWeight> pack_into_panels(const at::Tensor& weight);
+
+}  // namespace sinew::kernels

@@ -1,0 +1,101 @@
+// Part of loops.cpp: GELU and softmax.
+
+namespace sinew::kernels::simd::HWY_NAMESPACE {
+namespace {
+
+constexpr float kLog2E = std::numbers::log2e_v<float>;
+
+// The tanh form of GELU is x sigmoid(x (kGeluLinear + kGeluCubic x^2)).
+constexpr float kGeluLinear = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
+constexpr float kGeluCubic = 0.044715F * kGeluLinear;
+
+struct Gelu {
+  Vector value;
+  Vector slope;
+};
+
+HWY_INLINE Gelu gelu_at(Vector x) {
+  const Vector square = x * x;
+  const Vector tail = exp2_of_negative(
+      hn::Abs(x) * hn::MulAdd(square, splat(-kLog2E * kGeluCubic), splat(-kLog2E * kGeluLinear)));
+  const Vector upper = splat(1) / (splat(1) + tail);
+  const Vector lower = tail * upper;
+  const Vector sigmoid = hn::IfNegativeThenElse(x, lower, upper);
+  const Vector inner_slope = hn::MulAdd(square, splat(3 * kGeluCubic), splat(kGeluLinear));
+  return {x * sigmoid, hn::MulAdd(x * lower * upper, inner_slope, sigmoid)};
+}
+
+void gelu(Extent extent, Input x, Output y) {
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    along(extent.columns,
+          [&](auto lanes) HWY_ATTR { lanes.store(gelu_at(lanes.load(x[row])).value, y[row]); });
+  }
+}
+
+void gelu_backward(Extent extent, Input grad, Input x, Output grad_x) {
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    along(extent.columns, [&](auto lanes) HWY_ATTR {
+      lanes.store(lanes.load(grad[row]) * gelu_at(lanes.load(x[row])).slope, grad_x[row]);
+    });
+  }
+}
+
+void gated_gelu(Extent extent, Input gate_up, Output y) {
+  const Input up = gate_up.from(0, extent.columns);
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    along(extent.columns, [&](auto lanes) HWY_ATTR {
+      lanes.store(gelu_at(lanes.load(gate_up[row])).value * lanes.load(up[row]), y[row]);
+    });
+  }
+}
+
+void gated_gelu_backward(Extent extent, Input grad, Input gate_up, Output grad_gate_up) {
+  const Input up = gate_up.from(0, extent.columns);
+  const Output grad_up = grad_gate_up.from(0, extent.columns);
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    along(extent.columns, [&](auto lanes) HWY_ATTR {
+      const Gelu gate = gelu_at(lanes.load(gate_up[row]));
+      const Vector incoming = lanes.load(grad[row]);
+      lanes.store(incoming * lanes.load(up[row]) * gate.slope, grad_gate_up[row]);
+      lanes.store(incoming * gate.value, grad_up[row]);
+    });
+  }
+}
+
+void softmax(Extent extent, float scale, Output scores) {
+  const Vector to_exponent = splat(scale * kLog2E);
+  for (std::int64_t column = 0; column < extent.columns; column += kLanes) {
+    const WholeLanes lanes{column};
+    Vector largest = lanes.load(scores[0]);
+    for (std::int64_t row = 1; row < extent.rows; ++row) {
+      largest = hn::Max(largest, lanes.load(scores[row]));
+    }
+    Vector total = splat(0);
+    for (std::int64_t row = 0; row < extent.rows; ++row) {
+      const Vector weight = exp2_of_negative((lanes.load(scores[row]) - largest) * to_exponent);
+      lanes.store(weight, scores[row]);
+      total += weight;
+    }
+    const Vector share = splat(1) / total;
+    for (std::int64_t row = 0; row < extent.rows; ++row) {
+      lanes.store(lanes.load(scores[row]) * share, scores[row]);
+    }
+  }
+}
+
+void softmax_backward(Extent extent, float scale, Input probabilities, Output grad) {
+  for (std::int64_t column = 0; column < extent.columns; column += kLanes) {
+    const WholeLanes lanes{column};
+    Vector mean = splat(0);
+    for (std::int64_t row = 0; row < extent.rows; ++row) {
+      mean = hn::MulAdd(lanes.load(probabilities[row]), lanes.load(grad[row]), mean);
+    }
+    for (std::int64_t row = 0; row < extent.rows; ++row) {
+      const Vector weight = lanes.load(probabilities[row]) * splat(scale);
+      lanes.store((lanes.load(grad[row]) - mean) * weight, grad[row]);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace sinew::kernels::simd::HWY_NAMESPACE

@@ -1,0 +1,73 @@
+// Highway includes this file once per instruction set. The *-inl.h files are its parts.
+
+#include "kernels/simd/loops.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <numbers>
+#include <utility>
+
+// The others would add compile time and no speed; those with vectors of unknown size cannot hold
+// them in arrays.
+#define HWY_DISABLED_TARGETS                                                         \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | \
+   HWY_NEON_BF16 | HWY_ALL_SVE | HWY_RVV)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/simd/loops.cpp"
+// clang-format off
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+#include <hwy/cache_control.h>
+
+HWY_BEFORE_NAMESPACE();
+#include "kernels/simd/lanes-inl.h"
+#include "kernels/simd/activation-inl.h"
+#include "kernels/simd/norm-inl.h"
+#include "kernels/simd/optimizer-inl.h"
+#include "kernels/simd/product-inl.h"
+#include "kernels/simd/rope-inl.h"
+// clang-format on
+
+namespace sinew::kernels::simd::HWY_NAMESPACE {
+
+const Loops* target_loops() {
+  static const Loops table{
+      .name = hwy::TargetName(HWY_TARGET),
+      .lanes = kLanes,
+      .panel_width = kPanelWidth,
+      .multiply = multiply,
+      .copy = copy,
+      .add = add,
+      .transpose = transpose,
+      .softmax = softmax,
+      .softmax_backward = softmax_backward,
+      .norm = norm,
+      .norm_backward = norm_backward,
+      .gated_residual = gated_residual,
+      .gated_residual_backward = gated_residual_backward,
+      .gelu = gelu,
+      .gelu_backward = gelu_backward,
+      .gated_gelu = gated_gelu,
+      .gated_gelu_backward = gated_gelu_backward,
+      .rotate = rotate,
+      .adamw = adamw,
+      .sum_of_squares = sum_of_squares,
+  };
+  return &table;
+}
+
+}  // namespace sinew::kernels::simd::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace sinew::kernels::simd {
+
+HWY_EXPORT(target_loops);
+
+const Loops* loops() { return HWY_DYNAMIC_DISPATCH(target_loops)(); }
+
+}  // namespace sinew::kernels::simd
+#endif

@@ -1,0 +1,95 @@
+#include "kernels/matmul.h"
+
+#include <ATen/ATen.h>
+
+#include <array>
+
+#include "kernels/twins.h"
+#include "support/support.h"
+
+namespace sinew::test {
+namespace {
+
+/// T, K and N of which one or two are large enough to cross every block's edge.
+std::array<std::int64_t, 3> product_sizes(Random& random) {
+  std::array<std::int64_t, 3> sizes{between(random, 1, 70), between(random, 1, 70),
+                                    between(random, 1, 70)};
+  const std::int64_t kind = random.below(8);
+  if (kind < 3) sizes.at(kind) = between(random, 500, 2300);
+  if (kind > 4) {
+    sizes.at(kind - 5) = between(random, 380, 900);
+    sizes.at((kind - 4) % 3) = between(random, 380, 900);
+  }
+  return sizes;
+}
+
+void expect_linear_twins(Random& random, std::int64_t tokens, std::int64_t inputs,
+                         std::int64_t outputs) {
+  SCOPED_TRACE(fmt::format("{} x {} x {}", tokens, inputs, outputs));
+  expect_twins(
+      random, [](const Tensors& in) { return kernels::linear(in[0], in[1], in[2]); },
+      [](const Tensors& in) { return kernels::plain::linear(in[0], in[1], in[2]); },
+      {scattered(random, {tokens, inputs}), scattered(random, {outputs, inputs}),
+       random.below(2) == 0 ? scattered(random, {outputs}) : at::Tensor()});
+}
+
+TEST(Linear, EqualsItsTwin) {
+  for_each_case(30, [](Random& random) {
+    const auto [tokens, inputs, outputs] = product_sizes(random);
+    expect_linear_twins(random, tokens, inputs, outputs);
+  });
+}
+
+TEST(Linear, EqualsItsTwinOnTheSmallestShapes) {
+  for_each_case(60, [](Random& random) {
+    expect_linear_twins(random, between(random, 1, 14), between(random, 1, 5),
+                        between(random, 1, 5));
+  });
+}
+
+TEST(Linear, LeavesFrozenInputsWithoutGradient) {
+  const at::Tensor x = at::ones({3, 2});
+  const at::Tensor weight = at::ones({4, 2});
+  const at::Tensor bias = at::ones({4}).requires_grad_();
+  kernels::linear(x, weight, bias).sum().backward();
+  EXPECT_TRUE(close(bias.grad(), at::full({4}, 3.0F), 0));
+  EXPECT_FALSE(weight.grad().defined());
+}
+
+TEST(Linear, IsItsTwinWhenSwitchedOff) {
+  Random random(0, "off");
+  const at::Tensor x = scattered(random, {40, 700});
+  const at::Tensor weight = scattered(random, {30, 700});
+  const ScopedSpeedups off({.all = false});
+  EXPECT_TRUE(kernels::linear(x, weight, {}).equal(at::linear(x, weight)));
+}
+
+TEST(Linear, TakesNoTokensAndRefusesWrongShapes) {
+  EXPECT_EQ(kernels::linear(at::ones({0, 3}), at::ones({2, 3}), {}).sizes(),
+            at::IntArrayRef({0, 2}));
+  EXPECT_THROW(kernels::linear(at::ones({1, 4}), at::ones({2, 3}), {}), c10::Error);
+  EXPECT_THROW(kernels::linear(at::ones({1, 3}), at::ones({2, 3}), at::ones({3})), c10::Error);
+}
+
+TEST(PackedMatrix, EqualsLinearForAnyNumberOfTokens) {
+  for_each_case(24, [](Random& random) {
+    const auto [tokens, inputs, outputs] = product_sizes(random);
+    const at::Tensor weight = scattered(random, {outputs, inputs});
+    const at::Tensor bias = scattered(random, {outputs});
+    const at::Tensor wide = weight.to(at::kDouble);
+    ASSERT_TRUE(kernels::PackedMatrix::supports(weight));
+    const kernels::PackedMatrix packed(weight);
+    weight.zero_();
+    for (const std::int64_t rows : {tokens, std::int64_t{1}}) {
+      const at::Tensor x = scattered(random, {rows, inputs});
+      const at::Tensor expected = at::linear(x.to(at::kDouble), wide);
+      EXPECT_TRUE(close(packed.multiply(x, {}).to(at::kDouble), expected, 5e-4));
+      EXPECT_TRUE(close(packed.multiply(x, bias).to(at::kDouble), expected + bias, 5e-4));
+    }
+    EXPECT_EQ(packed.multiply(at::ones({0, inputs}), bias).sizes(), at::IntArrayRef({0, outputs}));
+  });
+  EXPECT_FALSE(kernels::PackedMatrix::supports(at::ones({2, 2}, at::kBFloat16)));
+}
+
+}  // namespace
+}  // namespace sinew::test
