@@ -1,0 +1,13 @@
+sinew_library(base SOURCES
+  files.cpp interrupt.cpp json.cpp json_values.cpp log.cpp options.cpp progress.cpp random.cpp
+  speedups.cpp system.cpp text.cpp)
+set_source_files_properties(system.cpp PROPERTIES
+  COMPILE_DEFINITIONS "SINEW_VERSION=\"${PROJECT_VERSION}\"")
+
+if(SINEW_WITH_YAML)
+  find_package(yaml-cpp REQUIRED)
+  target_sources(sinew_base PRIVATE yaml.cpp)
+  target_link_libraries(sinew_base PRIVATE yaml-cpp::yaml-cpp)
+else()
+  target_sources(sinew_base PRIVATE no_yaml.cpp)
+endif()

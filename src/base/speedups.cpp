@@ -1,0 +1,58 @@
+#include "base/speedups.h"
+
+#include "base/options.h"
+
+namespace sinew {
+namespace {
+
+constexpr std::string_view kOnlyCpu = "only fp32 on the CPU";
+
+constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
+    {"fast_matmul", Fidelity::kWithinRounding,
+     "tuned matrix products in the forward and backward passes", kOnlyCpu},
+    {"pack_weights", Fidelity::kWithinRounding,
+     "weights are laid out for the product once, while loading", "only fp32 inference on the CPU"},
+    {"fuse_projections", Fidelity::kWithinRounding, "Q, K and V are one product, and so are gate and up", ""},
+    {"fused_norm", Fidelity::kWithinRounding, "each norm and gated residual is one vector loop",
+     kOnlyCpu},
+    {"fused_rope", Fidelity::kWithinRounding, "rotary embedding is one vector loop", kOnlyCpu},
+    {"fused_activation", Fidelity::kWithinRounding, "GELU and its gate are one vector loop",
+     kOnlyCpu},
+    {"fused_attention", Fidelity::kWithinRounding,
+     "attention without masks, joined caches or copies of the KV head", kOnlyCpu},
+    {"fused_optimizer", Fidelity::kWithinRounding,
+     "clipping and the AdamW update are one vector loop", kOnlyCpu},
+    {"skip_masked_cameras", Fidelity::kWithinRounding, "absent cameras are not encoded", ""},
+    {"skip_padding", Fidelity::kWithinRounding, "prompts are packed without padding", ""},
+    {"skip_unread_layer", Fidelity::kWithinRounding,
+     "the last prefix layer computes only the keys and values that the expert reads", ""},
+    {"reuse_tables", Fidelity::kWithinRounding,
+     "rotary tables and the sampler's time modulations are made once", ""},
+    {"frame_cache", Fidelity::kBitExact, "decoded frames are kept in memory",
+     "up to the cache's budget"},
+}};
+
+SpeedupOptions selection;
+
+}  // namespace
+
+std::span<const SpeedupEntry, kSpeedupCount> speedup_catalogue() { return kCatalogue; }
+
+void SpeedupOptions::describe(Options& options) {
+  constexpr std::array<std::string_view, 3> kFidelity{"bit-exact", "equal within rounding",
+                                                      "approximate"};
+  options.add("all", all, "every speed-up not named; false gives the plain reference computation");
+  for (std::size_t i = 0; i < kSpeedupCount; ++i) {
+    const SpeedupEntry& entry = kCatalogue.at(i);
+    options.add(entry.name, entries.at(i),
+                fmt::format("{} ({}{}{})", entry.effect,
+                            kFidelity.at(static_cast<std::size_t>(entry.fidelity)),
+                            entry.limits.empty() ? "" : "; ", entry.limits));
+  }
+}
+
+void select_speedups(const SpeedupOptions& choice) { selection = choice; }
+
+bool enabled(Speedup speedup) { return selection[speedup].value_or(selection.all); }
+
+}  // namespace sinew

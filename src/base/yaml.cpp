@@ -1,0 +1,71 @@
+#include <yaml-cpp/yaml.h>
+
+#include "base/json.h"
+#include "base/text.h"
+
+namespace sinew {
+namespace {
+
+class YamlConverter {
+ public:
+  explicit YamlConverter(std::string_view source) : source_(source) {}
+
+  Json convert(const YAML::Node& node, int depth = 0) {
+    // Aliases let a short file stand for an enormous or endless tree.
+    if (depth > kMaxYamlDepth || ++values_ > kMaxValues) {
+      fail("{} has more than {} values or {} levels. Check that it is the right file.", source_,
+           kMaxValues, kMaxYamlDepth);
+    }
+    if (node.IsScalar()) return node.Scalar();
+    if (node.IsMap()) return convert_map(node, depth);
+    if (!node.IsSequence()) return nullptr;
+    Json list = Json::array();
+    for (const YAML::Node& item : node) list.push_back(convert(item, depth + 1));
+    return list;
+  }
+
+ private:
+  static constexpr int kMaxYamlDepth = 64;
+  static constexpr std::size_t kMaxValues = 1'000'000;
+  static constexpr std::size_t kMaxKeys = 10'000;
+
+  Json convert_map(const YAML::Node& node, int depth) {
+    if (node.size() > kMaxKeys) fail("{} has a map of more than {} keys.", source_, kMaxKeys);
+    Json map = Json::object();
+    Json inherited = Json::array();
+    for (const auto& member : node) {
+      const std::string key = member.first.Scalar();
+      Json value = convert(member.second, depth + 1);
+      if (key == "<<") {
+        inherited = value.is_array() ? value : Json::array({value});
+      } else if (!map.emplace(key, std::move(value)).second) {
+        fail("{} has the key \"{}\" twice (line {}). Remove one of them.", source_, key,
+             member.first.Mark().line + 1);
+      }
+    }
+    for (const Json& parent : inherited) {
+      const Json members = json_detail::to_map(parent, fmt::format("{}: <<", source_));
+      for (const auto& [key, value] : members.items()) map.emplace(key, Json(value));
+    }
+    return map;
+  }
+
+  std::string_view source_;
+  std::size_t values_ = 0;
+};
+
+}  // namespace
+
+Json parse_yaml(std::string_view text, std::string_view source) {
+  try {
+    std::vector<YAML::Node> documents = YAML::LoadAll(decode_text(text));
+    std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
+    if (documents.size() > 1) fail("{} holds several YAML documents. Keep one.", source);
+    return documents.empty() ? Json() : YamlConverter(source).convert(documents.front());
+  } catch (const YAML::Exception& error) {
+    fail("{} is not valid YAML: {} (line {}, column {}). Correct it there.", source, error.msg,
+         error.mark.line + 1, error.mark.column + 1);
+  }
+}
+
+}  // namespace sinew

@@ -1,0 +1,1 @@
+sinew_library(batch SOURCES batch.cpp features.cpp USES device)

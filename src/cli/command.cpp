@@ -1,0 +1,22 @@
+#include "cli/command.h"
+
+#include <algorithm>
+
+#include "base/text.h"
+
+namespace sinew {
+
+bool parse_or_help(Options& options, Arguments arguments, const CommandHelp& help) {
+  const auto asks_for_help = [](const std::string& word) { return word == "--help" || word == "-h"; };
+  if (std::ranges::none_of(arguments, asks_for_help)) {
+    options.parse(arguments);
+    return true;
+  }
+  fmt::print(
+      "Usage: {}\n\n{}\nFlags (--name=value or --name value):\n  --config_path=FILE\n"
+      "      reads the same keys from JSON or YAML; flags override it\n{}{}",
+      help.usage, wrap(help.summary, 0), options.help(), help.more);
+  return false;
+}
+
+}  // namespace sinew

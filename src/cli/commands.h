@@ -1,0 +1,23 @@
+#pragma once
+
+#include "cli/command.h"
+
+namespace sinew {
+
+/// Runs `sinew ARGUMENTS...` and returns its exit status: 0 done, 1 failed, 2 wrong usage.
+/// Every failure is logged as one message; nothing is thrown.
+int run_program(Arguments arguments);
+
+// Each command parses its arguments, prints its result and returns its exit status, or throws.
+int demo_command(Arguments arguments);
+int train_command(Arguments arguments);
+int eval_command(Arguments arguments);
+int record_command(Arguments arguments);
+int predict_command(Arguments arguments);
+int replay_command(Arguments arguments);
+int dataset_command(Arguments arguments);
+int bench_command(Arguments arguments);
+int report_command(Arguments arguments);
+int tokenize_command(Arguments arguments);
+
+}  // namespace sinew

@@ -1,0 +1,1 @@
+sinew_library(device SOURCES runtime.cpp USES base)

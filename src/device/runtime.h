@@ -1,0 +1,31 @@
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <string>
+#include <string_view>
+
+#include "base/speedups.h"
+
+namespace sinew {
+
+/// How to compute: `--threads`, `--precision` and `--opt.*`.
+struct RuntimeOptions {
+  /// 0 means the cores that this process may use.
+  int threads = 0;
+  std::string precision = "fp32";
+  SpeedupOptions opt;
+
+  void describe(Options& options);
+};
+
+/// Applies the options to the process. Call it once, before any tensor work.
+void start_runtime(const RuntimeOptions& options);
+
+/// The number of threads that `start_runtime` chose.
+int thread_count();
+
+/// The device that `--policy.device` names. Fails if this build or machine lacks it.
+c10::Device find_device(std::string_view name);
+
+}  // namespace sinew

@@ -1,0 +1,176 @@
+#include "formats/safetensors.h"
+
+#include <ATen/ops/empty.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/json.h"
+
+namespace sinew {
+namespace {
+
+constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
+constexpr std::size_t kMaxRank = 16;
+/// A tensor is copied in pieces of this size, so that few of the file's pages are held at once.
+constexpr std::int64_t kPieceBytes = 16 << 20;
+
+constexpr std::array<std::pair<std::string_view, at::ScalarType>, 13> kTensorTypes{{
+    {"F32", at::kFloat},
+    {"BF16", at::kBFloat16},
+    {"F16", at::kHalf},
+    {"F64", at::kDouble},
+    {"I64", at::kLong},
+    {"I32", at::kInt},
+    {"I16", at::kShort},
+    {"I8", at::kChar},
+    {"U8", at::kByte},
+    {"U16", at::kUInt16},
+    {"U32", at::kUInt32},
+    {"U64", at::kUInt64},
+    {"BOOL", at::kBool},
+}};
+
+[[noreturn]] void fail_as_damaged(const fs::path& path, std::string_view cause) {
+  fail("{} is truncated or is not a safetensors file: {}. Copy or download it again.", path, cause);
+}
+
+SafetensorsFile::Entry parse_tensor_entry(const Json& description, std::string_view data,
+                                          const fs::path& path, const std::string& name) {
+  const std::string source = fmt::format("{}: tensor {}", path, name);
+  const auto type_name = json_get<std::string>(description, "dtype", source);
+  const auto* type = std::ranges::find_if(
+      kTensorTypes, [&](const auto& known) { return known.first == type_name; });
+  if (type == kTensorTypes.end()) {
+    fail("{} has the unsupported type {}. Save it as F32, BF16 or F16.", source, type_name);
+  }
+  const auto shape = json_get<std::vector<std::int64_t>>(description, "shape", source);
+  const auto [begin, end] =
+      json_get<std::array<std::uint64_t, 2>>(description, "data_offsets", source);
+  if (end > data.size()) {
+    fail_as_damaged(path, fmt::format("tensor {} ends {} bytes past the file's end", name,
+                                      end - data.size()));
+  }
+  auto bytes = static_cast<std::int64_t>(at::elementSize(type->second));
+  bool is_valid = begin <= end && shape.size() <= kMaxRank;
+  for (const std::int64_t length : shape) {
+    is_valid = is_valid && length >= 0 && !__builtin_mul_overflow(bytes, length, &bytes);
+  }
+  if (!is_valid || std::cmp_not_equal(bytes, end - begin)) {
+    fail_as_damaged(path, fmt::format("the shape of tensor {} does not match its bytes", name));
+  }
+  return {.dtype = type->second, .shape = shape, .bytes = data.substr(begin, end - begin)};
+}
+
+}  // namespace
+
+SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(path) {
+  std::string_view bytes = file_.bytes();
+  std::uint64_t header_bytes = 0;
+  if (bytes.size() < sizeof(header_bytes)) {
+    fail_as_damaged(path, fmt::format("it has only {} bytes", bytes.size()));
+  }
+  std::memcpy(&header_bytes, bytes.data(), sizeof(header_bytes));
+  bytes.remove_prefix(sizeof(header_bytes));
+  if (header_bytes > std::min<std::uint64_t>(bytes.size(), kMaxHeaderBytes)) {
+    fail_as_damaged(path, "its header is longer than the file, or than 100 MB");
+  }
+  const std::string source = fmt::format("The header of {}", path);
+  const Json header = parse_json(bytes.substr(0, header_bytes), source);
+  if (!header.is_object()) fail_as_damaged(path, "its header is not a JSON object");
+  for (const auto& [name, description] : header.items()) {
+    if (name != "__metadata__") {
+      entries_.emplace(name, parse_tensor_entry(description, bytes.substr(header_bytes), path, name));
+    } else if (!description.is_null()) {
+      metadata_ = json_as<TensorMetadata>(description, source);
+    }
+  }
+}
+
+const SafetensorsFile::Entry& SafetensorsFile::entry(const std::string& name) const {
+  const auto found = entries_.find(name);
+  if (found == entries_.end()) fail("{} lacks the tensor {}. Restore the file.", path_, name);
+  return found->second;
+}
+
+at::Tensor SafetensorsFile::read(const std::string& name) const {
+  const Entry& stored = entry(name);
+  at::Tensor tensor = at::empty(stored.shape, stored.dtype);
+  read_into(name, tensor);
+  return tensor;
+}
+
+void SafetensorsFile::read_into(const std::string& name, const at::Tensor& destination) const {
+  const Entry& stored = entry(name);
+  if (destination.sizes() != at::IntArrayRef(stored.shape)) {
+    fail("{}: tensor {} has the shape {}, where {} was expected.", path_, name, stored.shape,
+         destination.sizes().vec());
+  }
+  const at::Tensor flat = destination.view(-1);
+  const auto element = static_cast<std::int64_t>(at::elementSize(stored.dtype));
+  for (std::int64_t first = 0; first < flat.numel(); first += kPieceBytes / element) {
+    const std::string_view bytes = stored.bytes.substr(first * element, kPieceBytes);
+    const at::Tensor part = flat.narrow(0, first, std::ssize(bytes) / element);
+    // The file's tensors need not be aligned, so they are never read in place.
+    const bool is_direct = part.is_cpu() && part.scalar_type() == stored.dtype;
+    const at::Tensor piece = is_direct ? part : at::empty(part.sizes(), stored.dtype);
+    std::memcpy(piece.data_ptr(), bytes.data(), bytes.size());
+    if (!is_direct) part.copy_(piece);
+    file_.release(bytes);
+  }
+}
+
+NamedTensors SafetensorsFile::read_all() const {
+  NamedTensors tensors;
+  for (const auto& [name, stored] : entries_) tensors[name] = read(name);
+  return tensors;
+}
+
+void write_safetensors(const fs::path& path, const NamedTensors& tensors,
+                       const TensorMetadata& metadata) {
+  // Wider types first, so that every tensor is aligned.
+  std::vector<std::pair<std::string, at::Tensor>> ordered(tensors.begin(), tensors.end());
+  std::ranges::stable_sort(ordered, std::greater<>(),
+                           [](const auto& named) { return named.second.element_size(); });
+  Json header = Json::object();
+  if (!metadata.empty()) header["__metadata__"] = metadata;
+  std::size_t offset = 0;
+  for (const auto& [name, tensor] : ordered) {
+    const auto* type = std::ranges::find_if(
+        kTensorTypes, [&](const auto& known) { return known.second == tensor.scalar_type(); });
+    if (type == kTensorTypes.end()) fail("Cannot write {}: {} has an unsupported type.", path, name);
+    header[name] = {{"dtype", type->first},
+                    {"shape", tensor.sizes().vec()},
+                    {"data_offsets", {offset, offset + tensor.nbytes()}}};
+    offset += tensor.nbytes();
+  }
+  std::string text = dump_json(header);
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t header_bytes = text.size();
+
+  AtomicFile file(path);
+  file.write({reinterpret_cast<const char*>(&header_bytes), sizeof(header_bytes)});
+  file.write(text);
+  for (const auto& [name, tensor] : ordered) {
+    const at::Tensor dense = tensor.detach().cpu().contiguous();
+    file.write({static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
+  }
+  file.commit();
+}
+
+Batch read_batch(const fs::path& path) {
+  const SafetensorsFile file(path);
+  Batch batch{.tensors = file.read_all()};
+  if (const auto task = file.metadata().find("task"); task != file.metadata().end()) {
+    batch.task = json_as<std::vector<std::string>>(
+        task->second, fmt::format("{}: the metadata \"task\" (one instruction per sample)", path));
+  }
+  return batch;
+}
+
+void write_batch(const fs::path& path, const Batch& batch) {
+  write_safetensors(path, batch.tensors, {{"task", dump_json(batch.task)}});
+}
+
+}  // namespace sinew

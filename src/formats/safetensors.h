@@ -1,0 +1,57 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+#include "batch/batch.h"
+
+namespace sinew {
+
+using TensorMetadata = std::map<std::string, std::string>;
+
+/// A memory-mapped safetensors file. Opening it checks the whole header and reads no tensor.
+class SafetensorsFile {
+ public:
+  struct Entry {
+    at::ScalarType dtype;
+    std::vector<std::int64_t> shape;
+    std::string_view bytes;
+  };
+
+  explicit SafetensorsFile(const fs::path& path);
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
+  [[nodiscard]] const TensorMetadata& metadata() const { return metadata_; }
+
+  /// A copy of one tensor. The file's pages are let go, so only the copy stays in memory.
+  [[nodiscard]] at::Tensor read(const std::string& name) const;
+  /// As `read`, converting into a tensor of the same shape that the caller owns.
+  void read_into(const std::string& name, const at::Tensor& destination) const;
+  [[nodiscard]] NamedTensors read_all() const;
+
+ private:
+  [[nodiscard]] const Entry& entry(const std::string& name) const;
+
+  fs::path path_;
+  MappedFile file_;
+  std::map<std::string, Entry> entries_;
+  TensorMetadata metadata_;
+};
+
+/// Replaces `path` in one step. The same tensors always give the same bytes.
+void write_safetensors(const fs::path& path, const NamedTensors& tensors,
+                       const TensorMetadata& metadata = {});
+
+/// The files of `predict`, `replay` and `dataset export`: safetensors with the instructions as a
+/// JSON list under the metadata key `task`. Reading leaves `task` empty if that key is absent.
+Batch read_batch(const fs::path& path);
+void write_batch(const fs::path& path, const Batch& batch);
+
+}  // namespace sinew
