@@ -7,7 +7,6 @@ namespace {
 constexpr int kTileRows = 6;
 constexpr int kTileVectors = HWY_REGISTERS / 8;
 constexpr std::int64_t kPanelWidth = kTileVectors * kLanes;
-constexpr std::int64_t kUnroll = 4;
 constexpr std::int64_t kCacheLineBytes = 64;
 
 template <int Height, int Width>
@@ -77,19 +76,16 @@ HWY_NOINLINE void multiply_tile(const Block& block, std::int64_t row, std::int64
   const float* a = block.a.from(row, 0).data;
   const float* b = block.b.data + (panel * block.b_panel_stride);
   Prefetcher ahead = prefetcher;
-  const auto step = [&]() HWY_ATTR {
+  // Not unrolled: compilers then load too early and spill the sums, which halves the speed.
+#pragma GCC unroll 1
+  for (std::int64_t left = block.depth; left > 0; --left) {
+    ahead.advance();
     add_outer_product<Height, Width>(a, block.a.row_stride, b, sums);
     a += block.a.column_stride;
+    // Hides how `a` advances, or its rows are reached by a chain of additions and not by offsets.
+    asm("" : "+r"(a));
     b += block.b.stride;
-  };
-  std::int64_t left = block.depth;
-  for (; left >= kUnroll; left -= kUnroll) {
-    ahead.advance();
-#pragma GCC unroll 4
-    for (int i = 0; i < kUnroll; ++i) step();
   }
-#pragma GCC unroll 1
-  for (; left > 0; --left) step();
   prefetcher = ahead;
 
   const std::int64_t columns = block.extent.columns - column;
@@ -116,9 +112,9 @@ void multiply(const Block& block) {
   const std::int64_t panels = hwy::DivCeil(vectors, kTileVectors);
 
   Prefetcher prefetcher{reinterpret_cast<const char*>(&block), 0};
-  if (block.upcoming_size > 0 && block.depth >= kUnroll) {
+  if (block.upcoming_size > 0 && block.depth > 0) {
     const std::int64_t bytes = block.upcoming_size * std::int64_t{sizeof(float)};
-    const std::int64_t pace = hwy::DivCeil(bytes, tiles * panels * (block.depth / kUnroll));
+    const std::int64_t pace = hwy::DivCeil(bytes, tiles * panels * block.depth);
     prefetcher = {reinterpret_cast<const char*>(block.upcoming), std::min(pace, kCacheLineBytes)};
   }
 
