@@ -1,0 +1,78 @@
+#include "envs/registry.h"
+
+#include <array>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "envs/tabletop/tabletop.h"
+
+namespace sinew {
+namespace {
+
+struct EnvType {
+  std::string_view name;
+  std::unique_ptr<Simulator> (*make)(const Json& settings);
+  std::string (*help)();
+};
+
+/// The table's row for a simulator that `Make` starts from the options struct `Settings`.
+template <class Settings, auto Make>
+constexpr EnvType env_type(std::string_view name) {
+  return {.name = name,
+          .make =
+              [](const Json& values) {
+                Settings settings;
+                Options options;
+                options.group("env", settings);
+                options.apply({{"env", values}}, "");
+                return Make(settings);
+              },
+          .help =
+              [] {
+                Settings settings;
+                Options options;
+                options.group("env", settings);
+                return options.help();
+              }};
+}
+
+constexpr std::array kEnvTypes{env_type<TabletopOptions, make_tabletop>("tabletop")};
+
+std::vector<std::string_view> env_type_names() {
+  std::vector<std::string_view> names;
+  names.reserve(kEnvTypes.size());
+  for (const EnvType& type : kEnvTypes) names.push_back(type.name);
+  return names;
+}
+
+}  // namespace
+
+void EnvOptions::describe(Options& options) {
+  options.add("type", type, fmt::format("the simulator: {}", fmt::join(env_type_names(), ", ")));
+  options.unused("max_parallel_tasks",
+                 "tasks share one batch; use --eval.batch_size and --threads");
+  options.unused("disable_env_checker", "there is no Gymnasium checker to disable");
+  options.unused("features", "the simulator declares its own features");
+  options.unused("features_map", "use --rename_map to give features other names");
+  options.rest(settings);
+}
+
+std::unique_ptr<Simulator> make_simulator(const EnvOptions& options) {
+  for (const EnvType& type : kEnvTypes) {
+    if (type.name == options.type) return type.make(options.settings);
+  }
+  const std::string names = fmt::to_string(fmt::join(env_type_names(), ", "));
+  if (options.type.empty()) fail_usage("Name a simulator with --env.type. Sinew has: {}.", names);
+  fail_usage("--env.type={} is not one of Sinew's simulators. It has: {}.", options.type, names);
+}
+
+std::string env_settings_help() {
+  std::string help;
+  for (const EnvType& type : kEnvTypes) {
+    help += fmt::format("With --env.type={}:\n{}", type.name, type.help());
+  }
+  return help;
+}
+
+}  // namespace sinew

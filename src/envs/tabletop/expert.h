@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "envs/tabletop/world.h"
+
+namespace sinew::tabletop {
+
+/// The action that brings the hand nearer to lifting `cube`. It depends on the present state
+/// alone, so it recovers from any miss, and a policy without memory can imitate it.
+std::vector<float> expert_action(const WorldState& state, int cube);
+
+}  // namespace sinew::tabletop

@@ -1,0 +1,206 @@
+#include "envs/tabletop/tabletop.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/random.h"
+#include "envs/tabletop/expert.h"
+#include "envs/tabletop/world.h"
+#include "render/renderer.h"
+
+namespace sinew {
+namespace tabletop {
+namespace {
+
+/// Raised by any change that can move a score: the scene, the starts, the test of success.
+constexpr int kTaskVersion = 1;
+constexpr const char* kSceneCamera = "observation.images.scene";
+constexpr const char* kWristCamera = "observation.images.wrist";
+constexpr double kStepSeconds = 1.0 / TabletopOptions::kFps;
+
+/// Cubes' centres lie within this of the middle, along both axes.
+constexpr double kCubeArea = 0.11;
+/// Leaves room for an open finger between any two cubes.
+constexpr double kCubeSpacing = 0.11;
+constexpr double kMaxCubeYaw = 0.35;
+/// A held cube counts as lifted once its centre is this high: it then clears the others.
+constexpr double kLiftedHeight = 3 * kCubeHalfSide;
+
+bool cubes_are_apart(const std::array<Point, kCubeCount>& cubes) {
+  for (int cube = 0; cube < kCubeCount; ++cube) {
+    for (int other = 0; other < cube; ++other) {
+      if (ground_distance(cubes[cube], cubes[other]) < kCubeSpacing) return false;
+    }
+  }
+  return true;
+}
+
+Placement draw_placement(Random& random) {
+  Placement placement;
+  while (!cubes_are_apart(placement.cubes)) {
+    for (Point& cube : placement.cubes) {
+      cube = {.x = random.uniform(-kCubeArea, kCubeArea),
+              .y = random.uniform(-kCubeArea, kCubeArea),
+              .z = kCubeHalfSide};
+    }
+  }
+  for (double& yaw : placement.cube_yaws) yaw = random.uniform(-kMaxCubeYaw, kMaxCubeYaw);
+  placement.hand = {
+      .x = random.uniform(-0.04, 0.04), .y = random.uniform(-0.04, 0.04), .z = kHoverHeight};
+  return placement;
+}
+
+/// Starts with the hand near any cube, at any height, sometimes shut. Without such starts, going
+/// to the nearest cube explains most of a demonstration, and a policy ignores its instruction.
+void place_near_a_cube(World& world, Placement placement, Random& random) {
+  const Point near = placement.cubes[random.below(kCubeCount)];
+  const double height = random.uniform(0.02, kHoverHeight + 0.02);
+  do {  // NOLINT(cppcoreguidelines-avoid-do-while)
+    placement.hand = {.x = near.x + random.uniform(-0.04, 0.04),
+                      .y = near.y + random.uniform(-0.04, 0.04),
+                      .z = height};
+    world.place(placement);
+  } while (world.hand_touches());
+  if (random.uniform() < 0.25) world.drive(placement.hand, /*grip=*/true, 2 * kStepSeconds);
+}
+
+/// Everything that the simulations share.
+struct Stage {
+  explicit Stage(const TabletopOptions& chosen)
+      : options(chosen),
+        model(compile_mjcf(scene_text())),
+        // On a small camera a cube is a few pixels wide, and only smooth edges place it finely.
+        cameras(*model,
+                {.height = chosen.observation_height,
+                 .width = chosen.observation_width,
+                 .samples =
+                     std::max(chosen.observation_height, chosen.observation_width) <= 128 ? 2 : 1}),
+        spectator(*model, {.height = 256,
+                           .width = 256,
+                           .samples = 2,
+                           .shadow_size = 1024,
+                           .sky = true,
+                           .facets = 24}) {}
+
+  TabletopOptions options;
+  MujocoModel model;
+  Renderer cameras;
+  Renderer spectator;
+};
+
+class TabletopEnv final : public Env {
+ public:
+  explicit TabletopEnv(const Stage& stage) : stage_(&stage), world_(*stage.model) {}
+
+  void reset(const EpisodeStart& start) override {
+    Random random(start.seed, "tabletop start");
+    const Placement placement = draw_placement(random);
+    // Consecutive seeds name the cubes in turn, so that an evaluation is balanced.
+    scored_ = static_cast<int>(start.seed % kCubeCount);
+    const int other = (scored_ + 1 + static_cast<int>(random.below(kCubeCount - 1))) % kCubeCount;
+    named_ = stage_->options.swap_instruction ? other : scored_;
+    if (start.varied) {
+      place_near_a_cube(world_, placement, random);
+    } else {
+      world_.place(placement);
+    }
+  }
+
+  StepResult step(std::span<const float> action) override {
+    const auto move = [&](int axis) { return kMaxMove * std::clamp(action[axis], -1.0F, 1.0F); };
+    const Point hand = world_.state().hand;
+    world_.drive({.x = hand.x + move(0), .y = hand.y + move(1), .z = hand.z + move(2)},
+                 /*grip=*/action[3] > 0, kStepSeconds);
+    const bool success = lifted() == scored_;
+    return {.reward = success ? 1.0 : 0.0, .success = success, .terminated = lifted() >= 0};
+  }
+
+  [[nodiscard]] std::string instruction() const override {
+    return fmt::format("pick up the {} cube", kColours[named_]);
+  }
+
+  at::Tensor observe(std::string_view name) override {
+    if (name == kSceneCamera) return draw(stage_->cameras, "scene");
+    if (name == kWristCamera) return draw(stage_->cameras, "wrist");
+    if (name != kState) fail("tabletop has no observation named '{}'.", name);
+    const WorldState& state = world_.state();
+    return at::tensor({static_cast<float>(state.hand.x), static_cast<float>(state.hand.y),
+                       static_cast<float>(state.hand.z), static_cast<float>(state.opening)});
+  }
+
+  at::Tensor spectate() override { return draw(stage_->spectator, "spectator"); }
+
+  [[nodiscard]] Json outcome() const override {
+    return {{"target", kColours[scored_]},
+            {"lifted", lifted() >= 0 ? Json(kColours[lifted()]) : Json()}};
+  }
+
+  [[nodiscard]] std::vector<float> expert_action() const override {
+    return tabletop::expert_action(world_.state(), named_);
+  }
+
+ private:
+  /// The cube that is held clear of the others, or -1.
+  [[nodiscard]] int lifted() const {
+    const WorldState& state = world_.state();
+    return state.held >= 0 && state.cubes[state.held].z > kLiftedHeight ? state.held : -1;
+  }
+
+  at::Tensor draw(const Renderer& renderer, const std::string& camera) {
+    return renderer.draw(world_.data(), mujoco_id(*stage_->model, mjOBJ_CAMERA, camera));
+  }
+
+  const Stage* stage_;
+  World world_;
+  int scored_ = 0;
+  int named_ = 0;
+};
+
+EnvSpec describe_tabletop(const TabletopOptions& options, const std::string& renderer) {
+  const std::vector<std::int64_t> picture{options.observation_height, options.observation_width, 3};
+  return {.type = "tabletop",
+          .observations = {{.name = kSceneCamera, .dtype = "image", .shape = picture},
+                           {.name = kWristCamera, .dtype = "image", .shape = picture},
+                           {.name = kState, .shape = {4}, .names = {"x", "y", "z", "opening"}}},
+          .action = {.name = kAction, .shape = {4}, .names = {"dx", "dy", "dz", "grip"}},
+          .fps = TabletopOptions::kFps,
+          .tasks = {{.group = "tabletop", .id = 0, .max_steps = options.episode_length}},
+          .has_expert = true,
+          .protocol = {{"task_version", kTaskVersion},
+                       {"observation_height", options.observation_height},
+                       {"observation_width", options.observation_width},
+                       {"swap_instruction", options.swap_instruction},
+                       {"engine", fmt::format("MuJoCo {}", mj_versionString())},
+                       {"renderer", renderer}}};
+}
+
+class Tabletop final : public Simulator {
+ public:
+  explicit Tabletop(const TabletopOptions& options) : stage_(options) {
+    const std::string renderer = stage_.cameras.driver();
+    log::info("tabletop: MuJoCo {}, drawn by {}", mj_versionString(), renderer);
+    spec_ = describe_tabletop(options, renderer);
+  }
+
+  [[nodiscard]] const EnvSpec& spec() const override { return spec_; }
+
+  [[nodiscard]] std::unique_ptr<Env> make_env() const override {
+    return std::make_unique<TabletopEnv>(stage_);
+  }
+
+ private:
+  Stage stage_;
+  EnvSpec spec_;
+};
+
+}  // namespace
+}  // namespace tabletop
+
+std::unique_ptr<Simulator> make_tabletop(const TabletopOptions& options) {
+  return std::make_unique<tabletop::Tabletop>(options);
+}
+
+}  // namespace sinew

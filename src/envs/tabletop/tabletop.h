@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "base/options.h"
+#include "envs/env.h"
+
+namespace sinew {
+
+struct TabletopOptions {
+  static constexpr int kFps = 10;
+
+  std::int64_t episode_length = 60;
+  int observation_height = 32;
+  int observation_width = 32;
+  bool swap_instruction = false;
+
+  void describe(Options& options);
+};
+
+/// The built-in task: an arm is told which of three cubes to pick up. See docs/evaluation.md.
+std::unique_ptr<Simulator> make_tabletop(const TabletopOptions& options);
+
+}  // namespace sinew

@@ -1,0 +1,33 @@
+#include "render/mujoco.h"
+
+#include <array>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace sinew {
+
+MujocoModel compile_mjcf(const std::string& text) {
+  static std::once_flag handlers;
+  std::call_once(handlers, [] {
+    mju_user_warning = [](const char* message) { log::warn("MuJoCo: {}", message); };
+    mju_user_error = [](const char* message) { fail("MuJoCo: {}", message); };
+  });
+
+  std::array<char, 1024> error{};
+  const std::unique_ptr<mjSpec, MujocoDeleter> spec(
+      mj_parseXMLString(text.c_str(), nullptr, error.data(), static_cast<int>(error.size())));
+  if (!spec) fail("MuJoCo cannot read the scene: {}", error.data());
+  MujocoModel model(mj_compile(spec.get(), nullptr));
+  if (!model) fail("MuJoCo cannot compile the scene: {}", mjs_getError(spec.get()));
+  return model;
+}
+
+int mujoco_id(const mjModel& model, mjtObj kind, const std::string& name) {
+  const int id = mj_name2id(&model, kind, name.c_str());
+  if (id < 0) fail("The scene has no {} named '{}'.", mju_type2Str(kind), name);
+  return id;
+}
+
+}  // namespace sinew

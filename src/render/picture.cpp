@@ -1,0 +1,77 @@
+#include "render/picture.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace sinew {
+namespace {
+
+constexpr std::int64_t kChannels = 3;
+
+struct Rectangle {
+  std::int64_t top;
+  std::int64_t left;
+  std::int64_t height;
+  std::int64_t width;
+};
+
+/// Draws `source` as large as it fits into the middle of `area`.
+void paste(const at::Tensor& source, const at::Tensor& canvas, const Rectangle& area) {
+  const std::int64_t rows = source.size(0);
+  const std::int64_t columns = source.size(1);
+  const std::int64_t height = std::min(area.height, rows * area.width / columns);
+  const std::int64_t width = std::min(area.width, columns * area.height / rows);
+  const std::int64_t top = area.top + ((area.height - height) / 2);
+  const std::int64_t left = area.left + ((area.width - width) / 2);
+  for (std::int64_t y = 0; y < height; ++y) {
+    const std::uint8_t* from =
+        source.const_data_ptr<std::uint8_t>() + ((y * rows / height) * columns * kChannels);
+    std::uint8_t* to =
+        canvas.data_ptr<std::uint8_t>() + ((((top + y) * canvas.size(1)) + left) * kChannels);
+    for (std::int64_t x = 0; x < width; ++x) {
+      std::copy_n(from + ((x * columns / width) * kChannels), kChannels, to + (x * kChannels));
+    }
+  }
+}
+
+}  // namespace
+
+at::Tensor resolve_samples(std::span<const std::uint8_t> rgb, int height, int width, int samples) {
+  at::Tensor picture = at::empty({height, width, kChannels}, at::kByte);
+  const std::int64_t row_size = std::int64_t{width} * samples * kChannels;
+  const int count = samples * samples;
+  std::vector<int> column_sums(row_size);
+  auto* out = picture.data_ptr<std::uint8_t>();
+  for (std::int64_t y = height - 1; y >= 0; --y) {
+    std::ranges::fill(column_sums, 0);
+    for (std::int64_t row = y * samples; row < (y + 1) * samples; ++row) {
+      for (std::int64_t i = 0; i < row_size; ++i) column_sums[i] += rgb[(row * row_size) + i];
+    }
+    for (std::int64_t pixel = 0; pixel < row_size; pixel += samples * kChannels) {
+      for (std::int64_t channel = 0; channel < kChannels; ++channel) {
+        int sum = count / 2;
+        for (int i = 0; i < samples; ++i) sum += column_sums[pixel + (i * kChannels) + channel];
+        *out++ = static_cast<std::uint8_t>(sum / count);
+      }
+    }
+  }
+  return picture;
+}
+
+at::Tensor with_insets(const at::Tensor& view, std::span<const at::Tensor> insets) {
+  const std::int64_t height = view.size(0);
+  const std::int64_t width = view.size(1);
+  const std::int64_t cell = height / std::max<std::int64_t>(2, std::ssize(insets));
+  const auto even = [](std::int64_t size) { return size + (size % 2); };
+  at::Tensor canvas =
+      at::zeros({even(height), even(width + (insets.empty() ? 0 : cell)), kChannels}, at::kByte);
+  paste(view, canvas, {.top = 0, .left = 0, .height = height, .width = width});
+  for (std::int64_t i = 0; i < std::ssize(insets); ++i) {
+    paste(insets[i], canvas, {.top = i * cell, .left = width, .height = cell, .width = cell});
+  }
+  return canvas;
+}
+
+}  // namespace sinew

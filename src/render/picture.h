@@ -1,0 +1,19 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <span>
+
+/// Pictures are contiguous uint8 tensors of [height, width, 3].
+namespace sinew {
+
+/// Turns OpenGL's rows, which run upwards, into a picture each of whose pixels is the mean of
+/// `samples` by `samples` of them.
+at::Tensor resolve_samples(std::span<const std::uint8_t> rgb, int height, int width, int samples);
+
+/// `view` with `insets` in a column on its right, each scaled to fit without smoothing, so that
+/// the pixels of a small camera show. Both sides of the result are even, as H.264 needs.
+at::Tensor with_insets(const at::Tensor& view, std::span<const at::Tensor> insets);
+
+}  // namespace sinew
