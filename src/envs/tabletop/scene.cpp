@@ -16,6 +16,7 @@ constexpr double kHandLength = 0.14;
 
 // Only the table, the cubes and the hand collide: nothing else can touch within the hand's reach.
 // The table is mid grey and fills both cameras, so the background is zero after a policy's scaling.
+// Its colour is a material because MuJoCo leaves the sky white in a model that has none.
 constexpr std::string_view kScene = R"(
 <mujoco model="tabletop">
   <compiler angle="radian"/>
@@ -28,6 +29,7 @@ constexpr std::string_view kScene = R"(
   </visual>
   <asset>
     <texture type="skybox" builtin="gradient" rgb1="0.5 0.62 0.8" rgb2="0.8 0.86 0.93" width="32"/>
+    <material name="table" rgba="0.5 0.5 0.5 1"/>
   </asset>
   <default>
     <geom type="box" friction="0.6" solimp="0.95 0.99 0.001"/>
@@ -50,7 +52,7 @@ constexpr std::string_view kScene = R"(
            specular="0 0 0"/>
     <camera name="scene" pos="0 -0.46 0.48" xyaxes="1 0 0 0 0.43 0.46" fovy="32"/>
     <camera name="spectator" pos="0.42 -0.50 0.50" xyaxes="0.81 0.58 0 -0.29 0.41 0.87" fovy="42"/>
-    <geom name="table" type="plane" size="0.62 0.62 2" rgba="0.5 0.5 0.5 1"/>
+    <geom name="table" type="plane" size="0.62 0.62 2" material="table"/>
     <geom class="motor" zaxis="0 0 1" pos="0 {base_y} 0.02" size="0.055 0.02"/>
     <body name="column" childclass="arm" pos="0 {base_y} {shoulder}" gravcomp="1">
       <joint name="waist" axis="0 0 1"/>

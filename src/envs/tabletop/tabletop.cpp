@@ -58,7 +58,7 @@ Placement draw_placement(Random& random) {
 void place_near_a_cube(World& world, Placement placement, Random& random) {
   const Point near = placement.cubes[random.below(kCubeCount)];
   const double height = random.uniform(0.02, kHoverHeight + 0.02);
-  do {  // NOLINT(cppcoreguidelines-avoid-do-while)
+  do {
     placement.hand = {.x = near.x + random.uniform(-0.04, 0.04),
                       .y = near.y + random.uniform(-0.04, 0.04),
                       .z = height};
