@@ -1,0 +1,1 @@
+sinew_tests(formats SOURCES tokenizer_test.cpp)
