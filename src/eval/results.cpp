@@ -1,0 +1,182 @@
+#include "eval/results.h"
+
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <utility>
+
+namespace sinew {
+namespace {
+
+constexpr int kDetailsVersion = 1;
+
+using Episodes = std::vector<EpisodeResult>;
+
+/// The episodes by `key_of`, in the order in which keys first appear.
+template <class KeyOf>
+std::vector<Episodes> group_by(const Episodes& episodes, KeyOf key_of) {
+  std::map<decltype(key_of(episodes.front())), std::size_t> positions;
+  std::vector<Episodes> groups;
+  for (const EpisodeResult& episode : episodes) {
+    const auto [entry, is_new] = positions.try_emplace(key_of(episode), groups.size());
+    if (is_new) groups.emplace_back();
+    groups[entry->second].push_back(episode);
+  }
+  return groups;
+}
+
+std::vector<Episodes> by_instruction(const Episodes& episodes) {
+  std::vector<Episodes> groups =
+      group_by(episodes, [](const EpisodeResult& episode) { return episode.instruction; });
+  std::ranges::sort(groups, {}, [](const Episodes& group) { return group.front().instruction; });
+  return groups;
+}
+
+template <class T>
+Json column_of(const Episodes& episodes, T EpisodeResult::* field) {
+  Json values = Json::array();
+  for (const EpisodeResult& episode : episodes) values.push_back(episode.*field);
+  return values;
+}
+
+/// `figures`, followed by the lists with which each of LeRobot's three levels ends.
+Json with_video_paths(Json figures, const Episodes& episodes) {
+  Json& paths = figures["video_paths"] = Json::array();
+  for (const EpisodeResult& episode : episodes) {
+    if (!episode.video.empty()) paths.push_back(episode.video.string());
+  }
+  figures["predicted_video_paths"] = Json::array();
+  return figures;
+}
+
+Json lerobot_averages(const Episodes& episodes) {
+  const Score total = score(episodes);
+  return {{"avg_sum_reward", total.avg_sum_reward},
+          {"avg_max_reward", total.avg_max_reward},
+          {"pc_success", total.pc_success},
+          {"n_episodes", total.n_episodes}};
+}
+
+Json lerobot_info(const EvalResults& results) {
+  Json info{{"per_task", Json::array()}, {"per_group", Json::object()}};
+  const auto task_of = [](const EpisodeResult& row) {
+    return std::pair(row.task_group, row.task_id);
+  };
+  for (const Episodes& task : group_by(results.episodes, task_of)) {
+    const Json metrics{{"sum_rewards", column_of(task, &EpisodeResult::sum_reward)},
+                       {"max_rewards", column_of(task, &EpisodeResult::max_reward)},
+                       {"successes", column_of(task, &EpisodeResult::success)}};
+    info["per_task"].push_back({{"task_group", task.front().task_group},
+                                {"task_id", task.front().task_id},
+                                {"metrics", with_video_paths(metrics, task)}});
+  }
+  const auto group_of = [](const EpisodeResult& row) { return row.task_group; };
+  for (const Episodes& group : group_by(results.episodes, group_of)) {
+    info["per_group"][group.front().task_group] = with_video_paths(lerobot_averages(group), group);
+  }
+  Json overall = lerobot_averages(results.episodes);
+  overall["eval_s"] = results.eval_s;
+  overall["eval_ep_s"] =
+      results.eval_s / std::max(1.0, static_cast<double>(results.episodes.size()));
+  info["overall"] = with_video_paths(overall, results.episodes);
+  return info;
+}
+
+Json score_json(const Episodes& episodes) {
+  const Score total = score(episodes);
+  return {{"n_episodes", total.n_episodes},
+          {"successes", total.successes},
+          {"pc_success", total.pc_success},
+          {"pc_success_ci95", total.pc_success_ci95},
+          {"avg_sum_reward", total.avg_sum_reward},
+          {"avg_max_reward", total.avg_max_reward},
+          {"avg_steps", total.avg_steps}};
+}
+
+Json episode_json(const EpisodeResult& episode, const fs::path& folder) {
+  return {{"task_group", episode.task_group},
+          {"task_id", episode.task_id},
+          {"episode", episode.episode},
+          {"seed", episode.seed},
+          {"instruction", episode.instruction},
+          {"success", episode.success},
+          {"steps", episode.steps},
+          {"sum_reward", episode.sum_reward},
+          {"max_reward", episode.max_reward},
+          {"outcome", episode.outcome},
+          {"video", episode.video.empty() ? Json() : Json(fs::proximate(episode.video, folder))}};
+}
+
+Json details_json(const EvalResults& results, const fs::path& folder) {
+  Json details{{"version", kDetailsVersion},       {"interrupted", results.interrupted},
+               {"eval_s", results.eval_s},         {"overall", score_json(results.episodes)},
+               {"per_instruction", Json::array()}, {"protocol", results.protocol},
+               {"episodes", Json::array()}};
+  for (const Episodes& group : by_instruction(results.episodes)) {
+    Json row{{"instruction", group.front().instruction}};
+    row.update(score_json(group));
+    details["per_instruction"].push_back(row);
+  }
+  for (const EpisodeResult& episode : results.episodes) {
+    details["episodes"].push_back(episode_json(episode, folder));
+  }
+  return details;
+}
+
+}  // namespace
+
+std::array<double, 2> wilson_interval(std::int64_t successes, std::int64_t trials) {
+  if (trials == 0) return {0, 1};
+  constexpr double kZ = 1.959963984540054;
+  const auto hits = static_cast<double>(successes);
+  const auto count = static_cast<double>(trials);
+  const double centre = hits + (kZ * kZ / 2);
+  const double spread = kZ * std::sqrt((hits * (count - hits) / count) + (kZ * kZ / 4));
+  const double scale = count + (kZ * kZ);
+  // Rounding must not leave a score of none or all outside its own interval.
+  return {successes == 0 ? 0 : (centre - spread) / scale,
+          successes == trials ? 1 : (centre + spread) / scale};
+}
+
+Score score(std::span<const EpisodeResult> episodes) {
+  const auto mean = [&](auto field) {
+    double sum = 0;
+    for (const EpisodeResult& episode : episodes) sum += static_cast<double>(episode.*field);
+    return sum / static_cast<double>(episodes.size());
+  };
+  const std::int64_t successes = std::ranges::count_if(episodes, &EpisodeResult::success);
+  const auto [low, high] = wilson_interval(successes, std::ssize(episodes));
+  return {
+      .n_episodes = std::ssize(episodes),
+      .successes = successes,
+      .pc_success = 100.0 * static_cast<double>(successes) / static_cast<double>(episodes.size()),
+      .pc_success_ci95 = {100 * low, 100 * high},
+      .avg_sum_reward = mean(&EpisodeResult::sum_reward),
+      .avg_max_reward = mean(&EpisodeResult::max_reward),
+      .avg_steps = mean(&EpisodeResult::steps)};
+}
+
+std::string format_score(const Score& score) {
+  if (score.n_episodes == 0) return "No episode was finished";
+  return fmt::format("{} of {} episodes succeeded: {:.1f}% (95% interval {:.1f} to {:.1f})",
+                     score.successes, score.n_episodes, score.pc_success, score.pc_success_ci95[0],
+                     score.pc_success_ci95[1]);
+}
+
+std::string format_results(const EvalResults& results) {
+  std::string text = format_score(score(results.episodes)) + "\n";
+  for (const Episodes& group : by_instruction(results.episodes)) {
+    const Score part = score(group);
+    text += fmt::format("{:>7.1f}% {:>9}  {}\n", part.pc_success,
+                        fmt::format("{}/{}", part.successes, part.n_episodes),
+                        group.front().instruction);
+  }
+  return text;
+}
+
+void write_results(const fs::path& folder, const EvalResults& results) {
+  write_json(folder / "eval_details.json", details_json(results, folder));
+  write_json(folder / "eval_info.json", lerobot_info(results));
+}
+
+}  // namespace sinew

@@ -1,0 +1,1 @@
+sinew_tests(eval SOURCES evaluate_test.cpp record_test.cpp replay_test.cpp)

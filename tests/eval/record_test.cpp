@@ -1,0 +1,100 @@
+#include "eval/record.h"
+
+#include <gtest/gtest.h>
+
+#include <csignal>
+#include <numeric>
+
+#include "base/interrupt.h"
+#include "data/dataset.h"
+#include "eval/counting.h"
+#include "support/support.h"
+
+namespace sinew {
+namespace {
+
+Batch every_frame(const fs::path& root) {
+  const std::unique_ptr<Dataset> dataset = open_dataset(root);
+  std::vector<std::int64_t> frames(dataset->info().frame_count());
+  std::iota(frames.begin(), frames.end(), 0);
+  return dataset->read(frames, {.features = feature_names(dataset->info().features)});
+}
+
+class RecordTest : public ::testing::Test {
+ protected:
+  test::Counting simulator_;
+  test::TemporaryFolder folder_;
+  RecordOptions options_{.dataset = {.root = folder_ / "data", .num_episodes = 40}, .seed = 0};
+};
+
+TEST_F(RecordTest, StoresTheCleanActionAndExecutesANoisyOne) {
+  options_.action_noise = 0.5;
+  const Recording recording = record(simulator_, nullptr, options_);
+  const Batch frames = every_frame(options_.dataset.root);
+  EXPECT_EQ(recording.frames, frames.size());
+  EXPECT_EQ(frames.size(), 8 * (2 + 3 + 4 + 5 + 5));
+  EXPECT_EQ(frames.task[2], "count <b>again</b>");
+  EXPECT_EQ(frames.at("next.success").sum().item<int>(), recording.score.successes);
+
+  const at::Tensor steps = frames.at("frame_index").to(at::kFloat);
+  EXPECT_TRUE(frames.at(kState).flatten().equal(steps));
+  EXPECT_TRUE(frames.at(test::kCountingCamera).amax({1, 2, 3}).equal(40 * steps));
+  EXPECT_TRUE(frames.at(kAction).flatten().equal(steps + 1));
+  EXPECT_NEAR((frames.at("next.reward") - steps).std().item<double>(), 0.5, 0.1);
+}
+
+TEST_F(RecordTest, APolicyIsRecordedUndisturbed) {
+  simulator_.on_reset = [](const EpisodeStart& start) { EXPECT_FALSE(start.varied); };
+  test::CountingPolicy policy;
+  policy.noise = 1;
+  record(simulator_, &policy, options_);
+  const Batch frames = every_frame(options_.dataset.root);
+  EXPECT_TRUE(frames.at(kAction).flatten().equal(frames.at("next.reward")));
+  EXPECT_FALSE(frames.at(kAction).equal(frames.at(kState) + 1));
+}
+
+TEST_F(RecordTest, TheShareOfVariedStartsIsAsAsked) {
+  std::atomic<int> varied = 0;
+  simulator_.on_reset = [&](const EpisodeStart& start) { varied += start.varied ? 1 : 0; };
+  options_.varied_starts = 0.25;
+  record(simulator_, nullptr, options_);
+  EXPECT_NEAR(varied, 10, 6);
+}
+
+TEST_F(RecordTest, FilesDoNotDependOnThreads) {
+  for (const int threads : {1, 3}) {
+    const test::ScopedThreads scope(threads);
+    options_.dataset.root = folder_ / std::to_string(threads);
+    record(simulator_, nullptr, options_);
+  }
+  int compared = 0;
+  for (const fs::directory_entry& file : fs::recursive_directory_iterator(folder_ / "1")) {
+    if (!file.is_regular_file()) continue;
+    const fs::path twin = folder_ / "3" / fs::relative(file, folder_ / "1");
+    EXPECT_TRUE(read_file(file) == read_file(twin)) << twin;
+    ++compared;
+  }
+  EXPECT_GE(compared, 5);
+}
+
+TEST_F(RecordTest, ASignalLeavesAShorterCompleteDataset) {
+  const test::ScopedThreads one(1);
+  const InterruptGuard guard;
+  simulator_.on_reset = [](const EpisodeStart& start) {
+    if (start.episode == 7) std::raise(SIGTERM);
+  };
+  EXPECT_TRUE(record(simulator_, nullptr, options_).interrupted);
+  EXPECT_EQ(open_dataset(options_.dataset.root)->info().episodes.size(), 7);
+  EXPECT_TRUE(fs::exists(options_.dataset.root / "meta/stats.json"));
+}
+
+TEST_F(RecordTest, WarnsWhenItUsesTheSeedsOfEvaluation) {
+  const test::CapturedLog log;
+  options_.seed = 961;
+  record(simulator_, nullptr, options_);
+  ASSERT_EQ(log.warnings.size(), 1);
+  EXPECT_TRUE(test::contains(log.warnings[0], {"961 to 1000", "--seed=1001"}));
+}
+
+}  // namespace
+}  // namespace sinew
