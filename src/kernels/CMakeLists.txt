@@ -1,6 +1,6 @@
 sinew_library(kernels
   SOURCES activation.cpp attention.cpp fast_path.cpp fused_attention.cpp matmul.cpp norm.cpp
-          optimizer.cpp product.cpp rope.cpp
+          optimizer.cpp product.cpp rope.cpp work.cpp
   USES base)
 
 if(SINEW_WITH_HIGHWAY)
@@ -11,4 +11,14 @@ if(SINEW_WITH_HIGHWAY)
     SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -fno-math-errno)
 else()
   target_sources(sinew_kernels PRIVATE simd/no_highway.cpp)
+endif()
+
+if(SINEW_WITH_ONEDNN)
+  find_path(ONEDNN_INCLUDE_DIR oneapi/dnnl/dnnl.hpp REQUIRED)
+  find_library(ONEDNN_LIBRARY dnnl REQUIRED)
+  target_sources(sinew_kernels PRIVATE onednn.cpp)
+  target_include_directories(sinew_kernels SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
+  target_link_libraries(sinew_kernels PRIVATE ${ONEDNN_LIBRARY})
+else()
+  target_sources(sinew_kernels PRIVATE no_onednn.cpp)
 endif()

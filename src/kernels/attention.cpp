@@ -7,6 +7,7 @@
 
 #include "kernels/fast_path.h"
 #include "kernels/fused_attention.h"
+#include "kernels/work.h"
 
 namespace sinew::kernels {
 namespace {
@@ -25,6 +26,20 @@ void check_key_values(const at::Tensor& queries, const KeyValues& source) {
   TORCH_CHECK(!valid.defined() || (valid.scalar_type() == at::kBool && valid.dim() == 1 &&
                                    valid.size(0) == keys.size(0)),
               "attention: valid must be bool [", keys.size(0), "]");
+}
+
+/// Of a query and a key, valid or not.
+std::int64_t count_pairs(const Sequences& own, const Sequences* context) {
+  const auto length = [](const Sequences& sequences, std::int64_t i) {
+    return sequences.starts[i + 1] - sequences.starts[i];
+  };
+  std::int64_t pairs = 0;
+  for (std::int64_t i = 0; i < own.count(); ++i) {
+    const std::int64_t before =
+        context == nullptr ? 0 : length(*context, i * context->count() / own.count());
+    pairs += length(own, i) * (before + length(own, i));
+  }
+  return pairs;
 }
 
 /// Between packed rows and the rectangle [S, longest] that eager attention works on.
@@ -94,6 +109,9 @@ at::Tensor attention(const at::Tensor& queries, const KeyValues& own, const KeyV
                     own.sequences.count() % context->sequences.count() == 0,
                 "attention: the context's heads or sequences do not fit");
   }
+  const std::int64_t pairs =
+      count_pairs(own.sequences, context == nullptr ? nullptr : &context->sequences);
+  count_product(2 * pairs * queries.size(1) * queries.size(2), queries, own.keys);
   const KeyValues& other = context == nullptr ? own : *context;
   if (!takes_fast_path(Speedup::kFusedAttention,
                        {queries, own.keys, own.values, other.keys, other.values})) {

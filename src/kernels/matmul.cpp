@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "kernels/fast_path.h"
+#include "kernels/onednn.h"
 #include "kernels/product.h"
+#include "kernels/work.h"
 
 namespace sinew::kernels {
 namespace {
@@ -16,6 +18,14 @@ void check_linear(const at::Tensor& x, std::int64_t outputs, std::int64_t inputs
               ", but the weight has ", inputs, " inputs");
   TORCH_CHECK(!bias.defined() || (bias.dim() == 1 && bias.size(0) == outputs),
               "linear: the bias is ", bias.sizes(), ", but the weight has ", outputs, " outputs");
+}
+
+/// oneDNN is tuned for AVX-512. On AVX2 our panels are faster (docs/performance.md), and a small
+/// weight never repays the code that oneDNN generates for each number of tokens.
+bool prefers_onednn(const at::Tensor& weight) {
+  constexpr std::int64_t kAvx512Lanes = 16;
+  constexpr std::int64_t kLargeWeight = std::int64_t{1} << 19U;
+  return simd::loops()->lanes == kAvx512Lanes && weight.numel() >= kLargeWeight;
 }
 
 simd::Matrix matrix_of(const at::Tensor& tensor) { return simd::Matrix::of(input_rows(tensor)); }
@@ -60,6 +70,7 @@ Tensors linear_backward(const at::Tensor& grad, const Tensors& inputs) {
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
   TORCH_CHECK(weight.dim() == 2, "linear: the weight is ", weight.sizes());
   check_linear(x, weight.size(0), weight.size(1), bias);
+  count_product(x.numel() * weight.size(0), x, weight);
   if (!takes_fast_path(Speedup::kFastMatmul, {x, weight, bias})) {
     return plain::linear(x, weight, bias);
   }
@@ -71,7 +82,9 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 
 PackedMatrix::PackedMatrix(const at::Tensor& weight) {
   TORCH_CHECK(supports(weight), "only a float32 matrix on the CPU can be packed");
-  weight_ = pack_into_panels(weight.detach().contiguous());
+  const at::Tensor dense = weight.detach().contiguous();
+  if (prefers_onednn(weight)) weight_ = pack_for_onednn(dense);
+  if (weight_ == nullptr) weight_ = pack_into_panels(dense);
 }
 
 at::Tensor PackedMatrix::multiply(const at::Tensor& x, const at::Tensor& bias) const {
@@ -79,6 +92,7 @@ at::Tensor PackedMatrix::multiply(const at::Tensor& x, const at::Tensor& bias) c
   if (x.size(0) == 0) return allocate({0, weight_->outputs()});
   TORCH_CHECK(suits_loops(x) && (!bias.defined() || suits_loops(bias)),
               "a packed weight takes float32 on the CPU");
+  count_product(x.numel() * weight_->outputs(), {}, {});
   return weight_->multiply(with_dense_rows(x), with_dense_rows(bias));
 }
 

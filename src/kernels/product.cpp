@@ -54,7 +54,8 @@ void pack_panels(simd::Extent extent, simd::Matrix b, float* panels) {
 void multiply_part(const Product& product, const float* packed, Range rows, Range columns) {
   const simd::Loops& loops = *simd::loops();
   const std::int64_t width = loops.panel_width;
-  const bool copies_a = columns.size() >= kColumnsWorthCopying;
+  const bool a_is_compact = product.a.column_stride == 1 && product.a.row_stride <= kMaxDepth;
+  const bool copies_a = !a_is_compact && columns.size() >= kColumnsWorthCopying;
   const std::int64_t depth_limit = copies_a || product.a.column_stride == 1 || packed != nullptr
                                        ? depth_step(product.depth)
                                        : kMaxDepthAcrossRows;

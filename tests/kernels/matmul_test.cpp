@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "kernels/onednn.h"
 #include "kernels/twins.h"
 #include "support/support.h"
 
@@ -89,6 +90,20 @@ TEST(PackedMatrix, EqualsLinearForAnyNumberOfTokens) {
     EXPECT_EQ(packed.multiply(at::ones({0, inputs}), bias).sizes(), at::IntArrayRef({0, outputs}));
   });
   EXPECT_FALSE(kernels::PackedMatrix::supports(at::ones({2, 2}, at::kBFloat16)));
+}
+
+// PackedMatrix goes this way only with AVX-512, but the code is the same on any CPU.
+TEST(PackedMatrix, EqualsLinearThroughOneDnn) {
+  Random random(0, "oneDNN");
+  const at::Tensor weight = scattered(random, {531, 1030}).contiguous();
+  const at::Tensor bias = scattered(random, {531}).contiguous();
+  const auto packed = kernels::pack_for_onednn(weight);
+  if (packed == nullptr) GTEST_SKIP() << "built without SINEW_WITH_ONEDNN";
+  for (const std::int64_t tokens : {1, 2, 50, 563}) {
+    const at::Tensor x = scattered(random, {tokens, 1030});
+    EXPECT_TRUE(close(packed->multiply(x, {}), at::linear(x, weight), 5e-4));
+    EXPECT_TRUE(close(packed->multiply(x, bias), at::linear(x, weight, bias), 5e-4));
+  }
 }
 
 }  // namespace

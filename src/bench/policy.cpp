@@ -1,0 +1,103 @@
+#include "bench/policy.h"
+
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "base/log.h"
+#include "base/progress.h"
+#include "base/speedups.h"
+#include "base/system.h"
+#include "device/runtime.h"
+#include "kernels/simd/loops.h"
+#include "kernels/work.h"
+#include "layers/parameters.h"
+#include "policies/inputs.h"
+#include "train/learner.h"
+
+namespace sinew {
+namespace {
+
+std::vector<std::string> disabled_speedups() {
+  std::vector<std::string> names;
+  for (std::size_t i = 0; i < kSpeedupCount; ++i) {
+    if (!enabled(static_cast<Speedup>(i))) names.emplace_back(speedup_catalogue()[i].name);
+  }
+  return names;
+}
+
+/// Gives the work to time, for a policy and a batch that outlive it.
+using PrepareWork = std::function<std::function<void()>(Policy&, const Batch&)>;
+
+Json time_policy(const PolicyBenchOptions& options, PolicyUse use, const PrepareWork& prepare) {
+  const Workload workload = make_workload(options.workload, use);
+  const Stopwatch loading;
+  const std::unique_ptr<Policy> policy = workload.plan->build(use, options.workload.seed);
+  const double load_s = loading.seconds();
+  const std::function<void()> work = prepare(*policy, workload.batch);
+
+  log::info("Timing {} on inputs from {}", policy->spec().type, workload.source);
+  std::int64_t flops = 0;
+  const std::vector<double> times_ms = time_runs(options.timing, [&] {
+    const std::int64_t before = kernels::requested_flops();
+    work();
+    flops = kernels::requested_flops() - before;
+  });
+  const double median_ms = median_of_sorted(times_ms);
+  const auto weight_bytes = policy->parameters().bytes_needed(WeightUse::kInference);
+  const kernels::simd::Loops* loops = kernels::simd::loops();
+  return {{"policy", policy->spec().type},
+          {"inputs", workload.source},
+          {"batch_size", workload.batch.size()},
+          {"speedups_off", disabled_speedups()},
+          {"cpu", cpu_name()},
+          {"instruction_set", loops == nullptr ? Json() : Json(loops->name)},
+          {"threads", thread_count()},
+          {"steps", times_ms.size()},
+          {"median_ms", median_ms},
+          {"min_ms", times_ms.front()},
+          {"max_ms", times_ms.back()},
+          {"per_s", 1e3 * static_cast<double>(workload.batch.size()) / median_ms},
+          {"load_s", load_s},
+          {"weights_mb", static_cast<double>(weight_bytes) / 1e6},
+          {"peak_rss_mb", static_cast<double>(peak_memory_bytes()) / 1e6},
+          {"gflop", static_cast<double>(flops) / 1e9},
+          {"gflop_per_s", static_cast<double>(flops) / 1e6 / median_ms}};
+}
+
+/// Measured last, so that its operands are not part of the peak memory.
+Json with_matrix_rate(Json result) {
+  const double rate = measure_matrix_rate();
+  result["matrix_rate_gflop_per_s"] = rate;
+  result["share_of_matrix_rate"] = result["gflop_per_s"].get<double>() / rate;
+  return result;
+}
+
+}  // namespace
+
+void PolicyBenchOptions::describe(Options& options) {
+  workload.describe(options);
+  timing.describe(options);
+}
+
+Json bench_infer(const PolicyBenchOptions& options) {
+  const auto prepare = [&](Policy& policy, const Batch& batch) {
+    return [&] {
+      std::vector<Random> streams = sample_streams(options.workload.seed, "bench", 0, batch.size());
+      policy.predict(batch, streams);
+    };
+  };
+  return with_matrix_rate(time_policy(options, PolicyUse::kInference, prepare));
+}
+
+Json bench_train(const PolicyBenchOptions& options) {
+  const auto prepare = [&](Policy& policy, const Batch& batch) {
+    const TrainingPreset preset = policy.training_preset();
+    const auto learner = std::make_shared<Learner>(policy, Recipe::from_preset(preset),
+                                                   preset.decay_steps, options.workload.seed);
+    return [learner, &batch] { learner->step({&batch, 1}); };
+  };
+  return with_matrix_rate(time_policy(options, PolicyUse::kTraining, prepare));
+}
+
+}  // namespace sinew

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "base/json.h"
+#include "bench/timing.h"
+#include "bench/workload.h"
+
+namespace sinew {
+
+/// The flags of `sinew bench infer` and `sinew bench train`.
+struct PolicyBenchOptions {
+  WorkloadOptions workload;
+  TimingOptions timing;
+
+  void describe(Options& options);
+};
+
+/// Times `Policy::predict`, from raw observations to unnormalised actions. Gives `median_ms` (one
+/// call), `per_s` (chunks), `peak_rss_mb`, the products' share of the matrix rate, and what ran.
+Json bench_infer(const PolicyBenchOptions& options);
+
+/// As `bench_infer`, of one training step on a batch that is already loaded: loss, gradients and
+/// the policy's own optimizer. `per_s` counts samples.
+Json bench_train(const PolicyBenchOptions& options);
+
+}  // namespace sinew
