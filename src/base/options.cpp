@@ -247,7 +247,11 @@ void Options::apply(const Json& values, std::string_view source, Unknown unknown
   }
 }
 
-void Options::parse(std::span<const std::string> arguments) {
+void Options::parse(std::span<const std::string> arguments, Pass pass) {
+  for (const Option& option : options_) {
+    // An unused option warns only the first time that it is given.
+    if (pass == Pass::kFlagsOnly && option.kind_ == Option::Kind::kUnused) given_.insert(option.name_);
+  }
   CommandLine line = split_command_line(arguments, [this](const std::string& name) {
     const Option* option = find(name);
     return option != nullptr && option->type_ == "BOOL";
@@ -259,7 +263,9 @@ void Options::parse(std::span<const std::string> arguments) {
     // LeRobot takes a checkpoint's folder too.
     if (fs::is_directory(config_path_)) config_path_ /= "train_config.json";
   }
-  if (!config_path_.empty()) apply(read_options_file(config_path_), config_path_.string());
+  if (!config_path_.empty() && pass == Pass::kWhole) {
+    apply(read_options_file(config_path_), config_path_.string());
+  }
   for (const auto& [name, value] : line.flags) {
     if (name != "config_path") apply(Json{{name, value}}, "");
   }

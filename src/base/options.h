@@ -77,7 +77,7 @@ class Options {
   }
 
   /// A LeRobot option that cannot change the result here. Giving it, or any key under it, logs one
-  /// warning with `advice`. In a file, a null or false value passes without one.
+  /// warning with `advice`. In a JSON file, a null or false value passes without one.
   void unused(std::string_view name, std::string_view advice);
 
   /// A LeRobot option that would change the result: any value but `neutral` is refused.
@@ -87,8 +87,10 @@ class Options {
   /// type chosen at run time. Pass that object to another Options' `apply`.
   void rest(Json& field);
 
+  /// kFlagsOnly is a first look: it reads no file and gives no warning.
+  enum class Pass : std::uint8_t { kWhole, kFlagsOnly };
   /// Applies `--config_path=FILE` (JSON or YAML), then the flags, and checks required options.
-  void parse(std::span<const std::string> arguments);
+  void parse(std::span<const std::string> arguments, Pass pass = Pass::kWhole);
 
   enum class Unknown : std::uint8_t { kRefuse, kWarn };
   /// Applies an object whose keys may be nested or dotted. `source` is the file that it came from,

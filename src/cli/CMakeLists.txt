@@ -1,9 +1,21 @@
 sinew_library(cli
   SOURCES
+    bench.cpp
     command.cpp
     commands.cpp
+    dataset.cpp
+    eval.cpp
+    record.cpp
+    replay.cpp
+    predict.cpp
+    train.cpp
+    train_options.cpp
     tokenize.cpp
   USES
+    bench
+    data
+    eval
+    train
     formats)
 
 add_executable(sinew main.cpp)

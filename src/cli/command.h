@@ -19,6 +19,10 @@ struct CommandHelp {
   std::string more = {};
 };
 
+/// Prints the help if `--help` or `-h` is among the arguments, and returns whether it did.
+[[nodiscard]] bool print_help_if_asked(const Options& options, Arguments arguments,
+                                       const CommandHelp& help);
+
 /// Parses `arguments` into the declared options. With `--help` or `-h` among them it prints the
 /// help instead and returns false; the command then returns 0.
 [[nodiscard]] bool parse_or_help(Options& options, Arguments arguments, const CommandHelp& help);

@@ -22,20 +22,21 @@ struct Command {
 std::vector<Command> command_table() {
   return {
       // {"demo", demo_command, "record, train, evaluate and report on the built-in task"},
-      // {"train", train_command, "train a policy on a dataset"},
-      // {"eval", eval_command, "measure a policy's success in a simulator"},
-      // {"record", record_command, "write an expert's or a policy's episodes as a dataset"},
-      // {"predict", predict_command, "compute action chunks for observations in a file"},
-      // {"replay", replay_command, "play given actions in a simulator"},
-      // {"dataset", dataset_command, "describe, check, export or convert a dataset"},
-      // {"bench", bench_command, "measure the speed of one part"},
+      {"train", train_command, "train a policy on a dataset"},
+      {"eval", eval_command, "measure a policy's success in a simulator"},
+      {"record", record_command, "write an expert's or a policy's episodes as a dataset"},
+      {"predict", predict_command, "compute action chunks for observations in a file"},
+      {"replay", replay_command, "play given actions in a simulator"},
+      {"dataset", dataset_command, "describe, check, export or convert a dataset"},
+      {"bench", bench_command, "measure the speed of one part"},
       // {"report", report_command, "write one HTML page for one or more runs"},
       {"tokenize", tokenize_command, "print the token ids of texts"},
   };
 }
 
 std::string overview() {
-  std::string text = "Sinew trains and evaluates robot policies.\n\nUsage: sinew COMMAND [FLAGS]\n\n";
+  std::string text =
+      "Sinew trains and evaluates robot policies.\n\nUsage: sinew COMMAND [FLAGS]\n\n";
   for (const Command& command : command_table()) {
     text += fmt::format("  {:<10}{}\n", command.name, command.summary);
   }

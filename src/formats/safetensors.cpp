@@ -49,8 +49,8 @@ SafetensorsFile::Entry parse_tensor_entry(const Json& description, std::string_v
   const auto [begin, end] =
       json_get<std::array<std::uint64_t, 2>>(description, "data_offsets", source);
   if (end > data.size()) {
-    fail_as_damaged(path, fmt::format("tensor {} ends {} bytes past the file's end", name,
-                                      end - data.size()));
+    fail_as_damaged(
+        path, fmt::format("tensor {} ends {} bytes past the file's end", name, end - data.size()));
   }
   auto bytes = static_cast<std::int64_t>(at::elementSize(type->second));
   bool is_valid = begin <= end && shape.size() <= kMaxRank;
@@ -81,7 +81,8 @@ SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(path
   if (!header.is_object()) fail_as_damaged(path, "its header is not a JSON object");
   for (const auto& [name, description] : header.items()) {
     if (name != "__metadata__") {
-      entries_.emplace(name, parse_tensor_entry(description, bytes.substr(header_bytes), path, name));
+      entries_.emplace(name,
+                       parse_tensor_entry(description, bytes.substr(header_bytes), path, name));
     } else if (!description.is_null()) {
       metadata_ = json_as<TensorMetadata>(description, source);
     }
@@ -139,7 +140,8 @@ void write_safetensors(const fs::path& path, const NamedTensors& tensors,
   for (const auto& [name, tensor] : ordered) {
     const auto* type = std::ranges::find_if(
         kTensorTypes, [&](const auto& known) { return known.second == tensor.scalar_type(); });
-    if (type == kTensorTypes.end()) fail("Cannot write {}: {} has an unsupported type.", path, name);
+    if (type == kTensorTypes.end())
+      fail("Cannot write {}: {} has an unsupported type.", path, name);
     header[name] = {{"dtype", type->first},
                     {"shape", tensor.sizes().vec()},
                     {"data_offsets", {offset, offset + tensor.nbytes()}}};

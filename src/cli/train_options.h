@@ -1,0 +1,57 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "cli/command.h"
+#include "data/options.h"
+#include "device/runtime.h"
+#include "envs/registry.h"
+#include "eval/evaluate.h"
+#include "policies/registry.h"
+#include "train/learner.h"
+
+namespace sinew {
+
+/// The flags of `sinew train`, with LeRobot's defaults.
+struct TrainOptions {
+  DatasetOptions dataset;
+  PolicyOptions policy;
+  RenameMap rename_map;
+  fs::path output_dir;
+  std::string job_name;
+  bool resume = false;
+  std::uint64_t seed = 1000;
+  std::int64_t steps = 100'000;
+  std::int64_t batch_size = 8;
+  std::int64_t gradient_accumulation_steps = 1;
+  std::int64_t log_freq = 200;
+  bool save_checkpoint = true;
+  std::int64_t save_freq = 20'000;
+  std::int64_t eval_steps = 0;
+  std::int64_t max_eval_samples = 0;
+  std::int64_t env_eval_freq = 20'000;
+  EnvOptions env;
+  EvalOptions eval;
+  bool use_policy_training_preset = true;
+  Recipe recipe;
+  RuntimeOptions runtime;
+
+  /// Not flags: the checkpoint that the run continues from, if it does, and whether the user set
+  /// any of `recipe`.
+  fs::path resumed_checkpoint;
+  bool has_recipe_flags = false;
+
+  void describe(Options& options);
+};
+
+/// The options of a new run or, with `--resume`, those saved in the checkpoint under the flags.
+/// Empty if the help was printed instead.
+std::optional<TrainOptions> parse_train_options(Arguments arguments);
+
+/// Writes train_config.json, with only the keys that LeRobot accepts, and the other options to
+/// sinew_train_config.json. `--config_path` reads the second along with the first.
+void save_train_options(TrainOptions options, const fs::path& policy_folder);
+
+}  // namespace sinew

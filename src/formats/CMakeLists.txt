@@ -1,0 +1,32 @@
+sinew_library(formats SOURCES safetensors.cpp USES batch)
+add_subdirectory(tokenizer)
+
+# Tables, pictures and video. Each library is found by its files, so that nothing else it ships
+# with has to be installed.
+function(sinew_optional_format option stub)
+  cmake_parse_arguments(PARSE_ARGV 2 arg "" "" "SOURCES;HEADERS;LIBRARIES")
+  if(NOT ${option})
+    target_sources(sinew_formats PRIVATE ${stub})
+    return()
+  endif()
+  target_sources(sinew_formats PRIVATE ${arg_SOURCES})
+  foreach(header library IN ZIP_LISTS arg_HEADERS arg_LIBRARIES)
+    find_path(${library}_INCLUDE_DIR ${header} REQUIRED)
+    find_library(${library}_LIBRARY ${library} REQUIRED)
+    target_include_directories(sinew_formats SYSTEM PRIVATE ${${library}_INCLUDE_DIR})
+    target_link_libraries(sinew_formats PRIVATE ${${library}_LIBRARY})
+  endforeach()
+endfunction()
+
+sinew_optional_format(SINEW_WITH_ARROW parquet_stub.cpp
+  SOURCES parquet_reader.cpp parquet_writer.cpp
+  HEADERS parquet/schema.h arrow/buffer.h
+  LIBRARIES parquet arrow)
+sinew_optional_format(SINEW_WITH_IMAGE_CODECS image_stub.cpp
+  SOURCES image.cpp
+  HEADERS png.h turbojpeg.h
+  LIBRARIES png turbojpeg)
+sinew_optional_format(SINEW_WITH_FFMPEG video_stub.cpp
+  SOURCES video_decoder.cpp video_ffmpeg.cpp video_index.cpp video_writer.cpp
+  HEADERS libavformat/avformat.h libavcodec/avcodec.h libswscale/swscale.h libavutil/frame.h
+  LIBRARIES avformat avcodec swscale avutil)

@@ -1,0 +1,127 @@
+#include "layers/linear.h"
+
+#include <ATen/ATen.h>
+#include <torch/csrc/autograd/custom_function.h>
+
+#include <cmath>
+#include <optional>
+
+#include "base/speedups.h"
+#include "kernels/matmul.h"
+
+namespace sinew {
+namespace {
+
+using torch::autograd::AutogradContext;
+using torch::autograd::variable_list;
+
+/// `at::cat` for parts that already lie one after another in `whole`, so that nothing is copied.
+struct JoinInPlace : torch::autograd::Function<JoinInPlace> {
+  static at::Tensor forward(AutogradContext* context, at::TensorList parts,
+                            const JoinedParameters* joined) {
+    std::vector<std::int64_t> rows;
+    for (const at::Tensor& part : parts) rows.push_back(part.size(0));
+    context->saved_data["rows"] = rows;
+    return joined->value.detach();
+  }
+
+  static variable_list backward(AutogradContext* context, const variable_list& gradients) {
+    variable_list parts = gradients[0].split_with_sizes(context->saved_data["rows"].toIntVector());
+    parts.emplace_back();
+    return parts;
+  }
+};
+
+at::Tensor differentiable_value(const JoinedParameters& joined) {
+  if (joined.parts.size() == 1) return joined.parts.front()->value;
+  if (!at::GradMode::is_enabled()) return joined.value;
+  std::vector<at::Tensor> parts;
+  for (const Parameter* part : joined.parts) parts.push_back(part->value);
+  return JoinInPlace::apply(at::TensorList(parts), &joined);
+}
+
+}  // namespace
+
+/// One matrix product, which computes one or several of the layer's outputs.
+class Linear::Product {
+ public:
+  void add(std::size_t output, Parameter& weight, Parameter* bias) {
+    outputs_.push_back(output);
+    sizes_.push_back(weight.shape[0]);
+    weights_.push_back(&weight);
+    if (bias != nullptr) biases_.push_back(bias);
+  }
+
+  void join_in(ParameterSet& set) {
+    weight_ = &set.join(weights_);
+    if (!biases_.empty()) bias_ = &set.join(biases_);
+    weight_->take = [this](const at::Tensor& value) {
+      const at::Tensor matrix = value.flatten(1);
+      if (enabled(Speedup::kPackWeights) && kernels::PackedMatrix::supports(matrix)) {
+        packed_.emplace(matrix);
+      }
+      return packed_.has_value();
+    };
+  }
+
+  [[nodiscard]] at::Tensor apply(const at::Tensor& x) const {
+    const at::Tensor bias = bias_ == nullptr ? at::Tensor() : differentiable_value(*bias_);
+    if (packed_) return packed_->multiply(x, bias);
+    return kernels::linear(x, differentiable_value(*weight_).flatten(1), bias);
+  }
+
+  void apply_into(const at::Tensor& x, std::vector<at::Tensor>& results) const {
+    const at::Tensor y = apply(x);
+    const std::vector<at::Tensor> columns =
+        sizes_.size() == 1 ? std::vector{y} : y.split_with_sizes(sizes_, 1);
+    for (std::size_t i = 0; i < columns.size(); ++i) results[outputs_[i]] = columns[i];
+  }
+
+ private:
+  std::vector<std::size_t> outputs_;
+  std::vector<std::int64_t> sizes_;
+  std::vector<Parameter*> weights_;
+  std::vector<Parameter*> biases_;
+  JoinedParameters* weight_ = nullptr;
+  JoinedParameters* bias_ = nullptr;
+  std::optional<kernels::PackedMatrix> packed_;
+};
+
+Linear::Linear(const std::vector<Output>& outputs, const Shape& inputs,
+               const LinearOptions& options)
+    : output_count_(outputs.size()) {
+  const Initializer weight_initializer =
+      options.weight_initializer
+          ? options.weight_initializer
+          : spread(1 / std::sqrt(static_cast<double>(c10::multiply_integers(inputs))));
+  const Initializer bias_initializer =
+      options.bias_initializer ? options.bias_initializer : constant(0);
+
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const auto& [scope, size] = outputs[i];
+    Shape shape = inputs;
+    shape.insert(shape.begin(), size);
+    Parameter& weight = scope.declare("weight", shape, weight_initializer);
+    weight.hidden = options.hidden;
+    Parameter* bias = options.bias ? &scope.declare("bias", {size}, bias_initializer) : nullptr;
+    if (weight.presence != Presence::kRead) continue;
+    if (products_.empty() || !enabled(Speedup::kFuseProjections)) {
+      products_.push_back(std::make_shared<Product>());
+    }
+    products_.back()->add(i, weight, bias);
+  }
+  for (const auto& product : products_) product->join_in(outputs.front().scope.set());
+}
+
+at::Tensor Linear::operator()(const at::Tensor& x) const {
+  TORCH_INTERNAL_ASSERT(is_one_product());
+  return products_.front()->apply(x);
+}
+
+std::vector<at::Tensor> Linear::separately(const at::Tensor& x) const {
+  std::vector<at::Tensor> results(output_count_);
+  for (const auto& product : products_) product->apply_into(x, results);
+  return results;
+}
+
+}  // namespace sinew

@@ -1,0 +1,121 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/random.h"
+#include "batch/batch.h"
+
+namespace sinew {
+
+using Shape = std::vector<std::int64_t>;
+using NamedShapes = std::map<std::string, Shape>;
+
+/// Fills a float32 CPU tensor, for a model that starts without a checkpoint.
+using Initializer = std::function<void(const at::Tensor&, Random&)>;
+Initializer constant(double value);
+/// Uniform around zero with this standard deviation.
+Initializer spread(double deviation);
+
+enum class Presence : std::uint8_t {
+  kRead,
+  /// No output depends on it. Training carries it along, and inference does not load it.
+  kUnread,
+  /// As kUnread, but too large to carry: never loaded, and a checkpoint may lack it.
+  kListed,
+};
+
+struct Parameter {
+  /// As in the checkpoint.
+  std::string name;
+  Shape shape;
+  Initializer initializer;
+  Presence presence = Presence::kRead;
+  bool trainable = true;
+  /// A matrix between two hidden states: the kind that Muon updates.
+  bool hidden = false;
+  /// Undefined until loaded, and for inference also where a layer has taken it.
+  at::Tensor value;
+
+  [[nodiscard]] std::int64_t size() const;
+};
+
+/// Parameters that lie one after another along their first axis, in one allocation.
+struct JoinedParameters {
+  std::vector<Parameter*> parts;
+  at::Tensor value;
+  /// For inference, offered the loaded value. If it returns true, the set lets go of the value.
+  std::function<bool(const at::Tensor&)> take;
+};
+
+enum class WeightUse : std::uint8_t { kInference, kTraining };
+
+/// A model's parameters, in PyTorch's order. Layers declare theirs when they are constructed, which
+/// allocates nothing, so a model can be checked and sized before any weight is read.
+class ParameterSet {
+ public:
+  ParameterSet() = default;
+  ParameterSet(const ParameterSet&) = delete;
+  ParameterSet& operator=(const ParameterSet&) = delete;
+
+  /// The reference stays valid as long as the set.
+  Parameter& declare(std::string name, Shape shape, Initializer initializer);
+  JoinedParameters& join(std::vector<Parameter*> parts);
+
+  /// Stops training every parameter whose name starts with `prefix`.
+  void freeze(std::string_view prefix);
+
+  /// Fails with a list of every tensor of `source` that is missing, extra or misshapen.
+  void check(const NamedShapes& stored, std::string_view source) const;
+
+  /// The memory that `load` takes and, in training, the gradients and optimizer state.
+  [[nodiscard]] std::int64_t bytes_needed(WeightUse use) const;
+
+  /// Allocates the parameters one after another, and has `fill` write each.
+  using Fill = std::function<void(const Parameter&, const at::Tensor& destination)>;
+  void load(const Fill& fill, WeightUse use);
+  /// `load` from the initializers. Each draws from a stream of its own, named after it.
+  void initialize(std::uint64_t seed, WeightUse use);
+
+  [[nodiscard]] const std::deque<Parameter>& all() const { return parameters_; }
+  /// Whether the values can no longer change, so that what follows from them may be kept.
+  [[nodiscard]] bool is_constant() const { return use_ == WeightUse::kInference; }
+  /// The loaded values by name. Fails for a set that was loaded for inference.
+  [[nodiscard]] NamedTensors values() const;
+
+ private:
+  std::deque<Parameter> parameters_;
+  std::deque<JoinedParameters> joined_;
+  WeightUse use_ = WeightUse::kTraining;
+};
+
+/// Where a layer declares its parameters: a set, a name prefix and a default presence.
+class Scope {
+ public:
+  explicit Scope(ParameterSet& set) : set_(&set) {}
+
+  Scope operator/(std::string_view name) const;
+  Scope operator/(std::int64_t index) const { return *this / std::to_string(index); }
+  /// The same place, for parameters on which no output depends if `is_unread`.
+  [[nodiscard]] Scope unread_if(bool is_unread) const;
+
+  [[nodiscard]] Parameter& declare(std::string_view name, Shape shape,
+                                   Initializer initializer) const;
+  [[nodiscard]] ParameterSet& set() const { return *set_; }
+  /// Ends in a dot, unless it is empty.
+  [[nodiscard]] const std::string& prefix() const { return prefix_; }
+
+ private:
+  ParameterSet* set_;
+  std::string prefix_;
+  Presence presence_ = Presence::kRead;
+};
+
+}  // namespace sinew

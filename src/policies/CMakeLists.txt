@@ -1,0 +1,5 @@
+sinew_library(policies
+  SOURCES
+    inputs.cpp normalizer.cpp policy_features.cpp processors.cpp registry.cpp
+    pi05/config.cpp pi05/model.cpp pi05/plan.cpp pi05/policy.cpp pi05/prompt.cpp pi05/sizes.cpp
+  USES formats layers storage)

@@ -1,0 +1,68 @@
+#include "policies/inputs.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace sinew {
+
+std::vector<Random> sample_streams(std::uint64_t seed, std::string_view purpose, std::int64_t first,
+                                   std::int64_t count) {
+  std::vector<Random> streams;
+  streams.reserve(count);
+  for (std::int64_t i = 0; i < count; ++i) streams.emplace_back(seed, purpose, 0, first + i);
+  return streams;
+}
+
+at::Tensor values_of(const Batch& batch, const std::string& name, at::IntArrayRef shape) {
+  at::Tensor values = batch.at(name).to(at::kFloat);
+  std::vector<std::int64_t> expected = shape.vec();
+  expected.insert(expected.begin(), batch.size());
+  // A feature of one value may come without an axis of its own.
+  if (expected.back() == 1 && values.dim() + 1 == std::ssize(expected)) values = values.unsqueeze(-1);
+  if (values.sizes() != at::IntArrayRef(expected)) {
+    fail("\"{}\" has the shape {}, where this policy and {} instructions need {}.", name,
+         batch.at(name).sizes().vec(), batch.size(), expected);
+  }
+  if (const at::Tensor finite = values.isfinite(); !finite.all().item<bool>()) {
+    fail("\"{}\" holds NaN or infinity in sample {}. Correct or leave out that sample.", name,
+         finite.logical_not().nonzero()[0][0].item<std::int64_t>());
+  }
+  return values;
+}
+
+at::Tensor pictures_of(const Batch& batch, const std::string& name) {
+  const at::Tensor& pictures = batch.at(name);
+  if (pictures.dim() != 4 || pictures.size(0) != batch.size() || pictures.size(3) != 3 ||
+      pictures.numel() == 0) {
+    fail("\"{}\" has the shape {}. Pictures must be [{}, height, width, 3]: channels last.", name,
+         pictures.sizes().vec(), batch.size());
+  }
+  if (pictures.scalar_type() == at::kByte) return pictures.to(at::kFloat).div_(255);
+  if (!pictures.is_floating_point() || !(pictures.ge(0) & pictures.le(1)).all().item<bool>()) {
+    fail("\"{}\" must be uint8, or real numbers from 0 to 1. Convert it to uint8.", name);
+  }
+  return pictures.to(at::kFloat);
+}
+
+at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size) {
+  if (pictures.size(1) == size && pictures.size(2) == size) return pictures;
+  const double ratio =
+      static_cast<double>(std::max(pictures.size(1), pictures.size(2))) / static_cast<double>(size);
+  const auto scaled = [&](int axis) {
+    return std::max<std::int64_t>(
+        static_cast<std::int64_t>(static_cast<double>(pictures.size(axis)) / ratio), 1);
+  };
+  const std::int64_t height = scaled(1);
+  const std::int64_t width = scaled(2);
+  const at::Tensor resized = at::upsample_bilinear2d(pictures.permute({0, 3, 1, 2}), {height, width},
+                                                     /*align_corners=*/false);
+  const std::int64_t left = (size - width) / 2;
+  const std::int64_t top = (size - height) / 2;
+  return at::constant_pad_nd(resized.permute({0, 2, 3, 1}).clamp(0, 1),
+                             {0, 0, left, size - width - left, top, size - height - top});
+}
+
+}  // namespace sinew

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/random.h"
+#include "batch/batch.h"
+
+// A batch may come from a file or a request, so access to it is checked. Tensors are float32.
+namespace sinew {
+
+/// A policy's random streams for `count` samples of a longer series, from the one at `first` on.
+std::vector<Random> sample_streams(std::uint64_t seed, std::string_view purpose, std::int64_t first,
+                                   std::int64_t count);
+
+/// The tensor `name` as [B, shape...]. Fails on another shape, NaN or infinity.
+at::Tensor values_of(const Batch& batch, const std::string& name, at::IntArrayRef shape);
+
+/// The pictures `name` as [B, height, width, 3] in 0..1.
+at::Tensor pictures_of(const Batch& batch, const std::string& name);
+
+/// Scales pictures [B, height, width, 3] by one ratio to fit [B, size, size, 3], and centres them
+/// on black. Bilinear without antialiasing, as LeRobot and openpi do it.
+at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size);
+
+}  // namespace sinew

@@ -1,0 +1,179 @@
+#include "policies/pi05/config.h"
+
+#include "base/versioned.h"
+
+namespace sinew::pi05 {
+namespace {
+
+constexpr const char* kExtrasFile = "sinew.json";
+constexpr int kExtrasVersion = 1;
+
+struct UnusedKey {
+  const char* name;
+  const char* advice;
+};
+
+constexpr const char* kUploadAdvice =
+    "Sinew does not upload. Use `hf upload REPO OUTPUT_DIR/checkpoints/last/pretrained_model`.";
+constexpr const char* kPrecisionAdvice =
+    "the policy is computed and saved in float32, whose results differ from bfloat16's by that "
+    "format's rounding. See --precision.";
+constexpr const char* kCompileAdvice = "the tuned kernels are on by default. See --opt.*.";
+
+/// In a checkpoint these only record how it was made, so there they get no warning.
+constexpr std::array<UnusedKey, 11> kUnusedKeys{{
+    {"push_to_hub", kUploadAdvice},
+    {"repo_id", kUploadAdvice},
+    {"private", kUploadAdvice},
+    {"tags", kUploadAdvice},
+    {"license", kUploadAdvice},
+    {"dtype", kPrecisionAdvice},
+    {"use_amp", kPrecisionAdvice},
+    {"compile_model", kCompileAdvice},
+    {"compile_mode", kCompileAdvice},
+    {"gradient_checkpointing",
+     "activations are kept. To save memory, lower --batch_size and raise "
+     "--gradient_accumulation_steps."},
+    {"pretrained_revision", "download that revision, and name its folder with --policy.path."},
+}};
+
+void describe_training(Options& options, TrainingPreset& training) {
+  options.add("optimizer_lr", training.lr, "peak learning rate").above(0);
+  options.add("optimizer_betas", training.betas, "decay of AdamW's two moments")
+      .at_least(0)
+      .at_most(0.999999);
+  options.add("optimizer_eps", training.eps, "AdamW's epsilon").above(0);
+  options.add("optimizer_weight_decay", training.weight_decay, "decoupled weight decay").at_least(0);
+  options.add("optimizer_grad_clip_norm", training.grad_clip_norm, "largest gradient norm; 0 is none")
+      .at_least(0);
+  options.add("scheduler_warmup_steps", training.warmup_steps, "steps of linear warm-up").at_least(0);
+  options
+      .add("scheduler_decay_steps", training.decay_steps,
+           "steps of cosine decay; a shorter run shrinks the whole schedule")
+      .at_least(1);
+  options.add("scheduler_decay_lr", training.decay_lr, "final learning rate").at_least(0);
+}
+
+}  // namespace
+
+void Config::describe(Options& options) {
+  constexpr double kLongest = 4096;
+  options.add("input_features", input_features, "cameras and state; by default the dataset's");
+  options.add("output_features", output_features, "the action; training takes the dataset's");
+  options.add("paligemma_variant", paligemma_variant, "backbone of a new full-size model")
+      .one_of({"gemma_2b", "gemma_300m"});
+  options.add("action_expert_variant", action_expert_variant, "expert of a new full-size model")
+      .one_of({"gemma_2b", "gemma_300m"});
+  options.add("chunk_size", chunk_size, "actions predicted per call").at_least(1).at_most(kLongest);
+  options.add("n_action_steps", n_action_steps, "actions executed per call").at_least(1);
+  options.add("max_state_dim", max_state_dim, "kept for LeRobot; the state is not padded").at_least(1);
+  options.add("max_action_dim", max_action_dim, "actions are padded to this size")
+      .at_least(1)
+      .at_most(kLongest);
+  options.add("num_inference_steps", num_inference_steps, "Euler steps of the sampler")
+      .at_least(1)
+      .at_most(1000);
+  options
+      .add("time_sampling_beta_alpha", time_sampling_beta_alpha,
+           "training times are offset + scale * Beta(alpha, beta), where 1 is pure noise")
+      .at_least(0.01);
+  options.add("time_sampling_beta_beta", time_sampling_beta_beta, "see alpha").at_least(0.01);
+  options.add("time_sampling_scale", time_sampling_scale, "see alpha").at_least(0);
+  options.add("time_sampling_offset", time_sampling_offset, "see alpha").at_least(0);
+  options.add("min_period", min_period, "shortest period of the time embedding").above(0);
+  options.add("max_period", max_period, "its longest period").above(0);
+  options.add("use_relative_actions", use_relative_actions, "predict offsets from the state");
+  options.add("relative_exclude_joints", relative_exclude_joints, "joints that stay absolute");
+  options.add("action_feature_names", action_feature_names, "joint names; by default the dataset's");
+  options.add("image_resolution", image_resolution, "pictures are letterboxed to this square")
+      .at_least(1)
+      .at_most(kLongest);
+  options.add("empty_cameras", empty_cameras, "masked cameras to add").at_least(0).at_most(16);
+  options.add("tokenizer_max_length", tokenizer_max_length, "longer prompts are cut")
+      .at_least(2)
+      .at_most(kLongest);
+  options.add("normalization_mapping", normalization_mapping,
+              "per feature type: IDENTITY, MEAN_STD, MIN_MAX, QUANTILES or QUANTILE10");
+  options.add("freeze_vision_encoder", freeze_vision_encoder, "do not train the vision tower");
+  options.add("train_expert_only", train_expert_only, "do not train PaliGemma at all");
+  describe_training(options, training);
+
+  for (const auto& [name, advice] : kUnusedKeys) options.unused(name, advice);
+  options.fixed("n_obs_steps", 1, "pi0.5 sees one observation.");
+  options.fixed("use_peft", false, "merge the adapter into its base model first.");
+  options.fixed("rtc_config", nullptr, "leave it out, as real-time chunking is not available.");
+  options.fixed("rtc_training_max_delay", 0, "leave it out.");
+  options.fixed("use_visual_memory", false, "use a checkpoint without memory.");
+  options.fixed("use_proprioceptive_memory", false, "use a checkpoint without memory.");
+}
+
+void Extras::describe(Options& options) {
+  options
+      .add("optimizer_type", optimizer_type,
+           "muon updates the hidden matrices with Muon, and the rest with AdamW")
+      .one_of({"adamw", "muon"});
+  options
+      .add("noise_draws", noise_draws,
+           "noises and times per training sample, which share its encoded prefix")
+      .at_least(1)
+      .at_most(256);
+}
+
+Settings Settings::preset(std::string_view size) {
+  Settings settings;
+  if (size != "tiny") return settings;
+  settings.sizes.vision = {.patch_size = 8, .width = 64, .depth = 1, .mlp_width = 128};
+  settings.sizes.backbone = {.width = 64, .depth = 2, .mlp_width = 128, .head_dim = 16};
+  settings.sizes.expert = settings.sizes.backbone;
+  Config& config = settings.config;
+  config.image_resolution = {32, 32};
+  // With longer chunks or times nearer the data, the noisy actions give the goal away, and a small
+  // model settles into ignoring the instruction.
+  config.chunk_size = 4;
+  config.time_sampling_beta_alpha = 4;
+  config.n_action_steps = 2;
+  config.num_inference_steps = 5;
+  config.min_period = 0.25;
+  config.training.lr = 3e-3;
+  config.training.decay_lr = 3e-5;
+  settings.extras = {.optimizer_type = "muon", .noise_draws = 2};
+  return settings;
+}
+
+void Settings::read(const fs::path& folder) {
+  const auto apply = [](auto& part, const Json& values, const fs::path& path) {
+    Options options;
+    part.describe(options);
+    try {
+      options.apply(values, path.string(), Options::Unknown::kWarn);
+    } catch (const UsageError& error) {
+      throw Error(error.what());  // The fault is the checkpoint's, not the command line's.
+    }
+  };
+  Json values = read_json(folder / "config.json");
+  for (const char* key : {"type", "device", "pretrained_path"}) values.erase(key);
+  for (const UnusedKey& key : kUnusedKeys) values.erase(key.name);
+  apply(config, values, folder / "config.json");
+
+  const fs::path extras_path = folder / kExtrasFile;
+  if (!fs::exists(extras_path)) return;
+  values = read_versioned_json(extras_path, kExtrasVersion);
+  values.erase("version");
+  apply(extras, values, extras_path);
+}
+
+void Settings::write(const fs::path& folder) const {
+  const auto save = [](auto part, Json values, const fs::path& path) {
+    Options options;
+    part.describe(options);
+    values.update(options.to_json());
+    write_json(path, values);
+  };
+  save(config,
+       {{"type", "pi05"}, {"n_obs_steps", 1}, {"device", "cpu"}, {"dtype", "float32"},
+        {"push_to_hub", false}},
+       folder / "config.json");
+  save(extras, {{"version", kExtrasVersion}}, folder / kExtrasFile);
+}
+
+}  // namespace sinew::pi05

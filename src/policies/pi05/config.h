@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/options.h"
+#include "policies/normalizer.h"
+#include "policies/pi05/model.h"
+#include "policies/policy.h"
+
+namespace sinew::pi05 {
+
+/// The keys of LeRobot's config.json, with its defaults. It refuses any other, so Sinew's own
+/// settings are in `Extras`.
+struct Config {
+  Json input_features = Json::object();
+  Json output_features = Json::object();
+  std::string paligemma_variant = "gemma_2b";
+  std::string action_expert_variant = "gemma_300m";
+  std::int64_t chunk_size = 50;
+  std::int64_t n_action_steps = 50;
+  std::int64_t max_state_dim = 32;
+  std::int64_t max_action_dim = 32;
+  std::int64_t num_inference_steps = 10;
+  double time_sampling_beta_alpha = 1.5;
+  double time_sampling_beta_beta = 1;
+  double time_sampling_scale = 0.999;
+  double time_sampling_offset = 0.001;
+  double min_period = 4e-3;
+  double max_period = 4;
+  bool use_relative_actions = false;
+  std::vector<std::string> relative_exclude_joints{"gripper"};
+  std::optional<std::vector<std::string>> action_feature_names;
+  std::array<std::int64_t, 2> image_resolution{224, 224};
+  std::int64_t empty_cameras = 0;
+  std::int64_t tokenizer_max_length = 200;
+  NormalizationModes normalization_mapping{
+      {"VISUAL", "IDENTITY"}, {"STATE", "QUANTILES"}, {"ACTION", "QUANTILES"}};
+  bool freeze_vision_encoder = false;
+  bool train_expert_only = false;
+  TrainingPreset training{.lr = 2.5e-5,
+                          .betas = {0.9, 0.95},
+                          .weight_decay = 0.01,
+                          .grad_clip_norm = 1,
+                          .warmup_steps = 1000,
+                          .decay_steps = 30000,
+                          .decay_lr = 2.5e-6};
+
+  void describe(Options& options);
+};
+
+/// Settings that LeRobot does not have, stored in sinew.json.
+struct Extras {
+  std::string optimizer_type = "adamw";
+  std::int64_t noise_draws = 1;
+
+  void describe(Options& options);
+};
+
+struct Settings {
+  Config config;
+  Extras extras;
+  Sizes sizes;
+
+  /// What `--policy.size` names: "full" or "tiny".
+  static Settings preset(std::string_view size);
+  /// Reads config.json and sinew.json, and leaves `sizes` alone.
+  void read(const fs::path& folder);
+  void write(const fs::path& folder) const;
+};
+
+}  // namespace sinew::pi05

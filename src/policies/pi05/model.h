@@ -1,0 +1,102 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "layers/gemma.h"
+#include "layers/siglip.h"
+
+// B is the batch size, C the chunk size, and A the padded action size.
+namespace sinew::pi05 {
+
+inline constexpr std::string_view kVisionPrefix =
+    "model.paligemma_with_expert.paligemma.model.vision_tower.vision_model";
+inline constexpr std::string_view kPaliGemmaPrefix = "model.paligemma_with_expert.paligemma";
+inline constexpr std::string_view kBackbonePrefix =
+    "model.paligemma_with_expert.paligemma.model.language_model";
+inline constexpr std::string_view kExpertPrefix = "model.paligemma_with_expert.gemma_expert.model";
+inline constexpr const char* kEmbeddingName =
+    "model.paligemma_with_expert.paligemma.model.language_model.embed_tokens.weight";
+/// Language heads, which the reference stores and never evaluates.
+inline constexpr const char* kBackboneHeadName =
+    "model.paligemma_with_expert.paligemma.lm_head.weight";
+inline constexpr const char* kExpertHeadName =
+    "model.paligemma_with_expert.gemma_expert.lm_head.weight";
+
+/// The defaults are the published model's. Both Gemma stacks have the same depth and heads.
+struct Sizes {
+  SiglipSizes vision;
+  GemmaSizes backbone{.width = 2048, .depth = 18, .mlp_width = 16384};
+  GemmaSizes expert{.width = 1024, .depth = 18, .mlp_width = 4096};
+  std::int64_t vocabulary = 257152;
+  std::int64_t action_dim = 32;
+  /// The range of the periods in the flow time's embedding.
+  double min_period = 4e-3;
+  double max_period = 4;
+};
+
+/// What the model is conditioned on.
+struct Observations {
+  /// [B, cameras, size, size, 3] in -1..1.
+  at::Tensor pictures;
+  /// Cameras that the policy has and the input lacks. They are masked.
+  std::int64_t absent_cameras = 0;
+  /// Each sample's token ids, not padded.
+  std::vector<std::vector<std::int64_t>> prompts;
+  /// The reference pads every prompt to this length.
+  std::int64_t padded_length = 0;
+};
+
+/// pi0.5 (Physical Intelligence, 2025). PaliGemma encodes pictures and text into a prefix. A smaller
+/// Gemma, the action expert, attends to it and predicts the flow from noise to a chunk of actions.
+class Model {
+ public:
+  Model(ParameterSet& parameters, const Sizes& sizes);
+
+  /// The flow-matching loss's squared errors [B * D, C, A], for normalised `actions` [B, C, A] and
+  /// D draws per sample of `noise` [B * D, C, A] and `time` [B * D].
+  [[nodiscard]] at::Tensor squared_errors(const Observations& observations,
+                                          const at::Tensor& actions, const at::Tensor& noise,
+                                          const at::Tensor& time) const;
+
+  /// Integrates the flow from `noise` [B, C, A] at time 1 to actions at time 0, in Euler steps.
+  at::Tensor sample(const Observations& observations, at::Tensor noise, std::int64_t steps);
+
+  /// The tensors of model.safetensors.
+  [[nodiscard]] NamedTensors checkpoint_tensors() const;
+
+ private:
+  struct Prefix {
+    std::vector<kernels::KeyValues> layers;
+    /// Each sample's number of valid tokens, int64 [B].
+    at::Tensor lengths;
+  };
+
+  [[nodiscard]] Prefix encode(const Observations& observations) const;
+  [[nodiscard]] TokenLayout lay_out_actions(const Prefix& prefix, const at::Tensor& actions) const;
+  [[nodiscard]] std::vector<Modulation> modulate(const at::Tensor& time) const;
+  const std::vector<std::vector<Modulation>>& modulation_table(std::int64_t steps);
+  [[nodiscard]] at::Tensor velocity(const at::Tensor& noisy_actions, TokenLayout& layout,
+                                    const Prefix& prefix,
+                                    const std::vector<Modulation>& modulations) const;
+
+  const ParameterSet* parameters_;
+  Sizes sizes_;
+  const Parameter* backbone_head_;
+  Siglip vision_;
+  Linear projector_;
+  GemmaEncoder backbone_;
+  AdaptiveGemma expert_;
+  const Parameter* expert_head_;
+  Linear action_in_;
+  Linear action_out_;
+  Linear time_in_;
+  Linear time_out_;
+  /// By sampler step.
+  std::vector<std::vector<Modulation>> modulation_table_;
+};
+
+}  // namespace sinew::pi05

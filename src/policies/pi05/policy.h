@@ -1,0 +1,44 @@
+#pragma once
+
+#include "layers/parameters.h"
+#include "policies/pi05/config.h"
+#include "policies/pi05/model.h"
+#include "policies/policy.h"
+#include "policies/processors.h"
+
+namespace sinew::pi05 {
+
+inline constexpr const char* kPromptStep = "pi05_prepare_state_tokenizer_processor_step";
+
+/// The model between its processors. Its parameters are declared, and left to the caller to load.
+class Pi05Policy final : public Policy {
+ public:
+  Pi05Policy(PolicySpec spec, Settings settings, Processors processors, Tokenizer tokenizer);
+
+  [[nodiscard]] const PolicySpec& spec() const override { return spec_; }
+  at::Tensor predict(const Batch& observations, std::span<Random> streams) override;
+  at::Tensor loss(const Batch& samples, std::span<Random> streams) override;
+  ParameterSet& parameters() override { return parameters_; }
+  [[nodiscard]] TrainingPreset training_preset() const override;
+  void save(const fs::path& folder, const fs::path& final_folder) const override;
+
+ private:
+  std::vector<std::int64_t> tokenize(std::string_view task, std::span<const float> state);
+  /// These take a batch under the policy's own names.
+  [[nodiscard]] at::Tensor state_of(const Batch& batch) const;
+  Observations observe(const Batch& batch);
+  [[nodiscard]] at::Tensor noise_for(const Batch& batch, std::span<Random> streams,
+                                     std::int64_t draws) const;
+  [[nodiscard]] at::Tensor time_for(const Batch& batch, std::span<Random> streams,
+                                    std::int64_t draws) const;
+
+  PolicySpec spec_;
+  Settings settings_;
+  Processors processors_;
+  Tokenizer tokenizer_;
+  ParameterSet parameters_;
+  Model model_;
+  bool has_warned_of_cut_prompt_ = false;
+};
+
+}  // namespace sinew::pi05

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "layers/parameters.h"
+#include "policies/registry.h"
+
+namespace sinew {
+
+/// What the registry hands to a policy type, once the common options are checked.
+struct PlanRequest {
+  /// The folder whose weights and processors are loaded, or empty for a new model.
+  fs::path checkpoint;
+  /// Whether its config.json is loaded too: `--policy.path` as opposed to `pretrained_path`.
+  bool uses_saved_config = false;
+  /// "full" or "tiny".
+  std::string size;
+  /// The type's own flags, without `policy.`.
+  Json settings;
+  std::optional<RenameMap> rename_map;
+  /// Null where the checkpoint's statistics stay.
+  const TrainingData* data = nullptr;
+};
+
+/// The plan of a policy whose parameters are declared but not loaded. `fill` reads the weights, or
+/// is empty for a new model.
+std::unique_ptr<PolicyPlan> plan_to_load(std::unique_ptr<Policy> policy, ParameterSet::Fill fill);
+
+}  // namespace sinew

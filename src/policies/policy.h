@@ -1,0 +1,86 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <array>
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+#include "base/random.h"
+#include "batch/batch.h"
+#include "batch/features.h"
+
+namespace sinew {
+
+class ParameterSet;
+
+/// From a dataset's or a simulator's feature names to a policy's.
+using RenameMap = std::map<std::string, std::string>;
+
+/// What a policy takes and gives.
+struct PolicySpec {
+  /// "pi05".
+  std::string type;
+  /// Under the policy's own names, with cameras in the order in which it sees them.
+  Features inputs;
+  Feature action;
+  /// Applied by the policy to every batch that it is given.
+  RenameMap rename_map;
+  /// Actions predicted by one call, and how many of them are executed before the next.
+  std::int64_t chunk_size = 1;
+  std::int64_t n_action_steps = 1;
+  /// Integration steps per call, or 0 for a policy without a sampler.
+  std::int64_t sampler_steps = 0;
+};
+
+/// How a policy is usually optimised: LeRobot's training preset.
+struct TrainingPreset {
+  std::string optimizer = "adamw";
+  double lr = 1e-3;
+  std::array<double, 2> betas{0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+  double grad_clip_norm = 10;
+  std::int64_t warmup_steps = 0;
+  std::int64_t decay_steps = 1;
+  double decay_lr = 0;
+};
+
+/// A model with its processors: raw observations in, unnormalised actions out. It keeps no episode
+/// state. Sample i draws whatever it needs from `streams[i]`, so batching changes no draw.
+class Policy {
+ public:
+  Policy() = default;
+  Policy(const Policy&) = delete;
+  Policy& operator=(const Policy&) = delete;
+  virtual ~Policy() = default;
+
+  [[nodiscard]] virtual const PolicySpec& spec() const = 0;
+
+  /// [B, chunk_size, A], float32 on the CPU. A `noise` tensor in the batch replaces the first draw.
+  virtual at::Tensor predict(const Batch& observations, std::span<Random> streams) = 0;
+
+  /// The scalar training loss, for a batch with `action` [B, chunk_size, A]. Tensors named `noise`
+  /// and `time` in the batch replace those draws.
+  virtual at::Tensor loss(const Batch& batch, std::span<Random> streams) = 0;
+
+  virtual ParameterSet& parameters() = 0;
+  [[nodiscard]] virtual TrainingPreset training_preset() const = 0;
+
+  /// Writes LeRobot's `pretrained_model` files into `folder`. `final_folder` is where that folder
+  /// will be once it is complete, for the paths that LeRobot needs to be absolute.
+  virtual void save(const fs::path& folder, const fs::path& final_folder) const = 0;
+};
+
+/// The names among `offered` (a dataset's or a simulator's features) that the policy reads. Fails
+/// if the state is missing or of another size, or if the cameras differ: then it prints both lists
+/// and a ready `--rename_map`. `source` names the offer in messages ("the dataset at X").
+std::vector<std::string> match_inputs(const PolicySpec& spec, const Features& offered,
+                                      std::string_view source);
+
+}  // namespace sinew

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string_view>
+
+#include "base/json.h"
+#include "batch/batch.h"
+#include "batch/features.h"
+#include "policies/policy.h"
+
+namespace sinew {
+
+/// LeRobot's `empty_cameras` adds cameras with this prefix, which no input is meant to have.
+inline constexpr std::string_view kPlaceholderCamera = "observation.images.empty_camera_";
+inline bool is_placeholder_camera(const Feature& camera) {
+  return camera.name.starts_with(kPlaceholderCamera);
+}
+
+/// "VISUAL", "STATE", "ENV" or "ACTION".
+std::string_view lerobot_type_name(FeatureType type);
+
+/// LeRobot's map from a name to `type` and `shape`, in which pictures are channels first.
+Features features_from_json(const Json& map, std::string_view source);
+Json features_to_json(const Features& features);
+
+const std::string& renamed(const std::string& name, const RenameMap& rename_map);
+/// These fail if two features would get the same name.
+Features renamed(Features features, const RenameMap& rename_map);
+Batch renamed(const Batch& batch, const RenameMap& rename_map);
+
+}  // namespace sinew

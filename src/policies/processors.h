@@ -1,0 +1,54 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "formats/tokenizer/tokenizer.h"
+#include "policies/normalizer.h"
+#include "policies/policy.h"
+
+namespace sinew {
+
+/// Actions as offsets from the state, except for the joints whose names hold an excluded word.
+struct RelativeActions {
+  bool enabled = false;
+  std::vector<std::string> exclude_joints;
+  std::optional<std::vector<std::string>> action_names;
+
+  /// What to take from actions [B, chunk, size] before normalising, given the raw state [B, S].
+  [[nodiscard]] at::Tensor offset(const at::Tensor& state, std::int64_t size) const;
+};
+
+/// The step that writes a policy's prompt, as its processor file names it.
+struct PromptStep {
+  std::string name;
+  Json config;
+};
+
+/// LeRobot's policy_preprocessor.json and policy_postprocessor.json with their statistics. These
+/// files, not config.json, decide how a checkpoint's inputs are normalised and tokenised.
+struct Processors {
+  RenameMap rename_map;
+  RelativeActions relative_actions;
+  Normalizer normalizer;
+  Normalizer unnormalizer;
+  /// A Hub name or a folder.
+  std::string tokenizer_name;
+  std::int64_t max_tokens = 0;
+
+  /// Fails on any step, setting or order of steps that would not be applied as LeRobot does.
+  static Processors read(const fs::path& folder, std::string_view prompt_step);
+  /// Also saves a copy of `tokenizer`. See `Policy::save` for the folders.
+  void write(const fs::path& folder, const fs::path& final_folder, const Features& inputs,
+             const Feature& action, const PromptStep& prompt, const Tokenizer& tokenizer) const;
+};
+
+/// The checkpoint's own copy if it has one. Otherwise `name`: as a path from the checkpoint, from
+/// the current folder, or in the Hub's cache. `checkpoint` may be empty.
+Tokenizer find_tokenizer(const std::string& name, const fs::path& checkpoint);
+
+}  // namespace sinew

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/json.h"
+#include "base/options.h"
+#include "batch/statistics.h"
+#include "policies/policy.h"
+
+namespace sinew {
+
+/// The `--policy.*` flags; declare them with `options.group("policy", policy)`.
+struct PolicyOptions {
+  /// A checkpoint, whose settings the other flags override.
+  fs::path path;
+  /// A new policy with default settings, and optionally the weights of `pretrained_path`.
+  std::string type;
+  fs::path pretrained_path;
+  std::string size;
+  std::string device = "auto";
+  /// The flags that belong to the policy's type, such as `n_action_steps`.
+  Json settings = Json::object();
+
+  void describe(Options& options);
+};
+
+enum class PolicyUse : std::uint8_t { kInference, kTraining };
+
+/// Everything but the weights: cheap to make, so that inputs are checked before the slow part.
+class PolicyPlan {
+ public:
+  PolicyPlan() = default;
+  PolicyPlan(const PolicyPlan&) = delete;
+  PolicyPlan& operator=(const PolicyPlan&) = delete;
+  virtual ~PolicyPlan() = default;
+
+  [[nodiscard]] virtual const PolicySpec& spec() const = 0;
+  /// Loads the weights, or draws them from `seed` where there is no checkpoint. Call it once.
+  /// A policy built for inference has packed weights, and can be neither trained nor saved.
+  virtual std::unique_ptr<Policy> build(PolicyUse use, std::uint64_t seed) = 0;
+};
+
+/// What a policy is about to be trained on, under the dataset's own names.
+struct TrainingData {
+  Features features;
+  Statistics statistics;
+  std::vector<std::string> tasks;
+};
+
+/// The checkpoint at `options.path`, with the statistics that it was trained with. `rename_map`,
+/// if given, replaces the saved one.
+std::unique_ptr<PolicyPlan> plan_policy(const PolicyOptions& options,
+                                        const std::optional<RenameMap>& rename_map);
+
+/// A new policy, or a checkpoint to fine-tune, that takes its statistics from `data`.
+std::unique_ptr<PolicyPlan> plan_policy(const PolicyOptions& options,
+                                        const std::optional<RenameMap>& rename_map,
+                                        const TrainingData& data);
+
+/// `--help` for the flags of every policy type.
+std::string policy_settings_help();
+
+}  // namespace sinew

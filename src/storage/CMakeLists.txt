@@ -1,0 +1,1 @@
+sinew_library(storage SOURCES hub_cache.cpp USES base)

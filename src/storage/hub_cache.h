@@ -1,0 +1,17 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+#include "base/files.h"
+
+namespace sinew {
+
+/// Whether `name` has the form of a Hub repository: OWNER/NAME.
+bool is_hub_name(std::string_view name);
+
+/// The folder of that model's main branch in huggingface_hub's cache, if it has been downloaded.
+/// Honours HF_HUB_CACHE, HF_HOME and XDG_CACHE_HOME, and never uses the network.
+std::optional<fs::path> find_in_hub_cache(std::string_view name);
+
+}  // namespace sinew

@@ -1,0 +1,4 @@
+sinew_library(train
+  SOURCES
+    checkpoints.cpp learner.cpp loop.cpp metrics_log.cpp optimizer.cpp schedule.cpp validation.cpp
+  USES data policies)

@@ -1,0 +1,70 @@
+#include "train/metrics_log.h"
+
+#include <sstream>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/text.h"
+
+namespace sinew {
+
+MetricsLog::MetricsLog(Settings settings) : settings_(std::move(settings)) {
+  make_folder(settings_.path.parent_path());
+  if (fs::exists(settings_.path)) drop_lines_after_resumed_step();
+}
+
+void MetricsLog::drop_lines_after_resumed_step() {
+  std::istringstream lines(read_file(settings_.path));
+  const std::string source = settings_.path.string();
+  std::string kept;
+  // A last line without its newline was cut short by a kill.
+  for (std::string line; std::getline(lines, line) && !lines.eof();) {
+    if (trim(line).empty()) continue;
+    const Json row = parse_json(line, source);
+    if (json_get<std::int64_t>(row, "step", source) > settings_.resumed_step) break;
+    earlier_s_ = json_get_or(row, "elapsed_s", earlier_s_, source);
+    kept.append(line).append("\n");
+  }
+  write_file(settings_.path, kept);
+}
+
+void MetricsLog::after_step(StepReport& report) {
+  for (const auto& [name, value] : report.figures) sums_[name] += value;
+  ++steps_;
+  samples_ += report.samples;
+  if (report.is_due(settings_.period) || !report.measurements.empty()) write_line(report);
+}
+
+void MetricsLog::on_interrupt(const StepReport& report) {
+  if (steps_ > 0) write_line(report);
+}
+
+void MetricsLog::write_line(const StepReport& report) {
+  const double rate = static_cast<double>(samples_) / (sums_["update_s"] + sums_["data_s"]);
+  const double epoch =
+      static_cast<double>(report.total_samples) / static_cast<double>(settings_.epoch_samples);
+  std::map<std::string, double> means = std::exchange(sums_, {});
+  for (auto& [name, value] : means) value /= static_cast<double>(steps_);
+  steps_ = samples_ = 0;
+
+  Json row{{"step", report.step}, {"loss", means["loss"]}, {"lr", report.lr}};
+  row.update(Json(means));
+  row.update({{"samples_per_s", rate},
+              {"samples", report.total_samples},
+              {"epoch", epoch},
+              {"elapsed_s", earlier_s_ + clock_.seconds()}});
+  std::string line = fmt::format(
+      "step:{} smpl:{} epch:{:.2f} loss:{:.3f} grdn:{:.3f} lr:{:.1e} updt_s:{:.3f} data_s:{:.3f} "
+      "smp/s:{:.1f}",
+      report.step, report.total_samples, epoch, means["loss"], means["grad_norm"], report.lr,
+      means["update_s"], means["data_s"], rate);
+  for (const auto& [name, value] : report.measurements) {
+    row[name] = value;
+    line += fmt::format(" {}:{:.4g}", name, value);
+  }
+  row["version"] = 1;
+  append_to_file(settings_.path, dump_json(row) + "\n");
+  log::info("{}", line);
+}
+
+}  // namespace sinew

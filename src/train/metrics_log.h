@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "base/files.h"
+#include "base/progress.h"
+#include "train/hook.h"
+
+namespace sinew {
+
+/// Writes metrics.jsonl and LeRobot's log line: every `period` steps, at the end, and whenever an
+/// earlier hook has measured something. Figures are means since the line before.
+class MetricsLog final : public Hook {
+ public:
+  struct Settings {
+    fs::path path;
+    std::int64_t period = 0;
+    /// Lines after this step are from work that a resumed run does again, and are removed.
+    std::int64_t resumed_step = 0;
+    /// The samples in one pass over the data.
+    std::int64_t epoch_samples = 1;
+  };
+
+  explicit MetricsLog(Settings settings);
+  void after_step(StepReport& report) override;
+  void on_interrupt(const StepReport& report) override;
+
+ private:
+  void drop_lines_after_resumed_step();
+  void write_line(const StepReport& report);
+
+  Settings settings_;
+  Stopwatch clock_;
+  double earlier_s_ = 0;
+  std::map<std::string, double> sums_;
+  std::int64_t steps_ = 0;
+  std::int64_t samples_ = 0;
+};
+
+}  // namespace sinew

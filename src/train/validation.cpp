@@ -1,0 +1,39 @@
+#include "train/validation.h"
+
+#include <ATen/ATen.h>
+
+#include "base/interrupt.h"
+#include "policies/inputs.h"
+
+namespace sinew {
+
+Validation::Validation(Policy& policy, const Dataset& dataset,
+                       std::span<const std::int64_t> episodes, const Settings& settings)
+    : policy_(&policy),
+      dataset_(&dataset),
+      episodes_(episodes.begin(), episodes.end()),
+      loader_(settings.loader),
+      period_(settings.period) {
+  const std::int64_t frames = std::ssize(frames_of(dataset.info(), episodes));
+  loader_.shuffle = settings.max_samples > 0 && settings.max_samples < frames;
+  loader_.start = 0;
+  loader_.end = loader_.shuffle ? settings.max_samples : frames;
+  loader_.image_transforms.enable = false;
+}
+
+void Validation::after_step(StepReport& report) {
+  if (!report.is_due(period_)) return;
+  const at::NoGradGuard no_gradients;
+  Loader loader(*dataset_, episodes_, loader_);
+  double sum = 0;
+  std::int64_t count = 0;
+  for (Batch batch = loader.next(); batch.size() > 0; batch = loader.next()) {
+    if (stop_requested()) return;
+    std::vector<Random> streams = sample_streams(loader_.seed, "validation", count, batch.size());
+    sum += policy_->loss(batch, streams).item<double>() * static_cast<double>(batch.size());
+    count += batch.size();
+  }
+  report.measurements["eval_loss"] = sum / static_cast<double>(count);
+}
+
+}  // namespace sinew
