@@ -1,0 +1,204 @@
+#include "data/dataset.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "data/check.h"
+#include "data/convert.h"
+#include "device/runtime.h"
+#include "formats/safetensors.h"
+
+namespace sinew {
+namespace {
+
+/// What every `sinew dataset` command takes.
+struct DatasetArgument {
+  fs::path path;
+  RuntimeOptions runtime;
+
+  void describe(Options& options) {
+    options.add("path", path, "the dataset's folder").alias("dataset.root").positional().required();
+    options.add("threads", runtime.threads, "CPU threads; 0 means all usable cores").at_least(0);
+  }
+
+  /// These commands read each frame once, so they keep no frame cache.
+  [[nodiscard]] std::unique_ptr<Dataset> open() const {
+    start_runtime(runtime);
+    return open_dataset(DatasetOptions{.root = path, .cache_mb = 0});
+  }
+};
+
+Features all_features(const DatasetInfo& info) {
+  Features features = info.features;
+  features.insert(features.end(), info.other_features.begin(), info.other_features.end());
+  return features;
+}
+
+Json dataset_as_json(const DatasetInfo& info) {
+  Json features = Json::object();
+  for (const Feature& feature : all_features(info)) {
+    features[feature.name] = {{"dtype", feature.dtype},
+                              {"shape", feature.shape},
+                              {"names", feature.names.empty() ? Json() : Json(feature.names)}};
+  }
+  return {{"path", info.source},
+          {"format", info.format},
+          {"robot_type", info.robot_type.empty() ? Json() : Json(info.robot_type)},
+          {"fps", info.fps ? Json(*info.fps) : Json()},
+          {"total_episodes", info.episodes.size()},
+          {"total_frames", info.frame_count()},
+          {"total_tasks", info.tasks.size()},
+          {"features", features},
+          {"tasks", info.tasks},
+          {"remarks", info.remarks}};
+}
+
+void print_dataset(const DatasetInfo& info) {
+  constexpr std::size_t kTasksShown = 10;
+  const auto [shortest, longest] = std::ranges::minmax(info.episodes, {}, &Episode::length);
+  fmt::print("{}\n  format    {}\n", info.source, info.format);
+  if (!info.robot_type.empty()) fmt::print("  robot     {}\n", info.robot_type);
+  fmt::print("  episodes  {}, of {} to {} frames\n  frames    {}{}\n\nFeatures\n",
+             info.episodes.size(), shortest.length, longest.length, info.frame_count(),
+             info.fps ? fmt::format(" at {:g} fps", *info.fps) : "");
+  const Features features = all_features(info);
+  std::size_t width = 0;
+  for (const Feature& feature : features) width = std::max(width, feature.name.size());
+  for (const Feature& feature : features) {
+    fmt::print("  {:<{}}  {:<8} {}\n", feature.name, width, feature.dtype, feature.shape);
+  }
+  fmt::print("\nTasks\n");
+  // Quoted and escaped, so that a task can neither hide nor steer the terminal.
+  for (const std::string& task : info.tasks | std::views::take(kTasksShown)) {
+    fmt::print("  {}\n", dump_json(task));
+  }
+  if (info.tasks.size() > kTasksShown)
+    fmt::print("  and {} more\n", info.tasks.size() - kTasksShown);
+  if (!info.remarks.empty()) fmt::print("\nRemarks\n  {}\n", fmt::join(info.remarks, "\n  "));
+}
+
+int dataset_info(Arguments arguments, const CommandHelp& help) {
+  DatasetArgument source;
+  bool json = false;
+  Options options;
+  source.describe(options);
+  options.add("json", json, "print one JSON object");
+  if (!parse_or_help(options, arguments, help)) return 0;
+
+  const auto dataset = source.open();
+  if (json) {
+    fmt::print("{}\n", dump_json(dataset_as_json(dataset->info()), 2));
+  } else {
+    print_dataset(dataset->info());
+  }
+  return 0;
+}
+
+int dataset_check(Arguments arguments, const CommandHelp& help) {
+  DatasetArgument source;
+  CheckSettings settings;
+  bool json = false;
+  Options options;
+  source.describe(options);
+  options.add("decode", settings.decode, "decode every picture");
+  options.add("json", json, "print one JSON object");
+  if (!parse_or_help(options, arguments, help)) return 0;
+
+  Findings findings;
+  try {
+    findings = check_dataset(*source.open(), settings);
+  } catch (const Error& error) {
+    findings.errors.emplace_back(error.what());
+  }
+  const bool ok = findings.errors.empty();
+  if (json) {
+    const Json result{{"ok", ok}, {"errors", findings.errors}, {"warnings", findings.warnings}};
+    fmt::print("{}\n", dump_json(result, 2));
+  } else {
+    for (const std::string& error : findings.errors) fmt::print("error: {}\n", error);
+    for (const std::string& warning : findings.warnings) fmt::print("warning: {}\n", warning);
+    fmt::print("Errors: {}. Warnings: {}.\n", findings.errors.size(), findings.warnings.size());
+  }
+  if (!ok) fail("The check failed. {}", findings.errors.front());
+  return 0;
+}
+
+int dataset_export(Arguments arguments, const CommandHelp& help) {
+  DatasetArgument source;
+  std::vector<std::int64_t> indices;
+  fs::path output;
+  std::optional<std::vector<std::string>> features;
+  std::int64_t chunk_size = 0;
+  Options options;
+  source.describe(options);
+  options.add("indices", indices, "frames, counted through all episodes").required();
+  options.add("output", output, "the safetensors file to write").required();
+  options.add("chunk_size", chunk_size, "actions per sample; 0 means just the frame's").at_least(0);
+  options.add("features", features, "only these; the default is all numbers and cameras");
+  if (!parse_or_help(options, arguments, help)) return 0;
+  if (indices.empty()) fail_usage("--indices is empty. Name frames, as in --indices=[0,10].");
+
+  const auto dataset = source.open();
+  const SampleSpec spec{features.value_or(feature_names(dataset->info().features)), chunk_size};
+  write_batch(output, dataset->read(indices, spec));
+  log::info("Wrote {} samples to {}", indices.size(), output.string());
+  return 0;
+}
+
+int dataset_convert(Arguments arguments, const CommandHelp& help) {
+  DatasetArgument source;
+  fs::path destination;
+  Options options;
+  source.describe(options);
+  options.add("dest", destination, "a new folder for the result").positional().required();
+  if (!parse_or_help(options, arguments, help)) return 0;
+
+  const auto dataset = source.open();
+  convert_dataset(*dataset, destination);
+  log::info("Wrote {} episodes of {} frames in all to {}", dataset->info().episodes.size(),
+            dataset->info().frame_count(), destination.string());
+  return 0;
+}
+
+struct DatasetCommand {
+  std::string name;
+  int (*run)(Arguments, const CommandHelp&);
+  CommandHelp help;
+};
+
+}  // namespace
+
+int dataset_command(Arguments arguments) {
+  const std::array<DatasetCommand, 4> commands{{
+      {"info", dataset_info, {"sinew dataset info PATH [--json]", "Shows what a dataset holds."}},
+      {"check",
+       dataset_check,
+       {"sinew dataset check PATH [--json]",
+        "Reads all of a dataset and lists what is wrong with it. The status is 1 if it has "
+        "errors."}},
+      {"export",
+       dataset_export,
+       {"sinew dataset export PATH --indices=[0,10] --output=FILE [--chunk_size=N]",
+        "Writes samples as training sees them, before normalisation, to a safetensors file."}},
+      {"convert",
+       dataset_convert,
+       {"sinew dataset convert PATH DEST", "Writes a copy of a dataset in LeRobot's v3.0 format."}},
+  }};
+  const std::string name = arguments.empty() ? "" : arguments.front();
+  std::string overview = "Usage:\n";
+  for (const DatasetCommand& command : commands) {
+    if (command.name == name) return command.run(arguments.subspan(1), command.help);
+    overview += fmt::format("  {}\n{}", command.help.usage, wrap(command.help.summary, 6));
+  }
+  if (name != "--help" && name != "-h") {
+    fail_usage("`sinew dataset` needs one of info, check, export and convert{}.",
+               name.empty() ? "" : fmt::format(", not \"{}\"", name));
+  }
+  fmt::print("{}", overview);
+  return 0;
+}
+
+}  // namespace sinew

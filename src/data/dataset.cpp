@@ -1,0 +1,241 @@
+#include "data/dataset.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "data/frame_tensors.h"
+#include "data/statistics.h"
+
+namespace sinew {
+namespace {
+
+constexpr std::int64_t kMaxChunkSize = 100'000;
+
+/// The features that a sample holds, each once.
+std::vector<std::string> sampled_features(const SampleSpec& spec) {
+  std::vector<std::string> names = spec.features;
+  if (spec.chunk_size > 0) names.push_back(spec.action);
+  std::ranges::sort(names);
+  names.erase(std::ranges::unique(names).begin(), names.end());
+  return names;
+}
+
+at::Tensor read_frames(const Dataset& dataset, const Feature& feature,
+                       std::span<const std::int64_t> frames) {
+  at::Tensor values = empty_frames(feature, std::ssize(frames));
+  dataset.read_feature(feature, frames, values);
+  return values;
+}
+
+/// The frames of each sample's chunk, clamped to its episode. Fills the mask `is_pad`.
+std::vector<std::int64_t> chunk_frames(const DatasetInfo& info,
+                                       std::span<const std::int64_t> frames,
+                                       std::int64_t chunk_size, bool* is_pad) {
+  std::vector<std::int64_t> rows;
+  rows.reserve(frames.size() * chunk_size);
+  for (const std::int64_t frame : frames) {
+    const Episode& episode = info.episode_of_frame(frame);
+    const std::int64_t last = episode.first_frame + episode.length - 1;
+    for (std::int64_t row = frame; row < frame + chunk_size; ++row) {
+      is_pad[rows.size()] = row > last;
+      rows.push_back(std::min(row, last));
+    }
+  }
+  return rows;
+}
+
+/// Drops stored values that cannot be this feature's.
+void drop_unusable(FeatureStatistics& statistics, const Feature& feature) {
+  const std::int64_t size = feature.is_camera() ? 3 : feature.value_count();
+  std::erase_if(statistics, [&](const auto& entry) {
+    return std::ssize(entry.second) != (entry.first == "count" ? 1 : size) ||
+           !std::ranges::all_of(entry.second, [](double value) { return std::isfinite(value); });
+  });
+}
+
+}  // namespace
+
+std::int64_t DatasetInfo::frame_count() const {
+  return episodes.empty() ? 0 : episodes.back().first_frame + episodes.back().length;
+}
+
+std::vector<std::int64_t> DatasetInfo::episode_indices() const {
+  std::vector<std::int64_t> indices;
+  std::ranges::transform(episodes, std::back_inserter(indices), &Episode::index);
+  return indices;
+}
+
+const Feature& DatasetInfo::feature(std::string_view name) const {
+  if (const Feature* found = find_feature(features, name)) return *found;
+  fail("The dataset at {} has no feature '{}'. Its features are: {}.", source, name,
+       fmt::join(feature_names(features), ", "));
+}
+
+const Episode& DatasetInfo::episode(std::int64_t index) const {
+  const auto found = std::ranges::lower_bound(episodes, index, {}, &Episode::index);
+  if (found != episodes.end() && found->index == index) return *found;
+  fail("The dataset at {} has no episode {}. Its {} episodes are numbered from {} to {}.", source,
+       index, episodes.size(), episodes.at(0).index, episodes.back().index);
+}
+
+const Episode& DatasetInfo::episode_of_frame(std::int64_t frame) const {
+  if (frame < 0 || frame >= frame_count()) {
+    fail("The dataset at {} has no frame {}. Its frames are numbered from 0 to {}.", source, frame,
+         frame_count() - 1);
+  }
+  return *std::prev(std::ranges::upper_bound(episodes, frame, {}, &Episode::first_frame));
+}
+
+Batch Dataset::allocate(std::int64_t size, const SampleSpec& spec) const {
+  if (spec.chunk_size > kMaxChunkSize) {
+    fail("A chunk of {} actions is too long: the limit is {}.", spec.chunk_size, kMaxChunkSize);
+  }
+  Batch batch;
+  batch.task.resize(size);
+  for (const std::string& name : sampled_features(spec)) {
+    const Feature& feature = info().feature(name);
+    if (name == spec.action && spec.chunk_size > 0) {
+      batch.tensors[name] = empty_frames(feature, size * spec.chunk_size)
+                                .view({size, spec.chunk_size, feature.value_count()});
+      batch.tensors[kActionIsPad] = at::empty({size, spec.chunk_size}, at::kBool);
+    } else {
+      batch.tensors[name] = empty_frames(feature, size);
+    }
+  }
+  return batch;
+}
+
+void Dataset::read_into(Batch& batch, std::int64_t first_row, std::span<const std::int64_t> frames,
+                        const SampleSpec& spec) const {
+  for (std::int64_t i = 0; i < std::ssize(frames); ++i) {
+    (void)info().episode_of_frame(frames[i]);
+    batch.task.at(first_row + i) = task(frames[i]);
+  }
+  const auto rows_of = [&](std::string_view name) {
+    const at::Tensor& all = batch.at(name);
+    return batch.size() == std::ssize(frames) ? all : all.narrow(0, first_row, std::ssize(frames));
+  };
+  for (const std::string& name : sampled_features(spec)) {
+    if (name == spec.action && spec.chunk_size > 0) {
+      auto* is_pad = rows_of(kActionIsPad).mutable_data_ptr<bool>();
+      read_feature(info().feature(name), chunk_frames(info(), frames, spec.chunk_size, is_pad),
+                   rows_of(name).flatten(0, 1));
+    } else {
+      read_feature(info().feature(name), frames, rows_of(name));
+    }
+  }
+}
+
+Batch Dataset::read(std::span<const std::int64_t> frames, const SampleSpec& spec) const {
+  Batch batch = allocate(std::ssize(frames), spec);
+  read_into(batch, 0, frames, spec);
+  return batch;
+}
+
+at::Tensor Dataset::column(const Feature& feature) const {
+  return read_frames(*this, feature, frames_of(info(), info().episode_indices()));
+}
+
+void Dataset::scan(const Feature& feature, const Episode& episode,
+                   const std::function<void(const at::Tensor&)>& visit) const {
+  constexpr std::int64_t kValuesAtATime = 100'000'000;
+  const std::int64_t step = 1 + (kValuesAtATime / std::max<std::int64_t>(feature.value_count(), 1));
+  const std::vector<std::int64_t> frames = frames_of(info(), std::span(&episode.index, 1));
+  for (std::int64_t first = 0; first < episode.length; first += step) {
+    const auto part = std::span(frames).subspan(first, std::min(step, episode.length - first));
+    for (const at::Tensor& value : read_frames(*this, feature, part).unbind()) visit(value);
+  }
+}
+
+void Dataset::verify(const SampleSpec& spec, std::span<const std::int64_t> episodes) const {
+  const std::vector<std::string> names = sampled_features(spec);
+  verify_files(names, episodes);
+  const std::vector<std::int64_t> frames = frames_of(info(), episodes);
+  for (const std::string& name : names) {
+    const Feature& feature = info().feature(name);
+    if (!feature.dtype.starts_with("float")) continue;
+    if (const auto row = first_row_not_finite(read_frames(*this, feature, frames))) {
+      const Episode& episode = info().episode_of_frame(frames[*row]);
+      fail(
+          "{}: '{}' is NaN or infinite in frame {} of episode {}. Repair it, or leave the episode "
+          "out with --dataset.episodes.",
+          file_of(frames[*row]), name, frames[*row] - episode.first_frame, episode.index);
+    }
+  }
+}
+
+Statistics Dataset::statistics(std::span<const std::string> features) const {
+  Statistics stored = stored_statistics();
+  Statistics chosen;
+  for (const std::string& name : features) {
+    const Feature& feature = info().feature(name);
+    FeatureStatistics& values = stored[name];
+    drop_unusable(values, feature);
+    const auto is_stored = [&](const char* key) { return values.contains(key); };
+    if (!feature.is_camera() && !std::ranges::all_of(kStatisticNames, is_stored)) {
+      values.merge(compute_statistics(column(feature)));
+    }
+    if (!values.empty()) chosen[name] = values;
+  }
+  return chosen;
+}
+
+Statistics training_statistics(const Dataset& dataset, const DatasetOptions& options,
+                               std::span<const std::string> features) {
+  Statistics statistics = dataset.statistics(features);
+  for (const std::string& name : features) {
+    const Feature& feature = dataset.info().feature(name);
+    if (feature.is_camera() && options.use_imagenet_stats) {
+      statistics[name]["mean"] = {0.485, 0.456, 0.406};
+      statistics[name]["std"] = {0.229, 0.224, 0.225};
+    } else if (!feature.is_camera() && options.recompute_stats) {
+      statistics[name] = compute_statistics(dataset.column(feature));
+    }
+  }
+  return statistics;
+}
+
+EpisodeSplit split_episodes(const DatasetInfo& info, const DatasetOptions& options) {
+  const std::vector<std::int64_t> chosen = options.episodes.value_or(info.episode_indices());
+  if (chosen.empty()) fail_usage("--dataset.episodes is empty. Leave it out to use all episodes.");
+  std::map<std::string, std::vector<std::int64_t>> by_task;
+  std::set<std::int64_t> seen;
+  for (const std::int64_t index : chosen) {
+    if (!seen.insert(index).second) fail_usage("--dataset.episodes names episode {} twice.", index);
+    const std::vector<std::string>& tasks = info.episode(index).tasks;
+    by_task[tasks.empty() ? "" : tasks.front()].push_back(index);
+  }
+  EpisodeSplit split;
+  for (const auto& [task, episodes] : by_task) {
+    const auto held_out = static_cast<std::int64_t>(
+        std::ceil(static_cast<double>(episodes.size()) * std::clamp(options.eval_split, 0.0, 1.0)));
+    split.train.insert(split.train.end(), episodes.begin(), episodes.end() - held_out);
+    split.held_out.insert(split.held_out.end(), episodes.end() - held_out, episodes.end());
+  }
+  if (split.train.empty()) {
+    fail_usage(
+        "--dataset.eval_split={} holds out all {} episodes, since it takes at least one of each of "
+        "their {} tasks. Lower it, or set it to 0.",
+        options.eval_split, chosen.size(), by_task.size());
+  }
+  std::ranges::sort(split.train);
+  std::ranges::sort(split.held_out);
+  return split;
+}
+
+std::vector<std::int64_t> frames_of(const DatasetInfo& info,
+                                    std::span<const std::int64_t> episodes) {
+  std::vector<std::int64_t> frames;
+  for (const std::int64_t index : episodes) {
+    const Episode& episode = info.episode(index);
+    frames.resize(frames.size() + episode.length);
+    std::iota(frames.end() - episode.length, frames.end(), episode.first_frame);
+  }
+  return frames;
+}
+
+}  // namespace sinew

@@ -1,0 +1,144 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/files.h"
+#include "batch/batch.h"
+#include "batch/features.h"
+#include "batch/statistics.h"
+#include "data/options.h"
+
+namespace sinew {
+
+struct Episode {
+  /// Its `episode_index`. These ascend, but may have gaps.
+  std::int64_t index = 0;
+  /// Frames are counted from 0 through all episodes in order.
+  std::int64_t first_frame = 0;
+  std::int64_t length = 0;
+  std::vector<std::string> tasks;
+};
+
+struct DatasetInfo {
+  /// Where the dataset is, for messages.
+  std::string source;
+  /// "LeRobot v2.1".
+  std::string format;
+  std::string robot_type;
+  std::optional<double> fps;
+  /// What can be read as tensors.
+  Features features;
+  /// Text and binary columns, which training never reads.
+  Features other_features;
+  std::vector<Episode> episodes;
+  std::vector<std::string> tasks;
+  /// Faults of the files that the reader works around.
+  std::vector<std::string> remarks;
+
+  [[nodiscard]] std::int64_t frame_count() const;
+  [[nodiscard]] std::vector<std::int64_t> episode_indices() const;
+  /// These fail, saying what there is, if the dataset has no such thing.
+  [[nodiscard]] const Feature& feature(std::string_view name) const;
+  [[nodiscard]] const Episode& episode(std::int64_t index) const;
+  [[nodiscard]] const Episode& episode_of_frame(std::int64_t frame) const;
+};
+
+/// What a sample holds beside its task.
+struct SampleSpec {
+  std::vector<std::string> features;
+  /// Above 0, a sample has `action` [chunk_size, A], listed or not, and `action_is_pad`
+  /// [chunk_size]. Past the episode's end its last action repeats and the mask is true.
+  std::int64_t chunk_size = 0;
+  /// The feature that the chunk is made of, and whose name it keeps.
+  std::string action = kAction;
+};
+
+/// One episode of a camera or text feature as its files hold it, to be copied without loss.
+struct StoredFeature {
+  /// One encoded picture or text per frame,
+  std::vector<std::string> items;
+  /// or a video whose frames from `first_video_frame` on are the episode's.
+  fs::path video;
+  std::int64_t first_video_frame = 0;
+};
+
+/// Episodes of frames, whatever the format. All methods are thread-safe.
+///
+/// Tensors have the feature's dtype and shape; pictures are uint8 [height, width, 3]. As in
+/// LeRobot a feature of shape [1] has no axis of its own, except for states and actions.
+class Dataset {
+ public:
+  Dataset() = default;
+  Dataset(const Dataset&) = delete;
+  Dataset& operator=(const Dataset&) = delete;
+  virtual ~Dataset() = default;
+
+  [[nodiscard]] virtual const DatasetInfo& info() const = 0;
+  [[nodiscard]] virtual const std::string& task(std::int64_t frame) const = 0;
+  /// Fills the contiguous `destination` [frames, ...]. The caller has checked name and frames.
+  virtual void read_feature(const Feature& feature, std::span<const std::int64_t> frames,
+                            const at::Tensor& destination) const = 0;
+  /// Fails if a file that these features need in these episodes is missing, cut short or does not
+  /// match the table. Decodes no picture.
+  virtual void verify_files(std::span<const std::string> features,
+                            std::span<const std::int64_t> episodes) const = 0;
+  /// The file that holds a frame's numbers, for messages.
+  [[nodiscard]] virtual std::string file_of(std::int64_t /*frame*/) const { return info().source; }
+  /// What the files state, which may be incomplete.
+  [[nodiscard]] virtual Statistics stored_statistics() const { return {}; }
+  /// Empty where the feature can only be had decoded.
+  [[nodiscard]] virtual StoredFeature stored(const Feature& /*feature*/,
+                                             const Episode& /*episode*/) const {
+    return {};
+  }
+
+  /// The samples at these frames.
+  [[nodiscard]] Batch read(std::span<const std::int64_t> frames, const SampleSpec& spec) const;
+  /// `read` in two steps, so that threads can each fill the rows from `first_row` of one batch.
+  [[nodiscard]] Batch allocate(std::int64_t size, const SampleSpec& spec) const;
+  void read_into(Batch& batch, std::int64_t first_row, std::span<const std::int64_t> frames,
+                 const SampleSpec& spec) const;
+
+  /// A numeric feature of all frames.
+  [[nodiscard]] at::Tensor column(const Feature& feature) const;
+  /// Visits a feature's value in each frame of an episode, holding only some at a time.
+  void scan(const Feature& feature, const Episode& episode,
+            const std::function<void(const at::Tensor&)>& visit) const;
+
+  /// `verify_files`, and fails on NaN or infinity, naming the episode and frame.
+  void verify(const SampleSpec& spec, std::span<const std::int64_t> episodes) const;
+
+  /// The stored statistics of these features. Whatever is missing, quantiles above all, is
+  /// computed exactly from the table. Cameras are never decoded: they have only what is stored.
+  [[nodiscard]] Statistics statistics(std::span<const std::string> features) const;
+};
+
+/// Opens `options.root`, or else `options.repo_id` in LeRobot's cache folder.
+std::unique_ptr<Dataset> open_dataset(const DatasetOptions& options);
+std::unique_ptr<Dataset> open_dataset(const fs::path& root);
+
+/// `Dataset::statistics` after the options `use_imagenet_stats` and `recompute_stats`.
+Statistics training_statistics(const Dataset& dataset, const DatasetOptions& options,
+                               std::span<const std::string> features);
+
+/// Episode indices.
+struct EpisodeSplit {
+  std::vector<std::int64_t> train;
+  std::vector<std::int64_t> held_out;
+};
+
+/// Of `options.episodes`, holds out the last ceil(n * eval_split) of each task, as LeRobot does.
+EpisodeSplit split_episodes(const DatasetInfo& info, const DatasetOptions& options);
+
+/// The frames of these episodes, in order.
+std::vector<std::int64_t> frames_of(const DatasetInfo& info,
+                                    std::span<const std::int64_t> episodes);
+
+}  // namespace sinew

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "data/dataset.h"
+
+namespace sinew::lerobot {
+
+/// Opens a v2.0, v2.1 or v3.0 dataset. Where info.json and the files disagree, the files count.
+std::unique_ptr<Dataset> open(const fs::path& root, const DatasetOptions& options);
+
+}  // namespace sinew::lerobot

@@ -1,0 +1,185 @@
+#include "data/loader.h"
+
+#include <ATen/ATen.h>
+#include <ATen/Parallel.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+#include "base/error.h"
+#include "base/random.h"
+#include "data/augmentation.h"
+#include "data/sample_order.h"
+
+namespace sinew {
+namespace {
+
+/// A batch is shared among threads in pieces of about this size.
+constexpr std::int64_t kPieceBytes = 4'000'000;
+
+}  // namespace
+
+/// Batches wait in a queue in stream order. Each thread takes the next piece of the oldest batch
+/// that has one left, and opens a new batch when there is none and the queue has room.
+class Loader::Pipeline {
+ public:
+  Pipeline(const Dataset& dataset, std::span<const std::int64_t> episodes, LoaderSettings settings)
+      : dataset_(dataset),
+        settings_(std::move(settings)),
+        augmentation_(settings_.image_transforms),
+        next_position_(settings_.start) {
+    if (episodes.empty()) fail("There are no episodes of {} to load.", dataset.info().source);
+    if (settings_.batch_size < 1 || settings_.start < 0) {
+      fail("A loader needs a batch size of at least 1 and a start of at least 0.");
+    }
+    dataset.verify(settings_.sample, episodes);
+    for (const std::int64_t index : episodes) {
+      const Episode& episode = dataset.info().episode(index);
+      first_frames_.push_back(episode.first_frame);
+      first_items_.push_back(first_items_.back() + episode.length);
+    }
+    std::int64_t sample_bytes = 1;
+    for (const auto& [name, tensor] : dataset.allocate(1, settings_.sample).tensors) {
+      sample_bytes += static_cast<std::int64_t>(tensor.nbytes());
+    }
+    piece_size_ = std::clamp<std::int64_t>(kPieceBytes / sample_bytes, 1, settings_.batch_size);
+    const int threads = std::max(1, settings_.threads);
+    depth_ = 2 + (threads * piece_size_ / settings_.batch_size);
+    for (int i = 0; i < threads; ++i) {
+      workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+    }
+  }
+
+  Batch next() {
+    std::unique_lock lock(mutex_);
+    batch_done_.wait(lock, [&] { return queue_.empty() ? at_end() : queue_.front().is_done(); });
+    if (queue_.empty()) return {};
+    Slot slot = std::move(queue_.front());
+    queue_.pop_front();
+    lock.unlock();
+    work_ready_.notify_all();
+    if (slot.error) std::rethrow_exception(slot.error);
+    for (auto& [name, tensor] : slot.batch.tensors) {
+      if (tensor.scalar_type() == at::kDouble) tensor = tensor.to(at::kFloat);
+    }
+    return std::move(slot.batch);
+  }
+
+  [[nodiscard]] std::int64_t frame_count() const { return first_items_.back(); }
+
+  [[nodiscard]] std::int64_t frame_at(std::int64_t position) const {
+    const std::int64_t item = settings_.shuffle
+                                  ? shuffled_item(settings_.seed, frame_count(), position)
+                                  : position % frame_count();
+    const auto episode = std::ranges::upper_bound(first_items_, item) - first_items_.begin() - 1;
+    return first_frames_[episode] + item - first_items_[episode];
+  }
+
+ private:
+  struct Slot {
+    std::int64_t position = 0;
+    std::int64_t size = 0;
+    std::int64_t claimed = 0;
+    std::int64_t finished = 0;
+    Batch batch;
+    std::exception_ptr error;
+
+    [[nodiscard]] bool is_done() const { return finished == size; }
+  };
+
+  [[nodiscard]] bool at_end() const { return settings_.end && next_position_ >= *settings_.end; }
+
+  [[nodiscard]] bool has_unclaimed_rows() const {
+    return !queue_.empty() && queue_.back().claimed < queue_.back().size;
+  }
+
+  void open_slot() {
+    Slot& slot = queue_.emplace_back();
+    slot.position = next_position_;
+    slot.size = settings_.batch_size;
+    if (settings_.end) slot.size = std::min(slot.size, *settings_.end - slot.position);
+    next_position_ += slot.size;
+    try {
+      slot.batch = dataset_.allocate(slot.size, settings_.sample);
+    } catch (...) {
+      slot.error = std::current_exception();
+    }
+  }
+
+  void work(const std::stop_token& stop) {
+    // Each of these threads would otherwise start a team of its own for tensor operations.
+    at::internal::lazy_init_num_threads();
+    omp_set_num_threads(1);
+    const auto has_work = [&] {
+      return has_unclaimed_rows() || (std::ssize(queue_) < depth_ && !at_end());
+    };
+    std::unique_lock lock(mutex_);
+    while (work_ready_.wait(lock, stop, has_work) && !stop.stop_requested()) {
+      if (!has_unclaimed_rows()) open_slot();
+      Slot& slot = queue_.back();
+      const std::int64_t first = slot.claimed;
+      const std::int64_t count = std::min(piece_size_, slot.size - first);
+      slot.claimed += count;
+      std::exception_ptr error = slot.error;
+      lock.unlock();
+      try {
+        if (!error) fill(slot, first, count);
+      } catch (...) {
+        error = std::current_exception();
+      }
+      lock.lock();
+      if (!slot.error) slot.error = error;
+      slot.finished += count;
+      if (slot.is_done()) batch_done_.notify_all();
+    }
+  }
+
+  void fill(Slot& slot, std::int64_t first, std::int64_t count) const {
+    std::vector<std::int64_t> frames(count);
+    for (std::int64_t i = 0; i < count; ++i) frames[i] = frame_at(slot.position + first + i);
+    dataset_.read_into(slot.batch, first, frames, settings_.sample);
+    if (!augmentation_.is_active()) return;
+    for (const Feature& camera : dataset_.info().features) {
+      if (!camera.is_camera() || !slot.batch.contains(camera.name)) continue;
+      for (std::int64_t row = first; row < first + count; ++row) {
+        Random random(settings_.seed, "augment " + camera.name, 0, slot.position + row);
+        augmentation_.apply(slot.batch.at(camera.name)[row], random);
+      }
+    }
+  }
+
+  const Dataset& dataset_;
+  LoaderSettings settings_;
+  Augmentation augmentation_;
+  /// Per episode: its first frame in the dataset, and its first item in an unshuffled pass.
+  std::vector<std::int64_t> first_frames_;
+  std::vector<std::int64_t> first_items_{0};
+  std::int64_t piece_size_ = 1;
+  std::int64_t depth_ = 2;
+
+  std::mutex mutex_;
+  std::condition_variable_any work_ready_;
+  std::condition_variable batch_done_;
+  std::deque<Slot> queue_;
+  std::int64_t next_position_;
+  /// Last, so that the threads end before anything that they use.
+  std::vector<std::jthread> workers_;
+};
+
+Loader::Loader(const Dataset& dataset, std::span<const std::int64_t> episodes,
+               LoaderSettings settings)
+    : pipeline_(std::make_unique<Pipeline>(dataset, episodes, std::move(settings))) {}
+
+Loader::~Loader() = default;
+
+Batch Loader::next() { return pipeline_->next(); }
+
+std::int64_t Loader::frame_count() const { return pipeline_->frame_count(); }
+
+std::int64_t Loader::frame_at(std::int64_t position) const { return pipeline_->frame_at(position); }
+
+}  // namespace sinew

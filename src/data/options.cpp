@@ -1,0 +1,53 @@
+#include "data/options.h"
+
+#include "data/augmentation.h"
+
+namespace sinew {
+
+void ImageTransformOptions::describe(Options& options) {
+  options.add("enable", enable, "augment the pictures of training samples");
+  options.add("max_num_transforms", max_num_transforms, "transforms drawn for each picture")
+      .at_least(0);
+  options.add("random_order", random_order, "apply them in the order drawn, not as listed");
+  options.add("tfs", tfs, "names to {weight, type, kwargs}; the default is LeRobot's six");
+}
+
+void DatasetOptions::describe(Options& options) {
+  options.add("root", root, "the dataset's folder");
+  options.add("repo_id", repo_id, "without root: a dataset in LeRobot's cache folder");
+  options.add("episodes", episodes, "use only these episodes").at_least(0);
+  options.add("eval_split", eval_split, "the share of each task's episodes to hold out")
+      .at_least(0)
+      .at_most(1);
+  options.group("image_transforms", image_transforms);
+  options.add("use_imagenet_stats", use_imagenet_stats, "give cameras ImageNet's mean and std");
+  options.add("recompute_stats", recompute_stats, "compute exact statistics, not the stored ones");
+  options
+      .add("cache_mb", cache_mb,
+           "memory for decoded frames; the default is 4096, or a quarter of what is free if less")
+      .at_least(0);
+  options.unused("video_backend", "Sinew decodes with FFmpeg itself");
+  options.unused("return_uint8", "pictures are always loaded as uint8");
+  options.unused("depth_output_unit", "depth cameras are not read");
+  options.unused("streaming", "datasets are always read from disk as needed");
+  options.fixed("revision", nullptr, "download that revision and name it with --dataset.root");
+  options.fixed("repo_type", "dataset", "download the bucket and name it with --dataset.root");
+}
+
+Json DatasetOptions::to_lerobot_json() const {
+  const std::string folder = root.empty() ? "" : fs::absolute(root).lexically_normal().string();
+  return {
+      {"repo_id", repo_id.empty() ? "local/dataset" : repo_id},
+      {"root", root.empty() ? Json() : Json(folder)},
+      {"episodes", episodes ? Json(*episodes) : Json()},
+      {"image_transforms",
+       {{"enable", image_transforms.enable},
+        {"max_num_transforms", image_transforms.max_num_transforms},
+        {"random_order", image_transforms.random_order},
+        {"tfs", image_transforms.tfs.is_null() ? default_transforms() : image_transforms.tfs}}},
+      {"use_imagenet_stats", use_imagenet_stats},
+      {"eval_split", eval_split},
+  };
+}
+
+}  // namespace sinew

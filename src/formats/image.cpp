@@ -1,0 +1,134 @@
+#include "formats/image.h"
+
+#include <ATen/ATen.h>
+#include <c10/util/ScopeExit.h>
+#include <png.h>
+#include <turbojpeg.h>
+
+#include <cstring>
+#include <vector>
+
+#include "base/error.h"
+
+namespace sinew {
+namespace {
+
+/// zlib's Z_RLE, which after PNG's filters compresses nearly as well as its default, and faster.
+constexpr int kRunLengthStrategy = 3;
+
+[[noreturn]] void fail_damaged_picture(std::string_view source, std::string_view cause) {
+  fail("{} is a damaged picture ({}). Download or copy it again.", source, cause);
+}
+
+at::Tensor new_picture(std::int64_t height, std::int64_t width, std::string_view source) {
+  if (height > kMaxPictureSide || width > kMaxPictureSide) {
+    fail("{} is {}x{} pixels, but the longest side that Sinew reads is {}.", source, width, height,
+         kMaxPictureSide);
+  }
+  return at::empty({height, width, 3}, at::kByte);
+}
+
+/// libpng asks that its error handler does not return; an exception unwinds it like its longjmp.
+[[noreturn]] void on_png_error(png_structp png, png_const_charp message) {
+  fail_damaged_picture(*static_cast<const std::string_view*>(png_get_error_ptr(png)), message);
+}
+
+void on_png_warning(png_structp /*png*/, png_const_charp /*message*/) {}
+
+at::Tensor decode_png(std::string_view bytes, std::string_view source) {
+  png_structp png =
+      png_create_read_struct(PNG_LIBPNG_VER_STRING, &source, on_png_error, on_png_warning);
+  png_infop info = png_create_info_struct(png);
+  const auto cleanup = c10::make_scope_exit([&] { png_destroy_read_struct(&png, &info, nullptr); });
+  if (info == nullptr) throw std::bad_alloc();
+  png_set_read_fn(png, &bytes, [](png_structp reader, png_bytep data, std::size_t size) {
+    auto& rest = *static_cast<std::string_view*>(png_get_io_ptr(reader));
+    if (size > rest.size()) png_error(reader, "it is truncated");
+    std::memcpy(data, rest.data(), size);
+    rest.remove_prefix(size);
+  });
+  png_read_info(png, info);
+  png_set_expand(png);
+  png_set_strip_16(png);
+  png_set_strip_alpha(png);
+  png_set_gray_to_rgb(png);
+  png_set_interlace_handling(png);
+  png_read_update_info(png, info);
+
+  at::Tensor picture =
+      new_picture(png_get_image_height(png, info), png_get_image_width(png, info), source);
+  if (std::cmp_not_equal(png_get_rowbytes(png, info), picture.stride(0))) {
+    fail_damaged_picture(source, "its pixels are not RGB");
+  }
+  auto* pixels = picture.mutable_data_ptr<std::uint8_t>();
+  std::vector<png_bytep> rows(picture.size(0));
+  for (std::int64_t y = 0; y < picture.size(0); ++y) rows[y] = pixels + (y * picture.stride(0));
+  png_read_image(png, rows.data());
+  return picture;
+}
+
+at::Tensor decode_jpeg(std::string_view bytes, std::string_view source) {
+  const std::unique_ptr<void, decltype(&tj3Destroy)> handle(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
+  if (!handle) throw std::bad_alloc();
+  void* decoder = handle.get();
+  const auto* data = reinterpret_cast<const unsigned char*>(bytes.data());
+  const auto check = [&](int status) {
+    if (status == 0) return;
+    // Cameras often leave harmless stray bytes between markers, but lost pixels are an error.
+    const std::string_view cause = tj3GetErrorStr(decoder);
+    if (tj3GetErrorCode(decoder) == TJERR_FATAL ||
+        cause.find("extraneous") == std::string_view::npos) {
+      fail_damaged_picture(source, cause);
+    }
+  };
+  check(tj3DecompressHeader(decoder, data, bytes.size()));
+  const int height = tj3Get(decoder, TJPARAM_JPEGHEIGHT);
+  if (height <= 0) fail_damaged_picture(source, "it holds no pixels");
+  at::Tensor picture = new_picture(height, tj3Get(decoder, TJPARAM_JPEGWIDTH), source);
+  check(tj3Decompress8(decoder, data, bytes.size(), picture.mutable_data_ptr<std::uint8_t>(), 0,
+                       TJPF_RGB));
+  return picture;
+}
+
+}  // namespace
+
+std::string encode_png(const at::Tensor& picture) {
+  if (picture.scalar_type() != at::kByte || picture.dim() != 3 || picture.size(2) != 3 ||
+      picture.numel() == 0) {
+    fail("A picture must be uint8 [height, width, 3], but this is {} {}.",
+         c10::toString(picture.scalar_type()), picture.sizes().vec());
+  }
+  const at::Tensor pixels = picture.contiguous();
+  std::string_view source = "The PNG being written";
+  png_structp png =
+      png_create_write_struct(PNG_LIBPNG_VER_STRING, &source, on_png_error, on_png_warning);
+  png_infop info = png_create_info_struct(png);
+  const auto cleanup = c10::make_scope_exit([&] { png_destroy_write_struct(&png, &info); });
+  if (info == nullptr) throw std::bad_alloc();
+
+  std::string bytes;
+  const auto append = [](png_structp writer, png_bytep data, std::size_t size) {
+    static_cast<std::string*>(png_get_io_ptr(writer))->append(reinterpret_cast<char*>(data), size);
+  };
+  png_set_write_fn(png, &bytes, append, [](png_structp) {});
+  png_set_IHDR(png, info, pixels.size(1), pixels.size(0), 8, PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
+               PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
+  png_set_filter(png, PNG_FILTER_TYPE_BASE, PNG_FILTER_UP);
+  png_set_compression_strategy(png, kRunLengthStrategy);
+  png_set_compression_mem_level(png, 6);
+  png_write_info(png, info);
+  for (std::int64_t y = 0; y < pixels.size(0); ++y) {
+    png_write_row(png, pixels.const_data_ptr<std::uint8_t>() + (y * pixels.size(1) * 3));
+  }
+  png_write_end(png, info);
+  return bytes;
+}
+
+at::Tensor decode_image(std::string_view bytes, std::string_view source) {
+  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, source);
+  if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(bytes, source);
+  if (bytes.empty()) fail("{} is empty: the picture was never embedded.", source);
+  fail("{} is neither a PNG nor a JPEG picture. Convert it to one of those.", source);
+}
+
+}  // namespace sinew

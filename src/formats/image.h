@@ -1,0 +1,21 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace sinew {
+
+/// The longest side of a picture or video frame that Sinew reads.
+inline constexpr std::int64_t kMaxPictureSide = 16384;
+
+/// A uint8 [height, width, 3] picture as the bytes of a PNG file.
+std::string encode_png(const at::Tensor& picture);
+
+/// A PNG or JPEG file's bytes as uint8 [height, width, 3]. Grey is repeated and alpha dropped.
+/// `source` names the picture in errors.
+at::Tensor decode_image(std::string_view bytes, std::string_view source);
+
+}  // namespace sinew

@@ -1,0 +1,16 @@
+#include "base/error.h"
+#include "formats/image.h"
+
+namespace sinew {
+namespace {
+
+[[noreturn]] void fail_without_codecs() {
+  fail("This build cannot read or write pictures. Rebuild with -DSINEW_WITH_IMAGE_CODECS=ON.");
+}
+
+}  // namespace
+
+std::string encode_png(const at::Tensor&) { fail_without_codecs(); }
+at::Tensor decode_image(std::string_view, std::string_view) { fail_without_codecs(); }
+
+}  // namespace sinew

@@ -1,0 +1,1 @@
+sinew_tests(data SOURCES loader_test.cpp writer_test.cpp)

@@ -1,0 +1,152 @@
+#include "data/loader.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "base/random.h"
+#include "data/frame_cache.h"
+#include "data/lru_cache.h"
+#include "data/recordings.h"
+#include "data/sample_order.h"
+
+namespace sinew::test {
+namespace {
+
+class LoaderTest : public ::testing::Test {
+ protected:
+  LoaderTest() {
+    record_toys(folder.path(), 6, toy_settings(/*with_video=*/true));
+    dataset = open_dataset(folder.path());
+    episodes = dataset->info().episode_indices();
+  }
+
+  /// The stream up to `settings.end` as one batch.
+  [[nodiscard]] Batch load(const LoaderSettings& chosen) const {
+    Loader loader(*dataset, episodes, chosen);
+    std::vector<Batch> batches;
+    for (Batch batch = loader.next(); batch.size() > 0; batch = loader.next()) {
+      batches.push_back(batch);
+    }
+    return concatenate(batches);
+  }
+
+  static void expect_same(const Batch& actual, const Batch& expected) {
+    EXPECT_EQ(actual.task, expected.task);
+    ASSERT_EQ(actual.tensors.size(), expected.tensors.size());
+    for (const auto& [name, tensor] : expected.tensors) {
+      EXPECT_TRUE(close(actual.at(name), tensor, 0)) << name;
+    }
+  }
+
+  TemporaryFolder folder;
+  std::unique_ptr<Dataset> dataset;
+  std::vector<std::int64_t> episodes;
+  LoaderSettings settings{
+      .sample = {{kPngCamera, kVideoCamera, "index"}, 3}, .batch_size = 7, .seed = 5, .end = 75};
+};
+
+TEST_F(LoaderTest, GivesTheDatasetsSamplesWithOnlyTheNamedFeatures) {
+  const Batch stream = load(settings);
+  ASSERT_EQ(stream.size(), 75);
+  EXPECT_FALSE(stream.contains(kState));
+  const std::span frames(stream.at("index").const_data_ptr<std::int64_t>(), 75);
+  expect_same(stream, dataset->read(frames, settings.sample));
+  EXPECT_EQ(Loader(*dataset, episodes, settings).frame_at(41), frames[41]);
+}
+
+TEST_F(LoaderTest, EachPassShowsTheChosenEpisodesOnceInANewOrder) {
+  episodes = {4, 1};
+  const at::Tensor passes = load(settings).at("index").slice(0, 0, 70).view({7, 10});
+  const at::Tensor chosen = at::cat({at::arange(4, 9), at::arange(19, 24)});
+  EXPECT_TRUE(std::get<0>(passes.sort(1)).equal(chosen.expand({7, 10})));
+  EXPECT_FALSE(passes[0].equal(passes[1]));
+  settings.shuffle = false;
+  EXPECT_TRUE(load(settings).at("index").slice(0, 0, 10).equal(chosen.roll(5)));
+}
+
+TEST_F(LoaderTest, TheStreamDependsOnSeedAndPositionAlone) {
+  const Batch plain = load(settings);
+  settings.image_transforms.enable = true;
+  const Batch whole = load(settings);
+  EXPECT_TRUE(whole.at("index").equal(plain.at("index")));
+  EXPECT_FALSE(whole.at(kPngCamera).equal(plain.at(kPngCamera)));
+
+  Random random(0, "loader");
+  for (int trial = 0; trial < 6; ++trial) {
+    settings.start = random.below(74);
+    settings.batch_size = 1 + random.below(20);
+    settings.threads = 1 + static_cast<int>(random.below(4));
+    dataset = open_dataset(DatasetOptions{.root = folder.path(), .cache_mb = trial % 2});
+    expect_same(load(settings), whole.slice(settings.start, 75));
+  }
+  settings.start = 0;
+  settings.seed = 6;
+  EXPECT_FALSE(load(settings).at("index").equal(whole.at("index")));
+}
+
+TEST_F(LoaderTest, TheCacheServesFramesOnlyWhenItIsOn) {
+  const std::vector<std::int64_t> frames{3, 17};
+  const SampleSpec spec{{kVideoCamera}};
+  const ScopedSpeedups plain({.all = false});
+  const auto uncached = open_dataset(folder.path());
+  const Batch first = dataset->read(frames, spec);
+  expect_same(uncached->read(frames, spec), first);
+  fs::remove_all(folder / "videos");
+  expect_same(dataset->read(frames, spec), first);
+  EXPECT_TRUE(fails_with([&] { (void)uncached->read(frames, spec); }, {"file-000.mp4"}));
+}
+
+TEST_F(LoaderTest, AnErrorOnAThreadReachesTheCaller) {
+  settings.end.reset();
+  dataset = open_dataset(DatasetOptions{.root = folder.path(), .cache_mb = 0});
+  Loader loader(*dataset, episodes, settings);
+  fs::remove_all(folder / "videos");
+  const auto drain = [&] {
+    for (int i = 0; i < 10; ++i) loader.next();
+  };
+  EXPECT_TRUE(fails_with(drain, {"file-000.mp4"}));
+}
+
+TEST(SampleOrder, IsAPermutationOfAnySize) {
+  for (const std::int64_t count : {1, 2, 3, 63, 64, 65, 1000, 4097}) {
+    std::set<std::int64_t> items;
+    for (std::int64_t i = 0; i < count; ++i) items.insert(shuffled_item(9, count, (3 * count) + i));
+    EXPECT_EQ(std::ssize(items), count);
+    EXPECT_EQ(*items.rbegin(), count - 1);
+  }
+}
+
+TEST(SampleOrder, PutsEveryPairOfItemsFirstEquallyOften) {
+  constexpr std::int64_t kCount = 6;
+  std::map<std::pair<std::int64_t, std::int64_t>, int> seen;
+  for (std::int64_t first = 0; first < 6000 * kCount; first += kCount) {
+    ++seen[{shuffled_item(1, kCount, first), shuffled_item(1, kCount, first + 1)}];
+  }
+  ASSERT_EQ(seen.size(), 30);
+  for (const auto& [pair, times] : seen) EXPECT_NEAR(times, 200, 60);
+}
+
+TEST(Caches, TheFrameCacheKeepsToItsBudget) {
+  FrameCache cache(10'000);
+  int held = 0;
+  while (cache.reserve(1, 1000)) cache.insert({0, held++}, std::vector<std::uint8_t>(1000, 7));
+  EXPECT_EQ(held, 9);
+  std::vector<std::uint8_t> pixels(1000);
+  EXPECT_FALSE(cache.copy_to({1, 8}, pixels));
+  EXPECT_TRUE(cache.copy_to({0, 8}, pixels));
+  EXPECT_EQ(pixels.back(), 7);
+}
+
+TEST(Caches, TheLeastRecentlyUsedGoesFirst) {
+  LruCache<int> cache(2);
+  std::vector<int> made;
+  for (const int key : {1, 2, 1, 3, 1, 2}) {
+    const auto make = [&] { return std::make_shared<int>(made.emplace_back(key)); };
+    EXPECT_EQ(*cache.get(key, make, [](int) { return 1; }), key);
+  }
+  EXPECT_EQ(made, (std::vector{1, 2, 3, 2}));
+}
+
+}  // namespace
+}  // namespace sinew::test
