@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 #include <queue>
 #include <utility>
@@ -28,7 +29,7 @@ void Bpe::reserve(std::size_t tokens, std::size_t merges) {
 }
 
 void Bpe::add_token(std::string text, std::int32_t id) {
-  tokens_.insert_or_assign(std::move(text), id);
+  tokens_[std::move(text)] = id;
   size_ = std::max(size_, std::int64_t{id} + 1);
 }
 
@@ -42,7 +43,7 @@ bool Bpe::add_merge(std::string_view left, std::string_view right) {
 }
 
 std::optional<std::int32_t> Bpe::find(std::string_view text) const {
-  const auto token = tokens_.find(text);
+  const auto token = tokens_.find(std::string(text));
   if (token == tokens_.end()) return std::nullopt;
   return token->second;
 }

@@ -1,11 +1,11 @@
 #pragma once
 
+#include <c10/util/flat_hash_map.h>
+
 #include <cstdint>
-#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 namespace sinew::tokenizing {
@@ -46,16 +46,13 @@ class Bpe {
     std::int32_t rank;
     std::int32_t id;
   };
-  struct TextHash : std::hash<std::string_view> {
-    using is_transparent = void;
-  };
 
   [[nodiscard]] std::vector<std::int32_t> spell(std::string_view word) const;
   bool spell_bytes(std::string_view character, std::vector<std::int32_t>& symbols) const;
   [[nodiscard]] const Merge* find_merge(std::int32_t left, std::int32_t right) const;
 
-  std::unordered_map<std::string, std::int32_t, TextHash, std::equal_to<>> tokens_;
-  std::unordered_map<std::uint64_t, Merge> merges_;
+  ska::flat_hash_map<std::string, std::int32_t> tokens_;
+  ska::flat_hash_map<std::uint64_t, Merge> merges_;
   std::int32_t next_rank_ = 0;
   std::int64_t size_ = 0;
 };
