@@ -1,0 +1,45 @@
+#include "report/html.h"
+
+#include <cmath>
+#include <cstdint>
+
+namespace sinew::report {
+
+std::string html_detail::embed(std::string_view text) {
+  constexpr std::string_view kSpecial = "&<>\"'";
+  std::string escaped;
+  for (const char byte : text) {
+    if (kSpecial.find(byte) == std::string_view::npos) {
+      escaped += byte;
+    } else {
+      escaped += fmt::format("&#{};", static_cast<int>(byte));
+    }
+  }
+  return escaped;
+}
+
+Html data_url(std::string_view media_type, std::string_view bytes) {
+  constexpr std::string_view kDigits =
+      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  Html url = html("data:{};base64,", media_type);
+  for (std::size_t at = 0; at < bytes.size(); at += 3) {
+    const std::string_view group = bytes.substr(at, 3);
+    std::uint32_t bits = 0;
+    for (std::size_t i = 0; i < 3; ++i) {
+      bits = (bits << 8U) | (i < group.size() ? static_cast<unsigned char>(group[i]) : 0U);
+    }
+    for (std::size_t i = 0; i < 4; ++i) {
+      url.markup += i <= group.size() ? kDigits[(bits >> (18 - (6 * i))) & 0x3FU] : '=';
+    }
+  }
+  return url;
+}
+
+std::string format_number(double value) {
+  const bool has_whole_digits = std::abs(value) >= 999.5 && std::abs(value) < 1e12;
+  if (!has_whole_digits) return fmt::format("{:.3g}", value);
+  return fmt::format("{}{}", value < 0 ? "-" : "",
+                     fmt::group_digits(static_cast<std::uint64_t>(std::round(std::abs(value)))));
+}
+
+}  // namespace sinew::report

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+
+#include "base/files.h"
+
+namespace sinew {
+
+/// The videos of one page hold at most this much, which the runs share equally.
+inline constexpr std::size_t kReportVideoBytes = 24'000'000;
+inline constexpr std::size_t kMaxReportRuns = 64;
+
+/// One HTML page for the output folders of `train`, `eval` or `demo`. It holds its charts and
+/// videos, and uses neither scripts nor the network.
+std::string render_report(std::span<const fs::path> folders);
+
+}  // namespace sinew

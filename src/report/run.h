@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "eval/results.h"
+
+namespace sinew::report {
+
+struct Point {
+  double step;
+  double value;
+};
+
+/// In order of step. Every number is finite.
+using Curve = std::vector<Point>;
+
+struct Stage {
+  std::string name;
+  std::string command;
+  double seconds = 0;
+};
+
+/// What one folder has to show. Any part may be missing.
+struct Run {
+  std::string name;
+  /// The numeric keys of metrics.jsonl.
+  std::map<std::string, Curve, std::less<>> metrics;
+  /// The last checkpoint's train_config.json, or null.
+  Json train_config;
+  std::optional<EvalResults> evaluation;
+  /// The evaluation in which the policy was told to pick another object.
+  std::optional<EvalResults> control;
+  /// The demo's steps.
+  std::vector<Stage> stages;
+
+  /// Empty if the metric was never logged.
+  [[nodiscard]] const Curve& curve(std::string_view metric) const;
+};
+
+/// Reads the output folder of `train`, `eval` or `demo`, which may still be running.
+Run read_run(const fs::path& folder);
+
+}  // namespace sinew::report

@@ -1,0 +1,256 @@
+#include "report/sections.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/progress.h"
+#include "report/chart.h"
+
+namespace sinew::report {
+namespace {
+
+constexpr std::size_t kMaxInstructionRows = 200;
+constexpr std::size_t kMaxSettingBytes = 600;
+
+struct Figure {
+  std::string value;
+  std::string note;
+};
+
+std::string format_interval(const Score& result) {
+  return fmt::format("{:.0f}–{:.0f}%", result.pc_success_ci95[0], result.pc_success_ci95[1]);
+}
+
+/// With a decimal only where it matters, so that 99.6 does not read as all.
+std::string format_percent(double percent) {
+  return fmt::format("{:g}%", std::round(10 * percent) / 10);
+}
+
+std::optional<Figure> score_figure(const std::optional<EvalResults>& results) {
+  if (!results) return std::nullopt;
+  if (results->episodes.empty()) return Figure{.value = "–", .note = "no episode was finished"};
+  const Score total = score(results->episodes);
+  return Figure{
+      .value = format_percent(total.pc_success),
+      .note = fmt::format("{} of {} episodes{}\n95% interval {}", total.successes, total.n_episodes,
+                          results->interrupted ? ", interrupted" : "", format_interval(total))};
+}
+
+std::optional<Figure> loss_figure(const Curve& loss) {
+  if (loss.empty()) return std::nullopt;
+  return Figure{.value = format_number(loss.back().value),
+                .note = fmt::format("at step {}\nfrom {}", format_number(loss.back().step),
+                                    format_number(loss.front().value))};
+}
+
+std::optional<Figure> speed_figure(Curve speed) {
+  if (speed.empty()) return std::nullopt;
+  const auto middle = speed.begin() + (std::ssize(speed) / 2);
+  std::ranges::nth_element(speed, middle, {}, &Point::value);
+  return Figure{.value = format_number(middle->value), .note = "samples/s, median"};
+}
+
+std::optional<Figure> time_figure(const Curve& elapsed) {
+  if (elapsed.empty()) return std::nullopt;
+  return Figure{.value = format_duration(elapsed.back().value),
+                .note = fmt::format("{} steps", format_number(elapsed.back().step))};
+}
+
+struct LabelledFigure {
+  std::string_view label;
+  std::optional<Figure> figure;
+};
+
+std::array<LabelledFigure, 6> figures_of(const Run& run) {
+  return {{{"Success", score_figure(run.evaluation)},
+           {"Swapped control", score_figure(run.control)},
+           {"Training loss", loss_figure(run.curve("loss"))},
+           {"Validation loss", loss_figure(run.curve("eval_loss"))},
+           {"Training speed", speed_figure(run.curve("samples_per_s"))},
+           {"Training time", time_figure(run.curve("elapsed_s"))}}};
+}
+
+Html figure_cards(const Run& run) {
+  Html cards;
+  for (const auto& [label, figure] : figures_of(run)) {
+    if (!figure) continue;
+    cards += html(R"(<div class="card">{}<strong>{}</strong><small>{}</small></div>)", label,
+                  figure->value, figure->note);
+  }
+  return html(R"(<div class="figures">{}</div>)", cards);
+}
+
+Html figure_table(std::span<const Run> runs) {
+  std::vector<std::array<LabelledFigure, 6>> figures;
+  std::vector<Html> rows;
+  for (const Run& run : runs) {
+    figures.push_back(figures_of(run));
+    rows.push_back(html("<th>{}</th>", run.name));
+  }
+  Html table = html("<tr><th>Run</th>");
+  for (std::size_t column = 0; column < figures.front().size(); ++column) {
+    const auto has_it = [&](const auto& row) { return row.at(column).figure.has_value(); };
+    if (std::ranges::none_of(figures, has_it)) continue;
+    table += html("<th>{}</th>", figures.front().at(column).label);
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      const Figure figure = figures[row].at(column).figure.value_or(Figure{.value = "–"});
+      rows[row] += html("<td><b>{}</b><br><small>{}</small></td>", figure.value, figure.note);
+    }
+  }
+  for (const Html& row : rows) table += html("</tr>\n<tr>{}", row);
+  return html(R"(<div class="card"><table>{}</tr></table></div>)", table);
+}
+
+struct ChartedMetric {
+  std::string_view key;
+  std::string_view label;
+};
+
+struct ChartPlan {
+  std::string_view title;
+  Scale scale;
+  ChartedMetric main;
+  /// Drawn dashed.
+  ChartedMetric second;
+};
+
+constexpr std::array<ChartPlan, 6> kCharts = {{
+    {"Loss", Scale::kLogIfWide, {"loss", "training"}, {"eval_loss", "validation"}},
+    {"Rollout success", Scale::kPercent, {"pc_success"}},
+    {"Speed, samples per second", Scale::kFromZero, {"samples_per_s"}},
+    {"Seconds per step", Scale::kFromZero, {"update_s", "update"}, {"data_s", "waiting for data"}},
+    {"Gradient norm", Scale::kLogIfWide, {"grad_norm"}},
+    {"Learning rate", Scale::kFromZero, {"lr"}},
+}};
+
+/// Colours tell runs apart, or with one run, its two metrics.
+std::vector<Line> lines_of(const ChartPlan& plan, std::span<const Run> runs) {
+  std::vector<Line> lines;
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    for (const bool second : {false, true}) {
+      const ChartedMetric& metric = second ? plan.second : plan.main;
+      const Curve& curve = runs[i].curve(metric.key);
+      if (metric.key.empty() || curve.empty()) continue;
+      Line line{.label = std::string(metric.label), .points = curve, .colour = i, .dashed = second};
+      if (runs.size() > 1) {
+        line.label = second ? fmt::format("{}, {}", runs[i].name, metric.label) : runs[i].name;
+      } else if (second) {
+        line.colour = 1;
+      }
+      lines.push_back(line);
+    }
+  }
+  return lines;
+}
+
+Html score_row(std::string_view label, const Score& result, std::string_view style) {
+  const auto [low, high] = result.pc_success_ci95;
+  return html(R"(<tr class="{}"><td>{}</td><td class="n">{} / {}</td><td class="n"><b>{}</b></td>
+<td class="plot"><div class="bar"><i style="width:{:.1f}%"></i><u style="left:{:.1f}%;width:{:.1f}%"></u></div></td>
+<td class="n">{}</td></tr>
+)",
+              style, label, result.successes, result.n_episodes, format_percent(result.pc_success),
+              result.pc_success, low, high - low, format_interval(result));
+}
+
+Html instruction_rows(const EvalResults& results) {
+  std::map<std::string, std::vector<EpisodeResult>> groups;
+  for (const EpisodeResult& episode : results.episodes)
+    groups[episode.instruction].push_back(episode);
+  std::vector<std::pair<std::string, Score>> scores;
+  scores.reserve(groups.size());
+  for (const auto& [instruction, episodes] : groups)
+    scores.emplace_back(instruction, score(episodes));
+  Html rows;
+  if (scores.size() > kMaxInstructionRows) {
+    std::ranges::stable_sort(scores, {}, [](const auto& row) { return row.second.pc_success; });
+    rows = html(
+        R"(<tr><td colspan="5"><small>The {} least successful of {} instructions</small></td></tr>)",
+        kMaxInstructionRows, scores.size());
+    scores.resize(kMaxInstructionRows);
+  }
+  for (const auto& [instruction, result] : scores) rows += score_row(instruction, result, "c0");
+  if (scores.size() > 1) rows += score_row("All", score(results.episodes), "c0 total");
+  return rows;
+}
+
+/// Nested objects become dotted names, as on the command line.
+void add_setting_rows(const std::string& name, const Json& value, Html& rows) {
+  if (value.is_object()) {
+    for (const auto& [key, member] : value.items()) {
+      add_setting_rows(name.empty() ? key : fmt::format("{}.{}", name, key), member, rows);
+    }
+  } else if (!value.is_null()) {
+    const std::string text = value.is_string() ? value.get<std::string>() : dump_json(value);
+    rows += html("<div><dt>{}</dt><dd>{}{}</dd></div>\n", name,
+                 fmt::format("{:.{}}", text, kMaxSettingBytes),
+                 text.size() > kMaxSettingBytes ? "…" : "");
+  }
+}
+
+Html settings_table(std::string_view title, const Json& settings, bool open) {
+  Html rows;
+  add_setting_rows("", settings, rows);
+  if (rows.markup.empty()) return {};
+  return html(R"(<details class="card"{}><summary>{}</summary><dl>{}</dl></details>)",
+              open ? " open" : "", title, rows);
+}
+
+}  // namespace
+
+Html headline_figures(std::span<const Run> runs) {
+  Html figures = runs.size() == 1 ? figure_cards(runs.front()) : figure_table(runs);
+  if (std::ranges::any_of(runs, [](const Run& run) { return run.control.has_value(); })) {
+    figures += html(
+        "<p><small>In the swapped control, the policy is told to pick another object. The figure "
+        "is how often it still picked the one first named, so it is low for a policy that follows "
+        "the text.</small></p>");
+  }
+  return figures;
+}
+
+Html training_charts(std::span<const Run> runs) {
+  Html charts;
+  for (const ChartPlan& plan : kCharts) {
+    const std::vector<Line> lines = lines_of(plan, runs);
+    if (!lines.empty()) charts += line_chart(plan.title, lines, plan.scale);
+  }
+  return charts.markup.empty() ? charts : html(R"(<div class="charts">{}</div>)", charts);
+}
+
+Html success_by_instruction(const Run& run) {
+  Html rows = run.evaluation ? instruction_rows(*run.evaluation) : Html();
+  if (run.control && !run.control->episodes.empty()) {
+    rows += score_row("Swapped control (lower is better)", score(run.control->episodes), "c1");
+  }
+  if (rows.markup.empty()) return {};
+  return html(R"(<div class="card"><table><tr><th>Instruction</th><th class="n">Episodes</th>
+<th class="n">Success</th><th class="plot"></th><th class="n">95% interval</th></tr>{}</table></div>)",
+              rows);
+}
+
+Html stage_commands(const Run& run) {
+  Html stages;
+  for (const Stage& stage : run.stages) {
+    stages += html("<li><b>{}</b> <small>{}</small><pre>{}</pre></li>\n", stage.name,
+                   format_duration(stage.seconds), stage.command);
+  }
+  return run.stages.empty() ? stages : html(R"(<ol class="card stages">{}</ol>)", stages);
+}
+
+Html settings_tables(const Run& run) {
+  Html tables;
+  if (run.evaluation)
+    tables += settings_table("Evaluation protocol", run.evaluation->protocol, true);
+  if (run.control)
+    tables += settings_table("Swapped control's protocol", run.control->protocol, false);
+  tables += settings_table("Training settings", run.train_config, false);
+  return tables;
+}
+
+}  // namespace sinew::report

@@ -1,0 +1,77 @@
+#pragma once
+
+#include <string_view>
+
+namespace sinew::report {
+
+/// The page's CSS. The classes c0 .. c5 are the palette, which colour-blind readers can tell apart.
+inline constexpr std::string_view kStyleSheet = R"css(
+:root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #1b1f27; --muted: #616a79;
+  --rule: #e2e5ea; --good: #13773d; --bad: #bb2d24; }
+.c0 { --c: #2a6fdb; } .c1 { --c: #e07b00; } .c2 { --c: #009e73; }
+.c3 { --c: #cc5fa0; } .c4 { --c: #56b4e9; } .c5 { --c: #8b8f98; }
+@media (prefers-color-scheme: dark) {
+  :root { --page: #111318; --card: #1a1d24; --ink: #e7e9ee; --muted: #9aa3b2; --rule: #2d323d;
+    --good: #58d68d; --bad: #ff8a80; }
+  .c0 { --c: #66a3ff; } .c1 { --c: #ffa940; }
+}
+* { box-sizing: border-box; }
+body { max-width: 1120px; margin: 0 auto; padding: 36px 20px; background: var(--page);
+  color: var(--ink); font: 15px/1.45 system-ui, sans-serif; overflow-wrap: anywhere; }
+h1 { margin: 2px 0 22px; font-size: 28px; }
+h2 { margin: 38px 0 12px; font-size: 19px; }
+h3, h4 { margin: 20px 0 10px; font-size: 15px; }
+h4 { color: var(--muted); }
+p { margin: 10px 0; }
+small { color: var(--muted); font-size: 13px; white-space: pre-line; }
+footer { margin-top: 36px; }
+figure { margin: 0; }
+.card { padding: 14px 16px; background: var(--card); border: 1px solid var(--rule);
+  border-radius: 10px; overflow-x: auto; }
+.figures, .charts, .videos { display: grid; gap: 12px; }
+.figures { grid-template-columns: repeat(auto-fit, minmax(165px, 1fr)); }
+.figures strong { display: block; font-size: 30px; line-height: 1.3; }
+.charts { grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); }
+.videos { grid-template-columns: repeat(auto-fill, minmax(240px, 1fr)); }
+.videos .card { padding: 0; }
+.videos figcaption { padding: 8px 12px 10px; }
+video { display: block; width: 100%; background: #000; }
+.badge { font-size: 13px; font-weight: 600; }
+.good { color: var(--good); } .bad { color: var(--bad); }
+svg { display: block; width: 100%; margin-top: 8px; }
+svg text { fill: var(--muted); font-size: 11px; text-anchor: middle; }
+svg .y { text-anchor: end; dominant-baseline: middle; }
+.grid { stroke: var(--rule); }
+polyline { fill: none; stroke: var(--c); stroke-width: 1.8; stroke-linejoin: round; }
+polygon { fill: var(--c); opacity: .16; }
+circle { fill: var(--c); }
+.dashed polyline { stroke-dasharray: 5 4; }
+.legend { display: inline; padding: 0; color: var(--muted); font-size: 13px; }
+.legend li { display: inline-block; margin-left: 14px; }
+.legend i { display: inline-block; width: 18px; margin: 0 6px 4px 0; border-top: 2px solid var(--c); }
+.legend .dashed { border-top-style: dashed; }
+table { width: 100%; border-collapse: collapse; overflow-wrap: break-word; }
+th, td { padding: 8px 10px; text-align: left; }
+tr + tr { border-top: 1px solid var(--rule); }
+tr:first-child th { color: var(--muted); font-size: 13px; font-weight: 500; }
+.total { font-weight: 600; }
+.n { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
+.plot { width: 36%; }
+.bar { position: relative; height: 14px; background: var(--rule); border-radius: 3px; }
+.bar i { position: absolute; height: 100%; background: var(--c); border-radius: 3px; }
+.bar u { position: absolute; top: 3px; height: 8px; border: solid var(--ink); border-width: 0 2px;
+  background: linear-gradient(var(--ink), var(--ink)) center / 100% 2px no-repeat; }
+.stages { margin: 0; list-style: none; }
+pre, dl { font: 13px/1.5 ui-monospace, monospace; }
+pre { margin: 4px 0 12px; padding: 8px 10px; background: var(--page); border-radius: 6px;
+  white-space: pre-wrap; user-select: all; }
+details + details { margin-top: 12px; }
+summary { cursor: pointer; font-weight: 600; }
+dl { margin: 10px 0 0; columns: 440px; column-gap: 32px; }
+dl div { display: grid; grid-template-columns: 1fr 1fr; gap: 12px; padding: 3px 0;
+  break-inside: avoid; border-top: 1px solid var(--rule); }
+dt { color: var(--muted); } dd { margin: 0; }
+@media (max-width: 600px) { .plot { display: none; } th, td { padding: 8px 4px; } }
+)css";
+
+}  // namespace sinew::report

@@ -1,0 +1,1 @@
+sinew_tests(report SOURCES report_test.cpp USES cli)
