@@ -1,17 +1,21 @@
 sinew_library(cli
   SOURCES
     bench.cpp
+    actor.cpp
     command.cpp
     commands.cpp
     dataset.cpp
     eval.cpp
     record.cpp
     replay.cpp
+    demo.cpp
     predict.cpp
     train.cpp
     train_options.cpp
+    report.cpp
     tokenize.cpp
   USES
+    report
     bench
     data
     eval

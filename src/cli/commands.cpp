@@ -21,7 +21,7 @@ struct Command {
 
 std::vector<Command> command_table() {
   return {
-      // {"demo", demo_command, "record, train, evaluate and report on the built-in task"},
+      {"demo", demo_command, "record, train, evaluate and report on the built-in task"},
       {"train", train_command, "train a policy on a dataset"},
       {"eval", eval_command, "measure a policy's success in a simulator"},
       {"record", record_command, "write an expert's or a policy's episodes as a dataset"},
@@ -29,7 +29,7 @@ std::vector<Command> command_table() {
       {"replay", replay_command, "play given actions in a simulator"},
       {"dataset", dataset_command, "describe, check, export or convert a dataset"},
       {"bench", bench_command, "measure the speed of one part"},
-      // {"report", report_command, "write one HTML page for one or more runs"},
+      {"report", report_command, "write one HTML page for one or more runs"},
       {"tokenize", tokenize_command, "print the token ids of texts"},
   };
 }

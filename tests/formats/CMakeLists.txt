@@ -1,1 +1,1 @@
-sinew_tests(formats SOURCES tokenizer_test.cpp)
+sinew_tests(formats SOURCES safetensors_test.cpp tokenizer_test.cpp)

@@ -76,10 +76,11 @@ backbone_head_( declare_head(parameters, kBackboneHeadName, {sizes.vocabulary, s
                  sizes.vision.width, sizes.backbone.width, {.bias = true}),
       backbone_(Scope(parameters) / kBackbonePrefix, sizes.backbone, sizes.vocabulary),
       
-      expert_(Scope(parameters) / kExpertPrefix, sizes.expert),
+      
       expert_head_(
           declare_head(parameters, kExpertHeadName, {sizes.vocabulary, sizes.expert.width})),
-      action_in_(Scope(parameters) / "model.action_in_proj", sizes.action_dim, sizes.expert.width,
+      expert_(Scope(parameters) / kExpertPrefix, sizes.expert),
+action_in_(Scope(parameters) / "model.action_in_proj", sizes.action_dim, sizes.expert.width,
                  kBoundary),
       action_out_(Scope(parameters) / "model.action_out_proj", sizes.expert.width, sizes.action_dim,
                   kBoundary),

@@ -89,8 +89,8 @@ class Model {
   Siglip vision_;
   Linear projector_;
   GemmaEncoder backbone_;
-  AdaptiveGemma expert_;
   const Parameter* expert_head_;
+  AdaptiveGemma expert_;
   Linear action_in_;
   Linear action_out_;
   Linear time_in_;

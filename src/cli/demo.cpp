@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <cstdio>
+
+#include "base/interrupt.h"
+#include "base/progress.h"
+#include "base/system.h"
+#include "base/text.h"
+#include "cli/commands.h"
+#include "device/runtime.h"
+
+namespace sinew {
+namespace {
+
+struct DemoOptions {
+  fs::path output_dir;
+  std::uint64_t seed = 1000;
+  std::int64_t episodes = 2000;
+  std::int64_t steps = 3000;
+  std::int64_t eval_episodes = 50;
+  RuntimeOptions runtime;
+
+  void describe(Options& options) {
+    options.add("output_dir", output_dir, "a new folder; by default outputs/demo/DATE_TIME");
+    options.add("seed", seed, "decides the demonstrations, the training and the test scenes")
+        .at_most(1e12);
+    options.add("dataset.num_episodes", episodes, "demonstrations to record").at_least(2);
+    options.add("steps", steps, "training steps").at_least(1);
+    options.add("eval.n_episodes", eval_episodes, "unseen episodes to evaluate on")
+        .at_least(1)
+        .at_most(100'000);
+    runtime.describe(options);
+  }
+};
+
+/// One of the public commands, with its arguments.
+struct DemoStage {
+  std::string title;
+  int (*run)(Arguments);
+  std::vector<std::string> words;
+
+  [[nodiscard]] std::string command_line() const {
+    std::string line = "sinew";
+    for (const std::string& word : words) line += " " + shell_quote(word);
+    return line;
+  }
+};
+
+template <class T>
+std::string flag(std::string_view name, const T& value) {
+  return fmt::format("--{}={}", name, value);
+}
+
+/// The runtime options that differ from their defaults, as flags.
+std::vector<std::string> runtime_flags(const RuntimeOptions& runtime) {
+  std::vector<std::string> flags;
+  if (runtime.threads > 0) flags.push_back(flag("threads", runtime.threads));
+  if (!runtime.opt.all) flags.push_back(flag("opt.all", false));
+  for (std::size_t i = 0; i < kSpeedupCount; ++i) {
+    if (const std::optional<bool>& entry = runtime.opt.entries.at(i)) {
+      flags.push_back(flag(fmt::format("opt.{}", speedup_catalogue()[i].name), *entry));
+    }
+  }
+  return flags;
+}
+
+std::vector<DemoStage> plan_stages(const DemoOptions& options) {
+  const fs::path& folder = options.output_dir;
+  // Episode I is seeded with its command's seed plus I. The test scenes come first, then those of
+  // the rollouts during training, then the demonstrations, so that no scene is in two of them.
+  const std::uint64_t train_seed = options.seed + 100'000;
+  const std::uint64_t record_seed = options.seed + 1'000'000;
+  const std::int64_t check_period = std::max<std::int64_t>(options.steps / 6, 1);
+  const std::string tabletop = flag("env.type", "tabletop");
+  const std::string dataset = flag("dataset.root", folder / "dataset");
+  const std::vector<std::string> evaluation{
+      "eval", tabletop, flag("policy.path", folder / "train/checkpoints/last/pretrained_model"),
+      flag("eval.n_episodes", options.eval_episodes), flag("seed", options.seed)};
+  const auto with = [](std::vector<std::string> words, const std::vector<std::string>& more) {
+    words.insert(words.end(), more.begin(), more.end());
+    return words;
+  };
+
+  std::vector<DemoStage> stages{
+      {.title = "Record a scripted expert",
+       .run = record_command,
+       .words = {"record", tabletop, dataset, flag("dataset.num_episodes", options.episodes),
+                 flag("seed", record_seed)}},
+      {.title = "Train a small pi0.5 from scratch",
+       .run = train_command,
+       .words = {"train", dataset, "--policy.type=pi05", "--policy.size=tiny",
+                 flag("steps", options.steps), "--batch_size=32", flag("seed", train_seed),
+                 flag("log_freq", std::max<std::int64_t>(options.steps / 30, 1)),
+                 "--dataset.eval_split=0.02", flag("eval_steps", check_period), tabletop,
+                 flag("env_eval_freq", check_period),
+                 flag("eval.n_episodes", std::min<std::int64_t>(options.eval_episodes, 20)),
+                 "--eval.max_episodes_rendered=0", flag("output_dir", folder / "train")}},
+      {.title = "Evaluate on unseen scenes",
+       .run = eval_command,
+       .words = with(evaluation, {flag("output_dir", folder / "eval")})},
+      {.title = "Control: ask for another cube, and count how often the first is still picked",
+       .run = eval_command,
+       .words = with(evaluation, {"--env.swap_instruction=true", "--eval.max_episodes_rendered=2",
+                                  flag("output_dir", folder / "eval_swapped")})}};
+  for (DemoStage& stage : stages) stage.words = with(stage.words, runtime_flags(options.runtime));
+  stages.push_back({.title = "Write the report",
+                    .run = report_command,
+                    .words = {"report", (folder.is_relative() ? "." / folder : folder).string()}});
+  return stages;
+}
+
+double success_in(const fs::path& eval_folder) {
+  const fs::path path = eval_folder / "eval_info.json";
+  return json_get<double>(read_json(path)["overall"], "pc_success", path.string());
+}
+
+}  // namespace
+
+int demo_command(Arguments arguments) {
+  DemoOptions chosen;
+  Options options;
+  chosen.describe(options);
+  if (!parse_or_help(
+          options, arguments,
+          {.usage = "sinew demo [FLAGS]",
+           .summary = "Records the built-in task, trains a small pi0.5 on it from scratch, "
+                      "evaluates it on unseen scenes and writes report.html. Each stage "
+                      "is a public command, which is printed."})) {
+    return 0;
+  }
+  if (chosen.output_dir.empty()) chosen.output_dir = local_time("outputs/demo/%Y-%m-%d_%H-%M-%S");
+  const fs::path& folder = chosen.output_dir;
+  require_new_folder(folder, "--output_dir");
+
+  const InterruptGuard interrupts;
+  const Stopwatch whole;
+  const std::vector<DemoStage> stages = plan_stages(chosen);
+  Json record{{"version", 1}, {"seed", chosen.seed}, {"stages", Json::array()}};
+  for (std::size_t i = 0; i < stages.size(); ++i) {
+    const DemoStage& stage = stages[i];
+    fmt::print("\n[{}/{}] {}\n$ {}\n", i + 1, stages.size(), stage.title, stage.command_line());
+    static_cast<void>(std::fflush(stdout));  // Before the stage's log, which is not buffered.
+    const Stopwatch clock;
+    const int status = stage.run(Arguments(stage.words).subspan(1));
+    if (stop_requested()) fail("The demo was stopped. What it had finished is in {}.", folder);
+    if (status != 0) return status;
+    record["stages"].push_back(
+        {{"name", stage.title}, {"command", stage.command_line()}, {"seconds", clock.seconds()}});
+    write_json(folder / "demo.json", record);
+  }
+  fmt::print(
+      "\nThe policy picked the named cube in {:.0f}% of {} unseen episodes, and in {:.0f}% "
+      "when asked for another. That took {}.\nOpen {} in a browser.\n",
+      success_in(folder / "eval"), chosen.eval_episodes, success_in(folder / "eval_swapped"),
+      format_duration(whole.seconds()), fs::absolute(folder / "report.html"));
+  return 0;
+}
+
+}  // namespace sinew

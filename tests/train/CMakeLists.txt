@@ -1,0 +1,1 @@
+sinew_tests(train SOURCES learner_test.cpp)

@@ -1,0 +1,84 @@
+#include "train/learner.h"
+
+#include <ATen/ATen.h>
+
+#include "support/tiny_pi05.h"
+
+namespace sinew::test {
+namespace {
+
+constexpr std::int64_t kSteps = 5;
+
+class LearnerParity : public ::testing::TestWithParam<bool> {
+ protected:
+  ScopedSpeedups speedups_{{.all = GetParam()}};
+  CapturedLog log_;
+};
+
+TEST_P(LearnerParity, FiveStepsEqualLeRobots) {
+  const auto policy = TinyCheckpoint().load(PolicyUse::kTraining);
+  const NamedTensors before = SafetensorsFile(fixture("pi05/checkpoint/model.safetensors")).read_all();
+  Learner learner(*policy, Recipe::from_preset(policy->training_preset()), kSteps, 0);
+  const at::Tensor expected = reference_results().read("loss_norm_lr");
+  for (std::int64_t step = 0; step < kSteps; ++step) {
+    const auto [loss, norm, lr] = learner.step(std::array{reference_inputs()});
+    EXPECT_TRUE(close(at::tensor({loss, norm, lr}), expected[step], 0, 2e-5)) << step;
+  }
+  for (const auto& [name, value] : policy->parameters().values()) {
+    // A bias on the keys shifts all scores alike, so its gradient is rounding alone, which Adam
+    // then magnifies.
+    if (name.ends_with("k_proj.bias")) continue;
+    const bool is_trained = reference_results().entries().contains("trained/" + name);
+    // A step moves a weight by about 1e-3.
+    EXPECT_TRUE(close(value, is_trained ? reference_results().read("trained/" + name) : before.at(name),
+                      is_trained ? 5e-6 : 0)) << name;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Catalogue, LearnerParity, ::testing::Bool());
+
+TEST(Learner, AccumulatedBatchesEqualOneBatch) {
+  const CapturedLog log;
+  Batch all = reference_inputs();
+  all.tensors.erase("noise");
+  all.tensors.erase("time");
+  const auto second_step = [](const std::vector<Batch>& batches) {
+    const auto policy = TinyCheckpoint().load(PolicyUse::kTraining);
+    Learner learner(*policy, Recipe::from_preset(policy->training_preset()), kSteps, 7);
+    learner.step(batches);
+    return learner.step(batches);
+  };
+  const StepFigures whole = second_step({all});
+  const StepFigures parts = second_step({all.slice(0, 1), all.slice(1, 3)});
+  EXPECT_NEAR(parts.loss, whole.loss, 1e-5 * whole.loss);
+  EXPECT_NEAR(parts.grad_norm, whole.grad_norm, 1e-4 * whole.grad_norm);
+}
+
+TEST(Learner, ANonFiniteLossStopsBeforeTheUpdate) {
+  const CapturedLog log;
+  const auto policy = TinyCheckpoint().load(PolicyUse::kTraining);
+  const at::Tensor weight = policy->parameters().values().at("model.action_in_proj.weight");
+  const at::Tensor before = weight.clone();
+  Learner learner(*policy, {}, kSteps, 0);
+  const Batch batch = reference_inputs();
+  batch.at(kAction).fill_(1e30);
+  EXPECT_TRUE(fails_with([&] { learner.step(std::array{batch}); }, {"NaN", "step 1", "optimizer_lr"}));
+  EXPECT_TRUE(weight.equal(before));
+}
+
+TEST(Schedule, FollowsLeRobotsShapes) {
+  const Schedule cosine{.num_warmup_steps = 1000, .num_decay_steps = 30000, .peak_lr = 10, .decay_lr = 1};
+  EXPECT_DOUBLE_EQ(cosine.factor(0, 100000), 1.0 / 1001);
+  EXPECT_DOUBLE_EQ(cosine.factor(15000, 100000), 0.55);
+  EXPECT_DOUBLE_EQ(cosine.factor(90000, 100000), 0.1);
+  EXPECT_DOUBLE_EQ(cosine.factor(98, 3000), 99.0 / 101);
+  EXPECT_DOUBLE_EQ(cosine.factor(0, 1), 1);
+  const Schedule constant{.type = "constant_with_warmup", .num_warmup_steps = 4};
+  EXPECT_DOUBLE_EQ(constant.factor(1, 10), 0.25);
+  EXPECT_DOUBLE_EQ(constant.factor(9, 10), 1);
+  const Schedule annealing{.type = "cosine_annealing_with_warmup", .num_warmup_steps = 4};
+  EXPECT_DOUBLE_EQ(annealing.factor(7, 10), 0.5);
+}
+
+}  // namespace
+}  // namespace sinew::test
