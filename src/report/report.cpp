@@ -55,8 +55,8 @@ std::string render_report(std::span<const fs::path> folders) {
   };
   Html body = report::headline_figures(runs);
   body += section("Success per instruction", for_each_run(runs, report::success_by_instruction));
-  body += section("Training", report::training_charts(runs));
   body += section("Episodes", for_each_run(runs, videos));
+  body += section("Training", report::training_charts(runs));
   body += section("Commands", for_each_run(runs, report::stage_commands));
   body += section("Protocol and settings", for_each_run(runs, report::settings_tables));
 

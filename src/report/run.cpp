@@ -19,17 +19,22 @@ bool is_present(const fs::path& path) {
   return fs::exists(path, ignored);
 }
 
-Json read_versioned(const fs::path& path) {
-  Json contents = read_json(path);
-  const int version = json_get<int>(contents, "version", path.string());
+void require_known_version(const Json& contents, std::string_view source) {
+  const int version = json_get_or(contents, "version", 1, source);
   if (version > kNewestVersion) {
-    fail("{} has version {}, but this Sinew reads up to {}. Use a newer Sinew.", path, version,
+    fail("{} has version {}, but this Sinew reads up to {}. Use a newer Sinew.", source, version,
          kNewestVersion);
   }
+}
+
+Json read_versioned(const fs::path& path) {
+  Json contents = read_json(path);
+  require_known_version(contents, path.string());
   return contents;
 }
 
 void add_metrics(const Json& row, std::string_view source, Run& run) {
+  require_known_version(row, source);
   const auto step = static_cast<double>(json_get<std::int64_t>(row, "step", source));
   for (const auto& [key, value] : row.items()) {
     if (!value.is_number()) continue;
@@ -72,6 +77,7 @@ EvalResults read_details(const fs::path& path) {
          .instruction = json_get<std::string>(row, "instruction", source),
          .success = json_get<bool>(row, "success", source),
          .steps = json_get<std::int64_t>(row, "steps", source),
+         .outcome = json_get_or(row, "outcome", Json::object(), source),
          .video = video.empty() ? video : path_inside(path.parent_path(), video, path)});
   }
   return results;

@@ -41,6 +41,15 @@ std::optional<Figure> score_figure(const std::optional<EvalResults>& results) {
                           results->interrupted ? ", interrupted" : "", format_interval(total))};
 }
 
+/// The evaluation's score, or without one, that of the last rollouts during training.
+std::optional<Figure> success_figure(const Run& run) {
+  const Curve& rollouts = run.curve("pc_success");
+  if (run.evaluation || rollouts.empty()) return score_figure(run.evaluation);
+  return Figure{
+      .value = format_percent(rollouts.back().value),
+      .note = fmt::format("rollouts in training\nat step {}", format_number(rollouts.back().step))};
+}
+
 std::optional<Figure> loss_figure(const Curve& loss) {
   if (loss.empty()) return std::nullopt;
   return Figure{.value = format_number(loss.back().value),
@@ -67,7 +76,7 @@ struct LabelledFigure {
 };
 
 std::array<LabelledFigure, 6> figures_of(const Run& run) {
-  return {{{"Success", score_figure(run.evaluation)},
+  return {{{"Success", success_figure(run)},
            {"Swapped control", score_figure(run.control)},
            {"Training loss", loss_figure(run.curve("loss"))},
            {"Validation loss", loss_figure(run.curve("eval_loss"))},
@@ -201,15 +210,25 @@ Html settings_table(std::string_view title, const Json& settings, bool open) {
               open ? " open" : "", title, rows);
 }
 
+/// Keeps a browser from breaking a line inside a flag, after its dashes.
+Html unbroken_words(std::string_view command) {
+  Html words;
+  while (!command.empty()) {
+    const std::string_view word = command.substr(0, command.find(' ', 1));
+    words += html("<span>{}</span>", word);
+    command.remove_prefix(word.size());
+  }
+  return words;
+}
+
 }  // namespace
 
 Html headline_figures(std::span<const Run> runs) {
   Html figures = runs.size() == 1 ? figure_cards(runs.front()) : figure_table(runs);
   if (std::ranges::any_of(runs, [](const Run& run) { return run.control.has_value(); })) {
     figures += html(
-        "<p><small>In the swapped control, the policy is told to pick another object. The figure "
-        "is how often it still picked the one first named, so it is low for a policy that follows "
-        "the text.</small></p>");
+        "<p><small>The swapped control asks for another object, and counts how often the one first "
+        "named is still picked. Low means that the policy follows the text.</small></p>");
   }
   return figures;
 }
@@ -238,7 +257,7 @@ Html stage_commands(const Run& run) {
   Html stages;
   for (const Stage& stage : run.stages) {
     stages += html("<li><b>{}</b> <small>{}</small><pre>{}</pre></li>\n", stage.name,
-                   format_duration(stage.seconds), stage.command);
+                   format_duration(stage.seconds), unbroken_words(stage.command));
   }
   return run.stages.empty() ? stages : html(R"(<ol class="card stages">{}</ol>)", stages);
 }

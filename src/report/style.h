@@ -51,12 +51,12 @@ circle { fill: var(--c); }
 .legend i { display: inline-block; width: 18px; margin: 0 6px 4px 0; border-top: 2px solid var(--c); }
 .legend .dashed { border-top-style: dashed; }
 table { width: 100%; border-collapse: collapse; overflow-wrap: break-word; }
-th, td { padding: 8px 10px; text-align: left; }
+th, td { padding: 8px 10px; text-align: left; vertical-align: baseline; }
 tr + tr { border-top: 1px solid var(--rule); }
 tr:first-child th { color: var(--muted); font-size: 13px; font-weight: 500; }
 .total { font-weight: 600; }
 .n { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
-.plot { width: 36%; }
+.plot { width: 36%; vertical-align: middle; }
 .bar { position: relative; height: 14px; background: var(--rule); border-radius: 3px; }
 .bar i { position: absolute; height: 100%; background: var(--c); border-radius: 3px; }
 .bar u { position: absolute; top: 3px; height: 8px; border: solid var(--ink); border-width: 0 2px;
@@ -65,6 +65,7 @@ tr:first-child th { color: var(--muted); font-size: 13px; font-weight: 500; }
 pre, dl { font: 13px/1.5 ui-monospace, monospace; }
 pre { margin: 4px 0 12px; padding: 8px 10px; background: var(--page); border-radius: 6px;
   white-space: pre-wrap; user-select: all; }
+pre span { display: inline-block; }
 details + details { margin-top: 12px; }
 summary { cursor: pointer; font-weight: 600; }
 dl { margin: 10px 0 0; columns: 440px; column-gap: 32px; }

@@ -1,6 +1,7 @@
 #include <optional>
 #include <string>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "base/log.h"
@@ -19,7 +20,7 @@ struct Gallery {
 };
 
 constexpr Gallery kEvaluationGallery = {12, "success", "good", "failure", "bad"};
-constexpr Gallery kControlGallery = {4, "picked the original", "bad", "left the original", "plain"};
+constexpr Gallery kControlGallery = {4, "target picked", "bad", "target left", "plain"};
 
 /// The filmed episodes. Failures teach the most, so they lead, but with at most half of `slots`.
 std::vector<const EpisodeResult*> in_viewing_order(const EvalResults& results, std::size_t slots) {
@@ -49,15 +50,27 @@ std::optional<std::string> read_video(const fs::path& path, std::size_t budget_b
   return std::nullopt;
 }
 
+/// "episode 3, 14 steps", and on a second line "target: red, lifted: none".
+std::string episode_facts(const EpisodeResult& episode) {
+  std::string facts = fmt::format("episode {}", episode.episode);
+  if (episode.steps > 0) facts += fmt::format(", {} steps", episode.steps);
+  std::string_view separator = "\n";
+  for (const auto& [key, value] : episode.outcome.items()) {
+    const std::string text = value.is_string() ? value.get<std::string>() : dump_json(value);
+    facts += fmt::format("{}{}: {:.80}", std::exchange(separator, ", "), key,
+                         value.is_null() ? "none" : text);
+  }
+  return facts;
+}
+
 Html video_card(const EpisodeResult& episode, std::string_view bytes, const Gallery& gallery) {
-  const std::string steps = episode.steps > 0 ? fmt::format(", {} steps", episode.steps) : "";
   return html(
       R"(<figure class="card"><video controls autoplay muted loop playsinline src="{}"></video>
-<figcaption>{}<br><span class="badge {}">{}</span> <small>episode {}{}</small></figcaption></figure>
+<figcaption>{}<br><span class="badge {}">{}</span> <small>{}</small></figcaption></figure>
 )",
       data_url("video/mp4", bytes), episode.instruction,
       episode.success ? gallery.success_style : gallery.failure_style,
-      episode.success ? gallery.success_word : gallery.failure_word, episode.episode, steps);
+      episode.success ? gallery.success_word : gallery.failure_word, episode_facts(episode));
 }
 
 Html video_gallery(const EvalResults& results, const Gallery& gallery, std::size_t& budget_bytes) {
@@ -87,7 +100,9 @@ Html episode_videos(const Run& run, std::size_t budget_bytes) {
   if (run.evaluation) videos = video_gallery(*run.evaluation, kEvaluationGallery, budget_bytes);
   if (run.control) {
     const Html control = video_gallery(*run.control, kControlGallery, budget_bytes);
-    if (!control.markup.empty()) videos += html("<h4>With the instruction swapped</h4>{}", control);
+    if (!control.markup.empty())
+      videos +=
+          html("<h4>Swapped control: the instruction no longer names the target</h4>{}", control);
   }
   return videos;
 }

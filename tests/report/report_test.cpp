@@ -50,6 +50,7 @@ void write_evaluation(const fs::path& folder, int episodes, int failures,
                                 .instruction = std::string(instruction),
                                 .success = i < episodes - failures,
                                 .steps = 9,
+                                .outcome = {{"lifted", instruction}},
                                 .video = video});
   }
   write_results(folder, results);
@@ -89,8 +90,8 @@ TEST(Report, ShowsEveryPartOfADemoWithoutTheNetwork) {
   // Wilson's intervals: 69.9 to 97.2 for 18 of 20, and 1.8 to 40.4 for 1 of 10.
   EXPECT_TRUE(test::contains(
       page, {"<strong>90%", "70–97%", "<strong>10%", "2–40%", "<strong>0.1<", "<strong>0.0625<",
-             "<strong>1,234<", "Rollout success", "sinew train lift it", "1m05s", "env.type",
-             "policy.lift it", "12 of the 20 videos"}));
+             "<strong>1,234<", "Rollout success", "sinew</span><span> train", "lifted: lift it",
+             "1m05s", "env.type", "policy.lift it", "12 of the 20 videos"}));
   EXPECT_EQ(occurrences(page, R"(src="data:video/mp4;base64,Li4uLmZ0eXA=")"), 12 + 4);
   EXPECT_EQ(occurrences(page, "src="), 12 + 4);
   EXPECT_EQ(occurrences(page, "//") + occurrences(page, "href") + occurrences(page, "url("), 0);
@@ -116,7 +117,8 @@ TEST(Report, DrawsSeveralRunsInOneChartAndTellsNamesakesApart) {
   write_training(folder / "a/train", 5);
   write_training(folder / "b/train", 7);
   const std::string page = render_report(std::array{folder / "a/train", folder / "b/train"});
-  EXPECT_TRUE(test::contains(page, {"a/train, validation", "b/train, validation", "<b>0.4</b>"}));
+  EXPECT_TRUE(test::contains(
+      page, {"a/train, validation", "b/train, validation", "<b>0.4</b>", "<b>75%</b>"}));
   EXPECT_EQ(occurrences(page, "<svg"), 3);
   EXPECT_EQ(occurrences(page, "<polyline"), 8);
 }
