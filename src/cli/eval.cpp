@@ -1,9 +1,9 @@
 #include <memory>
-#include <optional>
 
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "cli/actor.h"
 #include "cli/commands.h"
 #include "device/runtime.h"
 #include "envs/registry.h"
@@ -14,9 +14,8 @@ namespace sinew {
 namespace {
 
 struct EvalFlags {
-  PolicyOptions policy;
+  ActorFlags actor;
   bool expert = false;
-  std::optional<RenameMap> rename_map;
   EnvOptions env;
   EvalRun run;
   fs::path output_dir;
@@ -24,9 +23,8 @@ struct EvalFlags {
   RuntimeOptions runtime;
 
   void describe(Options& options) {
-    options.group("policy", policy);
+    actor.describe(options);
     options.add("expert", expert, "evaluate the simulator's scripted expert, not a policy");
-    options.add("rename_map", rename_map, "from the simulator's feature names to the policy's");
     options.group("env", env);
     options.group("eval", run.eval);
     options.add("seed", run.seed, "episode I is seeded with this plus I");
@@ -56,15 +54,14 @@ int eval_command(Arguments arguments) {
           "lerobot-eval does, eval_details.json with every episode and the protocol, and videos.",
       .more = "\n" + env_settings_help() + policy_settings_help()};
   if (!parse_or_help(options, arguments, help)) return 0;
-  if (flags.expert != flags.policy.path.empty()) {
+  const PolicyOptions& chosen = flags.actor.policy;
+  if (flags.expert != chosen.path.empty()) {
     fail_usage("Give either --policy.path=DIR, a trained checkpoint, or --expert=true.");
   }
 
   start_runtime(flags.runtime);
   const std::unique_ptr<Simulator> simulator = make_simulator(flags.env);
-  const std::unique_ptr<PolicyPlan> plan =
-      flags.expert ? nullptr : plan_policy(flags.policy, flags.rename_map);
-  if (plan) check_policy_fits(plan->spec(), simulator->spec());
+  const std::unique_ptr<PolicyPlan> plan = flags.actor.plan(simulator->spec());
   if (flags.output_dir.empty()) {
     flags.output_dir = default_eval_folder(flags, plan ? plan->spec().type : "expert");
   }
@@ -77,10 +74,10 @@ int eval_command(Arguments arguments) {
   const InterruptGuard guard;
   EvalResults results = evaluate(*simulator, policy.get(), flags.run);
   if (policy) {
-    results.protocol["policy"].update({{"path", fs::absolute(flags.policy.path)},
-                                       {"device", find_device(flags.policy.device).str()},
+    results.protocol["policy"].update({{"path", fs::absolute(chosen.path)},
+                                       {"device", find_device(chosen.device).str()},
                                        {"precision", flags.runtime.precision},
-                                       {"overrides", flags.policy.settings}});
+                                       {"overrides", chosen.settings}});
   }
   write_results(flags.output_dir, results);
   fmt::print("{}Results: {}\n", format_results(results), flags.output_dir.string());

@@ -1,14 +1,13 @@
 #include "eval/record.h"
 
 #include <memory>
-#include <optional>
 
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "cli/actor.h"
 #include "cli/commands.h"
 #include "device/runtime.h"
 #include "envs/registry.h"
-#include "eval/evaluate.h"
 #include "policies/registry.h"
 
 namespace sinew {
@@ -17,15 +16,13 @@ namespace {
 struct RecordFlags {
   EnvOptions env;
   RecordOptions record;
-  PolicyOptions policy;
-  std::optional<RenameMap> rename_map;
+  ActorFlags actor;
   RuntimeOptions runtime;
 
   void describe(Options& options) {
     options.group("env", env);
     record.describe(options);
-    options.group("policy", policy);
-    options.add("rename_map", rename_map, "from the simulator's feature names to the policy's");
+    actor.describe(options);
     runtime.describe(options);
   }
 };
@@ -43,21 +40,13 @@ int record_command(Arguments arguments) {
           "--policy.path, as a LeRobot v3.0 dataset. Ctrl-C keeps the finished episodes.",
       .more = "\n" + env_settings_help()};
   if (!parse_or_help(options, arguments, help)) return 0;
-  const PolicyOptions& chosen = flags.policy;
-  if (chosen.path.empty() && (!chosen.type.empty() || !chosen.size.empty() ||
-                              !chosen.pretrained_path.empty() || !chosen.settings.empty())) {
-    fail_usage("--policy.* flags need --policy.path=DIR. Leave them out to record the expert.");
-  }
 
   start_runtime(flags.runtime);
   require_new_folder(flags.record.dataset.root, "--dataset.root");
   const std::unique_ptr<Simulator> simulator = make_simulator(flags.env);
-  std::unique_ptr<Policy> policy;
-  if (!chosen.path.empty()) {
-    const std::unique_ptr<PolicyPlan> plan = plan_policy(chosen, flags.rename_map);
-    check_policy_fits(plan->spec(), simulator->spec());
-    policy = plan->build(PolicyUse::kInference, flags.record.seed);
-  }
+  const std::unique_ptr<PolicyPlan> plan = flags.actor.plan(simulator->spec());
+  const std::unique_ptr<Policy> policy =
+      plan ? plan->build(PolicyUse::kInference, flags.record.seed) : nullptr;
 
   const InterruptGuard guard;
   const Recording recording = record(*simulator, policy.get(), flags.record);

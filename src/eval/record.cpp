@@ -90,6 +90,7 @@ void RecordOptions::Destination::describe(Options& options) {
   options.add("root", root, "the new dataset's folder").required();
   options.add("num_episodes", num_episodes, "episodes to record").at_least(1).at_most(1e7);
   options.add("video", video, "store cameras as MP4, not PNG; by default from 96 pixels a side");
+  options.add("fps", fps, "if given, it must be the simulator's");
   options.unused("repo_id", "the dataset is written to --dataset.root");
   for (const char* name : {"push_to_hub", "private", "tags"}) {
     options.unused(name, "Sinew uploads nothing; use `hf upload` on the folder");
@@ -100,7 +101,6 @@ void RecordOptions::Destination::describe(Options& options) {
   }
   options.unused("reset_time_s", "a simulator resets at once");
   options.fixed("episode_time_s", nullptr, "use --env.episode_length, in steps");
-  options.fixed("fps", nullptr, "a recording has the simulator's rate");
   options.fixed("single_task", nullptr, "the simulator gives each episode's instruction");
 }
 
@@ -129,6 +129,9 @@ Recording record(const Simulator& simulator, Policy* policy, const RecordOptions
   const EnvSpec& spec = simulator.spec();
   const bool expert = policy == nullptr;
   policy_inputs(expert ? nullptr : &policy->spec(), spec);
+  if (options.dataset.fps.value_or(spec.fps) != spec.fps) {
+    fail_usage("--dataset.fps must be {}, the rate of {}. Leave it out.", spec.fps, spec.type);
+  }
   const double noise = options.action_noise.value_or(expert ? kExpertActionNoise : 0);
   const double varied = options.varied_starts.value_or(expert ? kExpertVariedStarts : 0);
 

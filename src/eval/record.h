@@ -20,6 +20,8 @@ struct RecordOptions {
     std::int64_t num_episodes = 50;
     /// Unset: pictures in the table for small cameras, video for large ones.
     std::optional<bool> video;
+    /// Only the simulator's own rate is accepted.
+    std::optional<int> fps;
 
     void describe(Options& options);
   };

@@ -86,8 +86,11 @@ std::string Renderer::driver() const {
 }
 
 std::unique_ptr<Renderer::Canvas> Renderer::take_canvas() const {
-  const std::scoped_lock lock(mutex_);
-  if (idle_.empty()) return std::make_unique<Canvas>(model_, settings_);
+  std::unique_lock lock(mutex_);
+  if (idle_.empty()) {
+    lock.unlock();
+    return std::make_unique<Canvas>(model_, settings_);
+  }
   std::unique_ptr<Canvas> canvas = std::move(idle_.back());
   idle_.pop_back();
   return canvas;

@@ -111,18 +111,15 @@ TEST_F(EvaluateTest, CamerasAreDrawnOnlyForCallsAndBatchesStayFull) {
 TEST_F(EvaluateTest, ASignalKeepsOnlyTheEpisodesBeforeTheFirstUnfinishedOne) {
   const test::ScopedThreads one(1);
   const InterruptGuard guard;
-  // Seed 5 ends after one call, while seeds 3 and 4 still run; its slot then begins seed 7.
+  // One slot finishes seeds 2 and 5 and begins seed 6, while the others still run 3 and 4.
   simulator_.on_reset = [](const EpisodeStart& start) {
-    if (start.seed == 7) std::raise(SIGINT);
+    if (start.seed == 6) std::raise(SIGINT);
   };
   const EvalResults results =
       evaluate(simulator_, &policy_, {.eval = {.batch_size = 3}, .seed = 2});
   EXPECT_TRUE(results.interrupted);
-  ASSERT_FALSE(results.episodes.empty());
-  EXPECT_LT(results.episodes.size(), 5);
-  for (std::size_t i = 0; i < results.episodes.size(); ++i) {
-    EXPECT_EQ(results.episodes[i].seed, 2 + i);
-  }
+  ASSERT_EQ(results.episodes.size(), 1);
+  EXPECT_EQ(results.episodes[0].seed, 2);
 }
 
 TEST_F(EvaluateTest, APolicyThatDoesNotFitIsRefused) {

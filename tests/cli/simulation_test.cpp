@@ -1,0 +1,117 @@
+#include <ATen/ATen.h>
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "cli/commands.h"
+#include "data/dataset.h"
+#include "formats/safetensors.h"
+#include "policies/registry.h"
+#include "support/support.h"
+
+namespace sinew {
+namespace {
+
+/// `sinew record`, `eval` and `replay` on the built-in task.
+class SimulationCommands : public ::testing::Test {
+ protected:
+  static std::string run(int (*command)(Arguments), std::vector<std::string> flags) {
+    flags.emplace_back("--env.type=tabletop");
+    ::testing::internal::CaptureStdout();
+    try {
+      EXPECT_EQ(command(flags), 0);
+    } catch (...) {
+      ::testing::internal::GetCapturedStdout();
+      throw;
+    }
+    return ::testing::internal::GetCapturedStdout();
+  }
+
+  [[nodiscard]] std::string path_flag(std::string_view name, const fs::path& relative) const {
+    return fmt::format("--{}={}", name, (folder_ / relative).string());
+  }
+
+  /// Saves an untrained small policy for the dataset in `data`.
+  void save_new_policy() const {
+    const std::unique_ptr<Dataset> dataset = open_dataset(folder_ / "data");
+    const DatasetInfo& info = dataset->info();
+    const std::vector<std::string> names{kState, kAction};
+    make_folder(folder_ / "policy");
+    plan_policy({.type = "pi05", .size = "tiny"}, {},
+                {info.features, dataset->statistics(names), info.tasks})
+        ->build(PolicyUse::kTraining, 1)
+        ->save(folder_ / "policy", folder_ / "policy");
+  }
+
+  test::TemporaryFolder folder_;
+  test::CapturedLog log_;
+};
+
+TEST_F(SimulationCommands, AnUndisturbedRecordingReplaysExactly) {
+  run(record_command, {path_flag("dataset.root", "data"), "--dataset.num_episodes=2", "--seed=5",
+                       "--action_noise=0", "--varied_starts=0", "--dataset.fps=10"});
+  const std::unique_ptr<Dataset> dataset = open_dataset(folder_ / "data");
+  const std::vector<std::string> names{kAction, kState, "observation.images.wrist"};
+  const Batch frames =
+      dataset->read(frames_of(dataset->info(), std::vector<std::int64_t>{1}), {names});
+  write_safetensors(folder_ / "in", {{kAction, frames.at(kAction)}});
+
+  EXPECT_TRUE(test::contains(
+      run(replay_command,
+          {path_flag("input", "in"), path_flag("output", "out"), "--seed=5", "--episode=1"}),
+      {"red cube\": success"}));
+  const Batch played = read_batch(folder_ / "out");
+  EXPECT_EQ(played.task.front(), frames.task.front());
+  for (const std::string& name : {names[1], names[2]}) {
+    EXPECT_TRUE(played.at(name).slice(0, 0, -1).equal(frames.at(name))) << name;
+  }
+}
+
+TEST_F(SimulationCommands, APastedLeRobotLineEvaluatesACheckpoint) {
+  run(record_command, {path_flag("dataset.root", "data"), "--dataset.num_episodes=3"});
+  save_new_policy();
+  const std::string printed = run(
+      eval_command,
+      {path_flag("policy.path", "policy"), path_flag("output_dir", "eval"), "--eval.batch_size=2",
+       "--eval.n_episodes=3", "--eval.use_async_envs=false", "--policy.use_amp=false",
+       "--policy.device=cpu", "--policy.n_action_steps=3", "--env.max_parallel_tasks=1",
+       "--env.episode_length=2", "--trust_remote_code=false", "--job_name=pasted"});
+  EXPECT_TRUE(test::contains(printed, {"0 of 3 episodes", "pick up the blue cube"}));
+  EXPECT_TRUE(test::contains(fmt::format("{}", log_.warnings), {"--eval.use_async_envs"}));
+
+  const Json protocol = read_json(folder_ / "eval/eval_details.json")["protocol"];
+  EXPECT_EQ(protocol["policy"]["n_action_steps"], 3);
+  EXPECT_EQ(protocol["env"]["engine"], "MuJoCo 3.3.2");
+  EXPECT_TRUE(fs::exists(folder_ / "eval/videos/tabletop_0/eval_episode_2.mp4"));
+
+  EXPECT_TRUE(test::contains(
+      run(record_command, {path_flag("policy.path", "policy"), path_flag("dataset.root", "own"),
+                           "--dataset.num_episodes=2", "--env.episode_length=5"}),
+      {"2 episodes (10 frames, 0 successful)"}));
+}
+
+TEST_F(SimulationCommands, NothingIsOverwrittenOrGuessed) {
+  write_file(folder_ / "used/notes.txt", "mine");
+  const auto refused = [&](int (*command)(Arguments), const std::vector<std::string>& flags,
+                           std::string_view part) {
+    return test::fails_with([&] { run(command, flags); }, {part});
+  };
+  EXPECT_TRUE(refused(eval_command, {"--expert", path_flag("output_dir", "used")}, "--output_dir"));
+  EXPECT_TRUE(refused(eval_command, {}, "--policy.path"));
+  EXPECT_TRUE(refused(eval_command, {"--expert", "--policy.n_action_steps=1"}, "--policy.path"));
+  EXPECT_TRUE(refused(record_command, {path_flag("dataset.root", "new"), "--dataset.fps=30"},
+                      "must be 10"));
+  EXPECT_TRUE(refused(eval_command, {"--expert", "--eval.recording=true"}, "sinew record"));
+  EXPECT_TRUE(refused(record_command, {path_flag("dataset.root", "used")}, "--dataset.root"));
+  EXPECT_TRUE(refused(record_command, {path_flag("dataset.root", "new"), "--policy.type=pi05"},
+                      "--policy.path"));
+  EXPECT_TRUE(refused(replay_command,
+                      {path_flag("input", "used/notes.txt"), path_flag("output", "used/notes.txt")},
+                      "would replace"));
+  EXPECT_EQ(read_file(folder_ / "used/notes.txt"), "mine");
+  EXPECT_FALSE(fs::exists(folder_ / "new"));
+}
+
+}  // namespace
+}  // namespace sinew
