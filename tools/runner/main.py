@@ -45,6 +45,7 @@ def become_peer(arguments: list[str]) -> NoReturn:
     prefix = environments.ensure(environments.PEER)
     variables = {**variables_for(prefix), "SINEW": str(PROGRAM), "PYTHONNOUSERSITE": "1"}
     variables["AWS_EC2_METADATA_DISABLED"] = "true"
+    variables["PYTHONPATH"] = str(ROOT / "tools/environments/peer_site")
     variables.setdefault("SINEW_SAMPLES", str(ROOT.parent / "shared/samples"))
     become([str(prefix / "bin/python"), *arguments], variables)
 
