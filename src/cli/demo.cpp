@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cerrno>
 #include <cstdio>
 
 #include "base/interrupt.h"
@@ -15,7 +16,7 @@ struct DemoOptions {
   fs::path output_dir;
   std::uint64_t seed = 1000;
   std::int64_t episodes = 2000;
-  std::int64_t steps = 3000;
+  std::int64_t steps = 4000;
   std::int64_t eval_episodes = 50;
   RuntimeOptions runtime;
 
@@ -32,14 +33,22 @@ struct DemoOptions {
   }
 };
 
+/// This program as the user can type it: `./run demo` starts one that is not on the PATH.
+std::string program_word() {
+  const fs::path program = program_invocation_name;
+  if (!program.is_absolute()) return program;
+  const fs::path nearby = program.lexically_proximate(fs::current_path());
+  return nearby.has_parent_path() && *nearby.begin() != ".." ? nearby : program;
+}
+
 /// One of the public commands, with its arguments.
 struct DemoStage {
   std::string title;
   int (*run)(Arguments);
   std::vector<std::string> words;
 
-  [[nodiscard]] std::string command_line() const {
-    std::string line = "sinew";
+  [[nodiscard]] std::string command_line(const std::string& program) const {
+    std::string line = shell_quote(program);
     for (const std::string& word : words) line += " " + shell_quote(word);
     return line;
   }
@@ -69,7 +78,7 @@ std::vector<DemoStage> plan_stages(const DemoOptions& options) {
   // the rollouts during training, then the demonstrations, so that no scene is in two of them.
   const std::uint64_t train_seed = options.seed + 100'000;
   const std::uint64_t record_seed = options.seed + 1'000'000;
-  const std::int64_t check_period = std::max<std::int64_t>(options.steps / 6, 1);
+  const std::int64_t check_period = std::max<std::int64_t>(options.steps / 8, 1);
   const std::string tabletop = flag("env.type", "tabletop");
   const std::string dataset = flag("dataset.root", folder / "dataset");
   const std::vector<std::string> evaluation{
@@ -89,7 +98,7 @@ std::vector<DemoStage> plan_stages(const DemoOptions& options) {
        .run = train_command,
        .words = {"train", dataset, "--policy.type=pi05", "--policy.size=tiny",
                  flag("steps", options.steps), "--batch_size=32", flag("seed", train_seed),
-                 flag("log_freq", std::max<std::int64_t>(options.steps / 30, 1)),
+                 flag("log_freq", std::max<std::int64_t>(options.steps / 40, 1)),
                  "--dataset.eval_split=0.02", flag("eval_steps", check_period), tabletop,
                  flag("env_eval_freq", check_period),
                  flag("eval.n_episodes", std::min<std::int64_t>(options.eval_episodes, 20)),
@@ -102,9 +111,8 @@ std::vector<DemoStage> plan_stages(const DemoOptions& options) {
        .words = with(evaluation, {"--env.swap_instruction=true", "--eval.max_episodes_rendered=2",
                                   flag("output_dir", folder / "eval_swapped")})}};
   for (DemoStage& stage : stages) stage.words = with(stage.words, runtime_flags(options.runtime));
-  stages.push_back({.title = "Write the report",
-                    .run = report_command,
-                    .words = {"report", (folder.is_relative() ? "." / folder : folder).string()}});
+  stages.push_back(
+      {.title = "Write the report", .run = report_command, .words = {"report", folder.string()}});
   return stages;
 }
 
@@ -137,14 +145,16 @@ int demo_command(Arguments arguments) {
   Json record{{"version", 1}, {"seed", chosen.seed}, {"stages", Json::array()}};
   for (std::size_t i = 0; i < stages.size(); ++i) {
     const DemoStage& stage = stages[i];
-    fmt::print("\n[{}/{}] {}\n$ {}\n", i + 1, stages.size(), stage.title, stage.command_line());
+    fmt::print("\n[{}/{}] {}\n$ {}\n", i + 1, stages.size(), stage.title,
+               stage.command_line(program_word()));
     static_cast<void>(std::fflush(stdout));  // Before the stage's log, which is not buffered.
     const Stopwatch clock;
     const int status = stage.run(Arguments(stage.words).subspan(1));
     if (stop_requested()) fail("The demo was stopped. What it had finished is in {}.", folder);
     if (status != 0) return status;
-    record["stages"].push_back(
-        {{"name", stage.title}, {"command", stage.command_line()}, {"seconds", clock.seconds()}});
+    record["stages"].push_back({{"name", stage.title},
+                                {"command", stage.command_line("sinew")},
+                                {"seconds", clock.seconds()}});
     write_json(folder / "demo.json", record);
   }
   fmt::print(

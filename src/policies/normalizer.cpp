@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "base/log.h"
 #include "formats/safetensors.h"
 #include "policies/policy_features.h"
 
@@ -110,6 +111,20 @@ at::Tensor Normalizer::unnormalize(const std::string& name, const at::Tensor& va
   if (found == scalings_.end()) return values;
   const auto& [is_range, offset, spread] = found->second;
   return is_range ? ((values + 1) * spread / 2) + offset : (values * spread) + offset;
+}
+
+void Normalizer::warn_of_outliers(const Feature& feature) const {
+  constexpr double kFarOut = 20;
+  if (!scalings_.contains(feature.name)) return;
+  const FeatureStatistics& all = statistics_.at(feature.name);
+  if (!all.contains("min") || !all.contains("max")) return;
+  const at::Tensor extremes = at::stack({statistic(feature, "min", ""), statistic(feature, "max", "")});
+  const auto [reach, dimension] = normalize(feature.name, extremes).abs().amax(0).max(0);
+  if (reach.item<double>() < kFarOut) return;
+  log::warn("Normalised, dimension {} of \"{}\" reaches {:.3g} where about 1 is usual, and those "
+            "frames will dominate the loss. Leave out their episodes, or use "
+            "--policy.normalization_mapping.{}=MIN_MAX.",
+            dimension.item<std::int64_t>(), feature.name, reach.item<double>(), lerobot_type_name(feature.type()));
 }
 
 std::optional<std::int64_t> Normalizer::size_of(const std::string& name) const {

@@ -34,6 +34,10 @@ class Normalizer {
   [[nodiscard]] at::Tensor normalize(const std::string& name, const at::Tensor& values) const;
   [[nodiscard]] at::Tensor unnormalize(const std::string& name, const at::Tensor& values) const;
 
+  /// Warns if the extremes of a prepared feature are so far out once normalised that they would
+  /// swamp a loss, as on a dimension that is nearly constant.
+  void warn_of_outliers(const Feature& feature) const;
+
   /// The number of values that the feature's statistics describe, if it has any.
   [[nodiscard]] std::optional<std::int64_t> size_of(const std::string& name) const;
   [[nodiscard]] const NormalizationModes& modes() const { return modes_; }

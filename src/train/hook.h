@@ -35,6 +35,8 @@ class Hook {
   Hook& operator=(const Hook&) = delete;
   virtual ~Hook() = default;
 
+  /// Before the first step of a new run, or the next one of a resumed run.
+  virtual void on_start(std::int64_t /*steps_done*/) {}
   virtual void after_step(StepReport& report) = 0;
   /// A signal ends the run early. `report` is the one that `after_step` has just been given.
   virtual void on_interrupt(const StepReport& /*report*/) {}

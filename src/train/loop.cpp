@@ -9,6 +9,7 @@ bool run_training(Learner& learner, const std::function<Batch()>& next_batch,
                   std::int64_t batches_per_step, std::span<const std::unique_ptr<Hook>> hooks) {
   const InterruptGuard interrupts;
   const RunPosition& position = learner.position();
+  for (const auto& hook : hooks) hook->on_start(position.step);
   Progress progress("training", learner.total_steps(), "steps", position.step);
   while (position.step < learner.total_steps()) {
     const Stopwatch clock;

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "base/interrupt.h"
+#include "base/log.h"
 #include "policies/inputs.h"
 
 namespace sinew {
@@ -21,19 +22,28 @@ Validation::Validation(Policy& policy, const Dataset& dataset,
   loader_.image_transforms.enable = false;
 }
 
+void Validation::on_start(std::int64_t steps_done) {
+  if (steps_done > 0) return;
+  if (const auto loss = measure()) log::info("step:0 eval_loss:{:.4g}", *loss);
+}
+
 void Validation::after_step(StepReport& report) {
   if (!report.is_due(period_)) return;
+  if (const auto loss = measure()) report.measurements["eval_loss"] = *loss;
+}
+
+std::optional<double> Validation::measure() const {
   const at::NoGradGuard no_gradients;
   Loader loader(*dataset_, episodes_, loader_);
   double sum = 0;
   std::int64_t count = 0;
   for (Batch batch = loader.next(); batch.size() > 0; batch = loader.next()) {
-    if (stop_requested()) return;
+    if (stop_requested()) return std::nullopt;
     std::vector<Random> streams = sample_streams(loader_.seed, "validation", count, batch.size());
     sum += policy_->loss(batch, streams).item<double>() * static_cast<double>(batch.size());
     count += batch.size();
   }
-  report.measurements["eval_loss"] = sum / static_cast<double>(count);
+  return sum / static_cast<double>(count);
 }
 
 }  // namespace sinew

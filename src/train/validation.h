@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -24,9 +25,14 @@ class Validation final : public Hook {
   /// The policy and the dataset must outlive this object.
   Validation(Policy& policy, const Dataset& dataset, std::span<const std::int64_t> episodes,
              const Settings& settings);
+  /// Logs the loss that a new run starts from.
+  void on_start(std::int64_t steps_done) override;
   void after_step(StepReport& report) override;
 
  private:
+  /// Empty if a signal cut it short.
+  [[nodiscard]] std::optional<double> measure() const;
+
   Policy* policy_;
   const Dataset* dataset_;
   std::vector<std::int64_t> episodes_;

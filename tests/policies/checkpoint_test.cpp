@@ -159,7 +159,7 @@ TEST_F(Checkpoint, FreezingKeepsGradientsFromThoseParts) {
 }
 
 TrainingData one_camera_data() {
-  const FeatureStatistics range{{"q01", {0, 0}}, {"q99", {1, 1}}};
+  const FeatureStatistics range{{"min", {0, 0}}, {"q01", {0, 0}}, {"q99", {1, 1}}, {"max", {1, 1}}};
   return {.features = {{.name = "observation.images.top", .dtype = "video", .shape = {8, 8, 3}},
                        {.name = kState, .shape = {2}},
                        {.name = kAction, .shape = {2}}},
@@ -173,6 +173,17 @@ TEST(NewPolicy, TooBigForMemoryIsRefusedBeforeAllocating) {
       {}, one_camera_data());
   EXPECT_TRUE(fails_with([&] { plan->build(PolicyUse::kTraining, 0); },
                          {"does not fit in memory", "TB", "--policy.train_expert_only"}));
+}
+
+TEST(NewPolicy, WarnsOfActionsFarBeyondTheirQuantiles) {
+  const CapturedLog log;
+  TrainingData data = one_camera_data();
+  data.statistics[kAction]["max"] = {2, 49};
+  plan_policy({.type = "pi05", .size = "tiny"}, {}, data);
+  EXPECT_TRUE(log.warnings.empty());
+  plan_policy({.type = "pi05"}, {}, data);
+  ASSERT_EQ(log.warnings.size(), 1);
+  EXPECT_TRUE(contains(log.warnings[0], {"dimension 1", "reaches 97", "ACTION=MIN_MAX"}));
 }
 
 TEST(NewPolicy, PublishedSizesHaveThePublishedParameterCount) {

@@ -134,6 +134,9 @@ Settings Settings::preset(std::string_view size) {
   config.n_action_steps = 2;
   config.num_inference_steps = 5;
   config.min_period = 0.25;
+  // In a small dataset, one jerk on an otherwise still joint lies a hundred times beyond the
+  // quantiles, and its squared error drowns everything else.
+  config.normalization_mapping["ACTION"] = "MIN_MAX";
   config.training.lr = 3e-3;
   config.training.decay_lr = 3e-5;
   settings.extras = {.optimizer_type = "muon", .noise_draws = 2};

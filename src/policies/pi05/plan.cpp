@@ -164,6 +164,7 @@ class Planner {
     });
     processors_.normalizer.prepare(normalized);
     processors_.unnormalizer.prepare({action_});
+if (request_.data != nullptr) processors_.normalizer.warn_of_outliers(action_);
 
     const std::int64_t side = config().image_resolution[0];
     for (std::int64_t i = 0; i < config().empty_cameras; ++i) {

@@ -1,0 +1,15 @@
+sinew_tests(cli SOURCES)
+if(SINEW_WITH_MUJOCO)
+  target_sources(cli_tests PRIVATE demo_test.cpp simulation_test.cpp)
+endif()
+
+if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS)
+  target_sources(cli_tests PRIVATE train_test.cpp)
+  set_source_files_properties(train_test.cpp PROPERTIES
+    COMPILE_DEFINITIONS "SINEW_PROGRAM=\"$<TARGET_FILE:sinew>\"")
+  add_dependencies(cli_tests sinew)
+endif()
+
+if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_FFMPEG)
+  target_sources(cli_tests PRIVATE dataset_test.cpp)
+endif()

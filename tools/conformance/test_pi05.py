@@ -1,0 +1,74 @@
+"""pi0.5 checkpoints and runs, moved between Sinew and LeRobot."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from lerobot.configs.train import TrainPipelineConfig
+from safetensors.torch import load_file, save_file
+
+from tiny_pi05 import Reference
+
+SINEW = os.environ["SINEW"]
+
+
+def sinew(*words):
+    subprocess.run([SINEW, *map(str, words)], check=True)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pi05")
+    data = f"--dataset.root={folder / 'data'}"
+    sinew("record", "--env.type=tabletop", data, "--dataset.num_episodes=6")
+    sinew(
+        "train",
+        data,
+        "--policy.type=pi05",
+        "--policy.size=tiny",
+        "--steps=30",
+        f"--output_dir={folder / 'run'}",
+    )
+    return folder
+
+
+def policy_folder(run: Path) -> Path:
+    return run / "run/checkpoints/last/pretrained_model"
+
+
+@pytest.mark.parametrize("catalogue", ["true", "false"])
+def test_lerobot_computes_the_same_with_what_sinew_trained(run, catalogue):
+    torch.manual_seed(1)
+    tasks = ["pick up the red cube", "pick up the blue cube", "wörds it has never seen"]
+    inputs = {
+        "observation.images.scene": torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8),
+        "observation.images.wrist": torch.randint(256, (3, 75, 41, 3), dtype=torch.uint8),
+        "observation.state": 0.1 * torch.randn(3, 4),
+        "noise": torch.randn(3, 4, 4),
+    }
+    reference = Reference(policy_folder(run))
+
+    def predict():
+        save_file(inputs, run / "in", {"task": json.dumps(tasks)})
+        sinew(
+            "predict",
+            f"--policy.path={policy_folder(run)}",
+            f"--input={run / 'in'}",
+            f"--output={run / 'out'}",
+            f"--opt.all={catalogue}",
+        )
+        return load_file(run / "out")
+
+    expected = reference.actions(inputs, tasks)
+    torch.testing.assert_close(predict()["action"], expected, atol=2e-5, rtol=0)
+    inputs |= {"action": torch.randn(3, 4, 4), "time": torch.rand(3)}
+    expected = reference.loss(inputs, tasks)
+    torch.testing.assert_close(predict()["loss"][0], expected, atol=2e-5, rtol=0)
+
+
+def test_lerobot_reads_sinews_train_config(run):
+    config = TrainPipelineConfig.from_pretrained(policy_folder(run))
+    assert (config.steps, config.policy.chunk_size) == (30, 4)
