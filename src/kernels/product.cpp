@@ -1,7 +1,6 @@
 #include "kernels/product.h"
 
 #include <algorithm>
-#include <cstdlib>
 #include <limits>
 
 #include "kernels/fast_path.h"
@@ -9,19 +8,16 @@
 namespace sinew::kernels {
 namespace {
 
-std::int64_t tune(const char* n, std::int64_t d) {
-  const char* v = getenv(n);
-  return v ? atol(v) : d;
-}
 // Six rows of a, this deep, stay in the first-level cache while a block of b, of this many values,
 // streams past them from the second, which holds the next block as well.
-const std::int64_t kMaxDepth = tune("KC", 512);
-const std::int64_t kBlockValues = tune("BV", 32768);
-const std::int64_t kMaxRows = tune("MC", 1024);
+constexpr std::int64_t kMaxDepth = 512;
+constexpr std::int64_t kBlockValues = 32768;
+// Bounds the copy of a.
+constexpr std::int64_t kMaxRows = 1024;
 // An a that is read where it lies, across its rows, touches a cache line at every step in depth.
-const std::int64_t kMaxDepthAcrossRows = tune("KT", 64);
+constexpr std::int64_t kMaxDepthAcrossRows = 64;
 // From this many columns on, a is read often enough to repay copying it.
-const std::int64_t kColumnsWorthCopying = tune("CC", 384);
+constexpr std::int64_t kColumnsWorthCopying = 384;
 
 /// Equal steps of at most `limit` that cover `count`.
 std::int64_t even_step(std::int64_t count, std::int64_t limit, std::int64_t unit) {
@@ -49,24 +45,43 @@ void pack_panels(simd::Extent extent, simd::Matrix b, float* panels) {
   }
 }
 
-/// One thread's part of a product. If b was packed beforehand, `packed` holds it as
-/// [depth step, panel, depth, panel width], and `product.b` is not read.
-void multiply_part(const Product& product, const float* packed, Range rows, Range columns) {
+/// A b that was packed beforehand, as [depth step, panel, depth, panel width].
+class PackedBlocks {
+ public:
+  PackedBlocks(const float* values, const Product& product)
+      : values_(values),
+        depth_(product.depth),
+        step_(depth_step(depth_)),
+        padded_columns_(round_up(product.extent.columns, simd::loops()->panel_width)) {}
+
+  /// The block that starts at this corner, or null past the last.
+  [[nodiscard]] const float* at(std::int64_t k, std::int64_t column) const {
+    if (k >= depth_) return nullptr;
+    return values_ + (k * padded_columns_) + (column * std::min(step_, depth_ - k));
+  }
+
+ private:
+  const float* values_;
+  std::int64_t depth_;
+  std::int64_t step_;
+  std::int64_t padded_columns_;
+};
+
+/// One thread's part of a product. With `packed`, `product.b` is not read.
+void multiply_part(const Product& product, const PackedBlocks* packed, Range rows, Range columns) {
   const simd::Loops& loops = *simd::loops();
   const std::int64_t width = loops.panel_width;
   const bool a_is_compact = product.a.column_stride == 1 && product.a.row_stride <= kMaxDepth;
   const bool copies_a = !a_is_compact && columns.size() >= kColumnsWorthCopying;
-  const std::int64_t depth_limit = copies_a || product.a.column_stride == 1 || packed != nullptr
-                                       ? depth_step(product.depth)
-                                       : kMaxDepthAcrossRows;
-  const std::int64_t column_step = round_up(kBlockValues / depth_limit, width);
-  const std::int64_t a_stride = spread_stride(depth_limit);
-  float* b_copy =
-      thread_scratch((depth_limit * column_step) + (copies_a ? rows.size() * a_stride : 0));
-  const simd::Output a_copy{b_copy + (depth_limit * column_step), a_stride};
+  const bool reads_across_rows = !copies_a && product.a.column_stride != 1;
+  const std::int64_t k_step = reads_across_rows ? kMaxDepthAcrossRows : depth_step(product.depth);
+  const std::int64_t column_step = round_up(kBlockValues / k_step, width);
+  const std::int64_t a_stride = spread_stride(k_step);
+  float* b_copy = thread_scratch((k_step * column_step) + (copies_a ? rows.size() * a_stride : 0));
+  const simd::Output a_copy{b_copy + (k_step * column_step), a_stride};
 
-  for (std::int64_t k = 0; k < product.depth; k += depth_limit) {
-    const std::int64_t depth = std::min(depth_limit, product.depth - k);
+  for (std::int64_t k = 0; k < product.depth; k += k_step) {
+    const std::int64_t depth = std::min(k_step, product.depth - k);
     simd::Block block{.depth = depth,
                       .a = product.a.from(rows.begin, k),
                       .b = {b_copy, width},
@@ -79,21 +94,13 @@ void multiply_part(const Product& product, const float* packed, Range rows, Rang
       block.extent = {rows.size(), std::min(column_step, columns.end - column)};
       block.c = product.c.from(rows.begin, column);
       block.start = k == 0 ? product.start.from(rows.begin, column) : simd::Input(block.c);
-      if (packed == nullptr) {
-        pack_panels({depth, block.extent.columns}, product.b.from(k, column), b_copy);
+      if (packed != nullptr) {
+        block.b.data = packed->at(k, column);
+        block.upcoming = column + column_step < columns.end ? packed->at(k, column + column_step)
+                                                            : packed->at(k + depth, columns.begin);
+        block.upcoming_size = depth * column_step;
       } else {
-        const std::int64_t padded = round_up(product.extent.columns, width);
-        const auto block_at = [&](std::int64_t first, std::int64_t first_column) {
-          return packed + (first * padded) +
-                 (first_column * std::min(depth_limit, product.depth - first));
-        };
-        block.b.data = block_at(k, column);
-        const bool wraps = column + column_step >= columns.end;
-        const bool ends = wraps && k + depth == product.depth;
-        block.upcoming = ends    ? nullptr
-                         : wraps ? block_at(k + depth, columns.begin)
-                                 : block_at(k, column + column_step);
-        block.upcoming_size = ends ? 0 : depth * column_step;
+        pack_panels({depth, block.extent.columns}, product.b.from(k, column), b_copy);
       }
       loops.multiply(block);
     }
@@ -109,14 +116,14 @@ std::int64_t threads_for_product(const Product& product) {
 /// How many parts along each axis of c. Every thread reads its rows of a and its columns of b, so
 /// the squarest parts read least. Ties go to rows, which is how the other operators share tokens.
 simd::Extent thread_grid(simd::Extent extent, std::int64_t threads) {
-  constexpr std::int64_t kRowUnit = 2;
+  constexpr std::int64_t kMultipliesPerRead = 16;
   const std::int64_t width = simd::loops()->panel_width;
   simd::Extent best;
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
   for (std::int64_t across = 1; across <= threads; ++across) {
-    const std::int64_t rows = round_up(divide_up(extent.rows, threads / across), kRowUnit);
+    const std::int64_t rows = round_up(divide_up(extent.rows, threads / across), 2);
     const std::int64_t columns = round_up(divide_up(extent.columns, across), width);
-    constexpr std::int64_t kMultipliesPerRead = 16;
+
     const std::int64_t cost = (rows * columns) + (kMultipliesPerRead * (rows + columns));
     if (cost < least) {
       least = cost;
@@ -126,7 +133,7 @@ simd::Extent thread_grid(simd::Extent extent, std::int64_t threads) {
   return best;
 }
 
-void multiply_on_grid(const Product& product, const float* packed) {
+void multiply_on_grid(const Product& product, const PackedBlocks* packed) {
   const simd::Extent grid = thread_grid(product.extent, threads_for_product(product));
   for_each_part(grid.rows * grid.columns, [&](std::int64_t part) {
     const Range rows = share_of(product.extent.rows, part / grid.columns, grid.rows);
@@ -186,12 +193,13 @@ class PanelWeight : public PackedWeight {
 
   [[nodiscard]] at::Tensor multiply(const at::Tensor& x, const at::Tensor& bias) const override {
     at::Tensor y = allocate({x.size(0), outputs()});
-    multiply_on_grid({.extent = {x.size(0), outputs()},
-                      .depth = inputs(),
-                      .a = simd::Matrix::of(input_rows(x)),
-                      .c = output_rows(y),
-                      .start = input_rows(bias)},
-                     panels_.const_data_ptr<float>());
+    const Product product{.extent = {x.size(0), outputs()},
+                          .depth = inputs(),
+                          .a = simd::Matrix::of(input_rows(x)),
+                          .c = output_rows(y),
+                          .start = input_rows(bias)};
+    const PackedBlocks blocks(panels_.const_data_ptr<float>(), product);
+    multiply_on_grid(product, &blocks);
     return y;
   }
 

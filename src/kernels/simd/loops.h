@@ -51,7 +51,7 @@ struct Block {
   Output c;
   /// Null for zero, a stride of 0 for a bias, or `c` to accumulate.
   Input start;
-  /// Memory to bring into the cache meanwhile.
+  /// Memory to bring into the cache meanwhile, or null. It need not all be readable.
   const float* upcoming = nullptr;
   std::int64_t upcoming_size = 0;
 };

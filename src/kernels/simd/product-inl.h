@@ -112,7 +112,7 @@ void multiply(const Block& block) {
   const std::int64_t panels = hwy::DivCeil(vectors, kTileVectors);
 
   Prefetcher prefetcher{reinterpret_cast<const char*>(&block), 0};
-  if (block.upcoming_size > 0 && block.depth > 0) {
+  if (block.upcoming != nullptr && block.depth > 0) {
     const std::int64_t bytes = block.upcoming_size * std::int64_t{sizeof(float)};
     const std::int64_t pace = hwy::DivCeil(bytes, tiles * panels * block.depth);
     prefetcher = {reinterpret_cast<const char*>(block.upcoming), std::min(pace, kCacheLineBytes)};
