@@ -53,7 +53,9 @@ class Converter {
       log::warn("These columns are neither numbers nor text, and are left out: {}",
                 fmt::join(dropped, ", "));
     }
-    if (has_own_timestamps()) settings_.features.push_back({kRecordedTimestamp, "float32", {1}});
+    if (has_own_timestamps()) {
+      settings_.features.push_back({kRecordedTimestamp, info_.feature("timestamp").dtype, {1}});
+    }
   }
 
   void write() const {

@@ -19,7 +19,7 @@ function(sinew_optional_format option stub)
 endfunction()
 
 sinew_optional_format(SINEW_WITH_ARROW parquet_stub.cpp
-  SOURCES parquet_reader.cpp parquet_writer.cpp
+  SOURCES parquet_item_index.cpp parquet_reader.cpp parquet_writer.cpp
   HEADERS parquet/schema.h arrow/buffer.h
   LIBRARIES parquet arrow)
 sinew_optional_format(SINEW_WITH_IMAGE_CODECS image_stub.cpp

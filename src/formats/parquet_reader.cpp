@@ -7,11 +7,14 @@
 #include <parquet/schema.h>
 
 #include <algorithm>
+#include <functional>
 #include <limits>
+#include <mutex>
 #include <optional>
 
 #include "base/error.h"
 #include "formats/parquet.h"
+#include "formats/parquet_item_index.h"
 
 namespace sinew {
 namespace {
@@ -64,8 +67,9 @@ void visit_entries(parquet::ColumnReader& column, std::int64_t batch, const Visi
   }
 }
 
-std::string to_string(const parquet::ByteArray& bytes) {
-  return {reinterpret_cast<const char*>(bytes.ptr), bytes.len};
+std::string_view text_of(const parquet::ByteArray* bytes) {
+  if (bytes == nullptr) return {};
+  return {reinterpret_cast<const char*>(bytes->ptr), bytes->len};
 }
 
 }  // namespace
@@ -131,6 +135,17 @@ struct ParquetFile::State {
     return *reader->metadata()->schema()->Column(leaf);
   }
 
+  /// A column chunk without the pages that `skip` chooses by their number of entries.
+  [[nodiscard]] std::shared_ptr<parquet::ColumnReader> open_chunk(
+      int group, int leaf, const std::function<bool(std::int64_t)>& skip = {}) const {
+    auto pages = reader->RowGroup(group)->GetColumnPageReader(leaf);
+    // pyarrow may write empty pages, which this reader would take for the chunk's end.
+    pages->set_data_page_filter([skip](const parquet::DataPageStats& page) {
+      return page.num_values == 0 || (skip && skip(page.num_values));
+    });
+    return parquet::ColumnReader::Make(&descriptor(leaf), std::move(pages));
+  }
+
   /// The first `row_limit` rows, as a tensor of Value.
   template <class Type, class Value, class Convert = std::identity>
   at::Tensor read_numbers(std::string_view column, int leaf, std::int64_t row_limit,
@@ -164,7 +179,7 @@ struct ParquetFile::State {
          ++group) {
       const std::int64_t batch =
           std::clamp<std::int64_t>(8 * (group_starts[group + 1] - rows), 1, kLevelsPerRead);
-      visit_entries<Type>(*reader->RowGroup(group)->Column(leaf), batch, visit);
+      visit_entries<Type>(*open_chunk(group, leaf), batch, visit);
     }
     end_row();
     if (rows != row_limit) throw parquet::ParquetException("a column has too few rows");
@@ -197,30 +212,57 @@ struct ParquetFile::State {
   void read_items(int group, int leaf, std::int64_t first, std::size_t total,
                   std::vector<std::string>& items) const {
     std::int64_t to_skip = first - group_starts[group];
-    const auto group_reader = reader->RowGroup(group);
-    auto pages = group_reader->GetColumnPageReader(leaf);
     bool skipping = true;
-    pages->set_data_page_filter([&](const parquet::DataPageStats& page) {
-      skipping = skipping && page.num_values <= to_skip;
-      if (skipping) to_skip -= page.num_values;
+    const auto column = open_chunk(group, leaf, [&](std::int64_t page_rows) {
+      skipping = skipping && page_rows <= to_skip;
+      if (skipping) to_skip -= page_rows;
       return skipping;
     });
-    const auto column = parquet::ColumnReader::Make(&descriptor(leaf), std::move(pages));
     visit_entries<parquet::ByteArrayType>(*column, 64, [&](bool, const parquet::ByteArray* value) {
       if (to_skip > 0) {
         --to_skip;
       } else {
-        items.push_back(value != nullptr ? to_string(*value) : std::string());
+        items.emplace_back(text_of(value));
       }
       return items.size() < total;
     });
   }
+
+  /// One row of a chunk whose pages are too large to decompress for it.
+  std::optional<std::string> indexed_item(int group, int leaf, std::int64_t row) const {
+    const auto group_metadata = reader->metadata()->RowGroup(group);
+    const auto chunk = group_metadata->ColumnChunk(leaf);
+    if (!ParquetItemIndex::suits(*chunk)) return std::nullopt;
+    std::unique_lock lock(mutex);
+    LazyIndex& lazy = item_indices[{group, leaf}];
+    lock.unlock();
+    lock = std::unique_lock(lazy.mutex);
+    if (!lazy.index) {
+      auto index = std::make_unique<ParquetItemIndex>(map.bytes(), *chunk);
+      visit_entries<parquet::ByteArrayType>(*open_chunk(group, leaf), 64,
+                                            [&](bool, const parquet::ByteArray* value) {
+                                              index->add_row(text_of(value));
+                                              return true;
+                                            });
+      index->seal();
+      lazy.index = std::move(index);
+    }
+    lock.unlock();
+    return lazy.index->item(row - group_starts[group]);
+  }
+
+  struct LazyIndex {
+    std::mutex mutex;
+    std::unique_ptr<ParquetItemIndex> index;
+  };
 
   fs::path path;
   MappedFile map;
   std::unique_ptr<parquet::ParquetFileReader> reader;
   std::vector<std::int64_t> group_starts{0};
   std::map<std::string, Leaf, std::less<>> leaves;
+  mutable std::map<std::pair<int, int>, LazyIndex> item_indices;
+  mutable std::mutex mutex;
 };
 
 ParquetFile::ParquetFile(const fs::path& path) : state_(std::make_unique<State>(path)) {
@@ -266,8 +308,13 @@ std::vector<std::string> ParquetFile::items(std::string_view column, std::int64_
     std::vector<std::string> items;
     while (std::ssize(items) < count) {
       const std::int64_t row = first + std::ssize(items);
-      const auto group = std::ranges::upper_bound(starts, row) - starts.begin() - 1;
-      state_->read_items(static_cast<int>(group), leaf, row, count, items);
+      const auto group =
+          static_cast<int>(std::ranges::upper_bound(starts, row) - starts.begin() - 1);
+      if (auto item = count == 1 ? state_->indexed_item(group, leaf, row) : std::nullopt) {
+        items.push_back(std::move(*item));
+      } else {
+        state_->read_items(group, leaf, row, count, items);
+      }
       if (first + std::ssize(items) != std::min(first + count, starts[group + 1])) {
         throw parquet::ParquetException("a column's rows are not those of its group");
       }
@@ -281,10 +328,10 @@ std::vector<std::vector<std::string>> ParquetFile::text_lists(std::string_view c
   return state_->guarded([&] {
     std::vector<std::vector<std::string>> lists;
     for (int group = 0; std::cmp_less(group + 1, state_->group_starts.size()); ++group) {
-      visit_entries<parquet::ByteArrayType>(*state_->reader->RowGroup(group)->Column(leaf), 256,
+      visit_entries<parquet::ByteArrayType>(*state_->open_chunk(group, leaf), 256,
                                             [&](bool starts_row, const parquet::ByteArray* text) {
                                               if (starts_row || lists.empty()) lists.emplace_back();
-                                              if (text) lists.back().push_back(to_string(*text));
+                                              if (text) lists.back().emplace_back(text_of(text));
                                               return true;
                                             });
     }

@@ -59,6 +59,19 @@ bool is_depth_camera(const Json& feature, std::string_view source) {
   return false;
 }
 
+void standardise_index_features(Features& features) {
+  for (const Feature& standard : index_features()) {
+    const auto declared = std::ranges::find(features, standard.name, &Feature::name);
+    if (declared == features.end()) {
+      features.push_back(standard);
+      continue;
+    }
+    const bool precise = standard.name == "timestamp" && declared->dtype == "float64";
+    *declared = standard;
+    if (precise) declared->dtype = "float64";
+  }
+}
+
 /// Returns the number of episodes in a chunk of v2 files.
 std::int64_t read_info(Metadata& metadata) {
   const std::string source = (metadata.root / "meta/info.json").string();
@@ -89,6 +102,7 @@ std::int64_t read_info(Metadata& metadata) {
     metadata.features.push_back(parse_feature(name, feature, source));
     if (is_depth_camera(feature, source)) metadata.depth_cameras.insert(name);
   }
+  standardise_index_features(metadata.features);
   return std::max<std::int64_t>(1, json_get_or<std::int64_t>(info, "chunks_size", 1000, source));
 }
 

@@ -36,6 +36,7 @@ struct Metadata {
   bool is_recording = false;
   double fps = 0;
   std::string robot_type;
+  /// Always with the `index_features`, of which only `timestamp` may have another dtype.
   Features features;
   std::set<std::string> depth_cameras;
   std::string data_path;

@@ -31,7 +31,6 @@ class Reader final : public Dataset {
               .episodes = table_.episodes(),
               .remarks = table_.remarks()} {
     for (const Feature& feature : metadata_.features) add_feature(feature);
-    add_index_features();
     link_tasks();
     remark_on_totals();
   }
@@ -97,12 +96,13 @@ class Reader final : public Dataset {
 
   void add_feature(Feature feature) {
     const ColumnKind kind = table_.file_of(0)->kind(feature.name);
-    if (metadata_.depth_cameras.contains(feature.name)) {
+    if (find_feature(index_features(), feature.name) != nullptr) {
+      add_index_feature(feature);
+    } else if (metadata_.depth_cameras.contains(feature.name)) {
       leave_out(feature, "Sinew does not read depth cameras");
     } else if (feature.dtype == "video") {
       add_video(feature);
     } else if (kind == ColumnKind::kAbsent) {
-      if (find_feature(index_features(), feature.name) != nullptr) return;
       leave_out(feature, "it is declared, but the table has no such column");
     } else if (feature.dtype == "image") {
       add_pictures(feature);
@@ -147,11 +147,6 @@ class Reader final : public Dataset {
   }
 
   void add_numbers(Feature feature) {
-    if (const Feature* standard = find_feature(index_features(), feature.name)) {
-      // Other code relies on these, and a timestamp within an episode needs no more than float32.
-      info_.features.push_back(*standard);
-      return;
-    }
     if (!tensor_type(feature.dtype)) {
       feature.dtype = feature.dtype.find("int") != std::string::npos ? "int64" : "float32";
     }
@@ -159,24 +154,21 @@ class Reader final : public Dataset {
     add_with_shape(feature, width == feature.value_count() ? feature.shape : std::vector{width});
   }
 
-  /// Adds those of the five that info.json or the table lacks.
-  void add_index_features() {
-    for (const Feature& feature : index_features()) {
-      if (find_feature(info_.features, feature.name) == nullptr) info_.features.push_back(feature);
-      if (table_.file_of(0)->kind(feature.name) != ColumnKind::kAbsent) continue;
-      if (feature.name == "task_index" && metadata_.tasks.size() != 1) {
-        fail("{} has no column task_index, so its frames have no task.", file_of(0));
-      }
-      info_.remarks.push_back(fmt::format("The table has no '{}'. It is derived.", feature.name));
-      std::vector<double> values;
-      for (const Episode& episode : info_.episodes) {
-        for (std::int64_t row = 0; row < episode.length; ++row) {
-          values.push_back(derive(feature.name, episode, row));
-        }
-      }
-      at::Tensor column = empty_frames(feature, info_.frame_count());
-      table_.set_column(feature.name, column.copy_(at::tensor(values, at::kDouble)));
+  void add_index_feature(const Feature& feature) {
+    info_.features.push_back(feature);
+    if (table_.file_of(0)->kind(feature.name) != ColumnKind::kAbsent) return;
+    if (feature.name == "task_index" && metadata_.tasks.size() != 1) {
+      fail("{} has no column task_index, so its frames have no task.", file_of(0));
     }
+    info_.remarks.push_back(fmt::format("The table has no '{}'. It is derived.", feature.name));
+    std::vector<double> values;
+    for (const Episode& episode : info_.episodes) {
+      for (std::int64_t row = 0; row < episode.length; ++row) {
+        values.push_back(derive(feature.name, episode, row));
+      }
+    }
+    const at::Tensor column = empty_frames(feature, info_.frame_count());
+    table_.set_column(feature.name, column.copy_(at::tensor(values, at::kDouble)));
   }
 
   [[nodiscard]] double derive(std::string_view name, const Episode& episode,

@@ -28,7 +28,7 @@ VideoCamera::VideoCamera(const Metadata& metadata, const FrameTable& table, cons
     : table_(table),
       cache_(cache),
       feature_(feature),
-      timestamp_(index_features().front()),
+      timestamp_(*find_feature(metadata.features, "timestamp")),
       number_(number),
       period_s_(1 / metadata.fps),
       indices_(kIndexedFrames) {
@@ -102,8 +102,8 @@ std::int64_t VideoCamera::video_frame(const Clip& clip, const Episode& episode,
   const std::int64_t row = frame - episode.first_frame;
   if (clip.count == episode.length) return clip.first + row;
 
-  const double time_s = placements_.at(episode.index).from_s +
-                        table_.column(timestamp_).const_data_ptr<float>()[frame];
+  const double time_s =
+      placements_.at(episode.index).from_s + table_.column(timestamp_)[frame].item<double>();
   const auto times = std::span(clip.video->times_s()).subspan(clip.first, clip.count);
   auto nearest = std::ranges::lower_bound(times, time_s);
   if (nearest != times.begin() &&
