@@ -71,7 +71,7 @@ SampleSpec sample_for(const PolicySpec& spec, const DatasetInfo& info) {
 void choose_recipe(TrainOptions& options, const Policy& policy) {
   if (!options.use_policy_training_preset) return;
   const Recipe preset = Recipe::from_preset(policy.training_preset());
-  if (options.has_recipe_flags && options.recipe != preset) {
+  if (options.recipe != Recipe() && options.recipe != preset) {
     log::warn(
         "--optimizer.* and --scheduler.* are replaced by the policy's preset, as in LeRobot. "
         "Use --policy.optimizer_lr and its siblings, or --use_policy_training_preset=false.");

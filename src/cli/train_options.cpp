@@ -63,9 +63,11 @@ void choose_resumed_folders(TrainOptions& chosen, const TrainOptions& flags,
     fail_usage("{} was moved out of its run. Name a new folder with --output_dir.",
                chosen.resumed_checkpoint);
   }
+  // The checkpoint has its own copy of the tokenizer, and may have been saved on another device.
+  if (!flags.policy.settings.contains("tokenizer")) chosen.policy.settings.erase("tokenizer");
   chosen.policy = {.path = chosen.resumed_checkpoint / kPolicyFolder,
                    .device = flags.policy.device,
-                   .settings = flags.policy.settings};
+                   .settings = chosen.policy.settings};
 }
 
 }  // namespace
@@ -131,8 +133,6 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments) {
     options.apply(values, own.string());
   }
   options.parse(all);
-  chosen.has_recipe_flags =
-      (config_path.filename() == kLeRobotFile ? flags : chosen).recipe != Recipe();
 
   if (chosen.resume) {
     choose_resumed_folders(chosen, flags, fs::absolute(config_path));

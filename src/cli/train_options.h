@@ -38,10 +38,8 @@ struct TrainOptions {
   Recipe recipe;
   RuntimeOptions runtime;
 
-  /// Not flags: the checkpoint that the run continues from, if it does, and whether the user set
-  /// any of `recipe`.
+  /// Not a flag: the checkpoint that the run continues from, if it does.
   fs::path resumed_checkpoint;
-  bool has_recipe_flags = false;
 
   void describe(Options& options);
 };

@@ -39,7 +39,6 @@ std::vector<std::string> match_cameras(const PolicySpec& spec, const Features& o
   std::vector<std::string> used;
   std::vector<std::string> unknown;
   std::vector<std::string> absent;
-  RenameMap ready;
   for (const Feature& camera : cameras) {
     const std::string& name = renamed(camera.name, spec.rename_map);
     (find_feature(wanted, name) != nullptr ? used : unknown).push_back(camera.name);
@@ -53,8 +52,9 @@ std::vector<std::string> match_cameras(const PolicySpec& spec, const Features& o
     fail("The policy needs at least one of the cameras {}, and {} has none.", absent, source);
   }
   if (!unknown.empty() && (!absent.empty() || used.empty())) {
-    ready = propose_renaming(unknown, absent);
+    RenameMap ready = propose_renaming(unknown, absent);
     ready.insert(spec.rename_map.begin(), spec.rename_map.end());
+    std::erase_if(ready, [](const auto& pair) { return pair.first == pair.second; });
     fail("The policy's cameras differ from those of {}.\n  policy: {}\n  given:  {}\nIf these "
          "pairs are right, add:\n  --rename_map={}",
          source, fmt::join(feature_names(wanted), ", "), fmt::join(feature_names(cameras), ", "),

@@ -66,6 +66,24 @@ TEST(Learner, ANonFiniteLossStopsBeforeTheUpdate) {
   EXPECT_TRUE(weight.equal(before));
 }
 
+TEST(Optimizer, MuonFollowsPyTorchs) {
+  for (const std::string name : {"muon/wide/", "muon/tall/"}) {
+    const at::Tensor expected = reference_results().read(name + "result");
+    const at::Tensor gradients = reference_results().read(name + "gradients");
+    ParameterSet parameters;
+    Parameter& matrix = parameters.declare("matrix", expected.sizes().vec(), constant(0));
+    matrix.hidden = true;
+    parameters.initialize(0, WeightUse::kTraining);
+    Optimizer optimizer(parameters, {.type = "muon", .weight_decay = 0.5, .grad_clip_norm = 0});
+    for (const at::Tensor& gradient : gradients.unbind()) {
+      matrix.value.mutable_grad() = gradient;
+      optimizer.update(0.1, optimizer.gradient_norm());
+    }
+    // PyTorch orthogonalises in bfloat16.
+    EXPECT_LT((matrix.value - expected).norm().item<double>(), 0.02 * expected.norm().item<double>());
+  }
+}
+
 TEST(Schedule, FollowsLeRobotsShapes) {
   const Schedule cosine{.num_warmup_steps = 1000, .num_decay_steps = 30000, .peak_lr = 10, .decay_lr = 1};
   EXPECT_DOUBLE_EQ(cosine.factor(0, 100000), 1.0 / 1001);

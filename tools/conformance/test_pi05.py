@@ -3,14 +3,16 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import torch
 from lerobot.configs.train import TrainPipelineConfig
+from lerobot.scripts import lerobot_train
 from safetensors.torch import load_file, save_file
 
-from tiny_pi05 import Reference
+from tiny_pi05 import Reference, Sizes, small_constructors
 
 SINEW = os.environ["SINEW"]
 
@@ -72,3 +74,38 @@ def test_lerobot_computes_the_same_with_what_sinew_trained(run, catalogue):
 def test_lerobot_reads_sinews_train_config(run):
     config = TrainPipelineConfig.from_pretrained(policy_folder(run))
     assert (config.steps, config.policy.chunk_size) == (30, 4)
+
+
+def test_one_command_line_runs_in_both_and_sinew_resumes_lerobots_run(run, monkeypatch):
+    flags = [
+        "--dataset.repo_id=local/tabletop",
+        f"--dataset.root={run / 'data'}",
+        f"--policy.path={policy_folder(run)}",
+        "--policy.device=cpu",
+        "--policy.push_to_hub=false",
+        "--wandb.enable=false",
+        "--num_workers=0",
+        "--batch_size=2",
+        "--steps=4",
+        "--save_freq=2",
+    ]
+    monkeypatch.setattr(sys, "argv", ["lerobot-train", *flags, f"--output_dir={run / 'theirs'}"])
+    with small_constructors(Sizes.of_checkpoint(policy_folder(run))):
+        lerobot_train.main()
+    sinew("train", *flags, f"--output_dir={run / 'ours'}")
+
+    config = run / "theirs/checkpoints/000002/pretrained_model/train_config.json"
+    sinew("train", "--resume=true", f"--config_path={config}", f"--output_dir={run / 'resumed'}")
+
+    def state(name, step):
+        folder = run / name / "checkpoints" / f"{step:06}" / "training_state"
+        return load_file(folder / "optimizer_state.safetensors")
+
+    before, after = state("theirs", 2), state("resumed", 4)
+    assert before.keys() == after.keys()
+    for name, moment in before.items():
+        if name.endswith("step"):
+            assert after[name] == 4
+        elif name.endswith("exp_avg_sq"):
+            # Two steps keep 0.95 squared of it and add something, so it was carried over.
+            assert (after[name] >= 0.9 * moment).all()
