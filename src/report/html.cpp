@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstdint>
+#include <vector>
 
 namespace sinew::report {
 
@@ -40,6 +41,22 @@ std::string format_number(double value) {
   if (!has_whole_digits) return fmt::format("{:.3g}", value);
   return fmt::format("{}{}", value < 0 ? "-" : "",
                      fmt::group_digits(static_cast<std::uint64_t>(std::round(std::abs(value)))));
+}
+
+std::string format_value(const Json& value) {
+  if (value.is_null()) return "none";
+  if (value.is_string()) return value.get<std::string>();
+  if (!value.is_structured() || value.empty()) return dump_json(value);
+  std::vector<std::string> parts;
+  for (const auto& [key, member] : value.items()) {
+    const std::string text = format_value(member);
+    if (value.is_object()) {
+      parts.push_back(fmt::format("{}: {}", key, text));
+    } else {
+      parts.push_back(member.is_structured() ? fmt::format("({})", text) : text);
+    }
+  }
+  return fmt::to_string(fmt::join(parts, ", "));
 }
 
 }  // namespace sinew::report

@@ -7,6 +7,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "base/json.h"
+
 namespace sinew::report {
 
 /// Text that is markup already. Any other text is escaped on its way into a page.
@@ -43,5 +45,8 @@ Html data_url(std::string_view media_type, std::string_view bytes);
 
 /// A number for people: three significant digits, or all its whole ones in groups ("12,500").
 std::string format_number(double value);
+
+/// A value for people, without JSON's quotes and brackets: "target: red, lifted: none".
+std::string format_value(const Json& value);
 
 }  // namespace sinew::report

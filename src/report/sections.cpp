@@ -37,7 +37,7 @@ std::optional<Figure> score_figure(const std::optional<EvalResults>& results) {
   const Score total = score(results->episodes);
   return Figure{
       .value = format_percent(total.pc_success),
-      .note = fmt::format("{} of {} episodes{}\n95% interval {}", total.successes, total.n_episodes,
+      .note = fmt::format("{} of {} episodes{}\n95% CI {}", total.successes, total.n_episodes,
                           results->interrupted ? ", interrupted" : "", format_interval(total))};
 }
 
@@ -195,7 +195,7 @@ void add_setting_rows(const std::string& name, const Json& value, Html& rows) {
       add_setting_rows(name.empty() ? key : fmt::format("{}.{}", name, key), member, rows);
     }
   } else if (!value.is_null()) {
-    const std::string text = value.is_string() ? value.get<std::string>() : dump_json(value);
+    const std::string text = format_value(value);
     rows += html("<div><dt>{}</dt><dd>{}{}</dd></div>\n", name,
                  fmt::format("{:.{}}", text, kMaxSettingBytes),
                  text.size() > kMaxSettingBytes ? "…" : "");

@@ -1,7 +1,6 @@
 #include <optional>
 #include <string>
 #include <system_error>
-#include <utility>
 #include <vector>
 
 #include "base/log.h"
@@ -54,12 +53,7 @@ std::optional<std::string> read_video(const fs::path& path, std::size_t budget_b
 std::string episode_facts(const EpisodeResult& episode) {
   std::string facts = fmt::format("episode {}", episode.episode);
   if (episode.steps > 0) facts += fmt::format(", {} steps", episode.steps);
-  std::string_view separator = "\n";
-  for (const auto& [key, value] : episode.outcome.items()) {
-    const std::string text = value.is_string() ? value.get<std::string>() : dump_json(value);
-    facts += fmt::format("{}{}: {:.80}", std::exchange(separator, ", "), key,
-                         value.is_null() ? "none" : text);
-  }
+  if (!episode.outcome.empty()) facts += fmt::format("\n{:.200}", format_value(episode.outcome));
   return facts;
 }
 

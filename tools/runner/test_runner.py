@@ -93,6 +93,15 @@ class Installing(InFolder):
         with self.assertRaisesRegex(RunError, "Correct CHOSEN"):
             self.ensure()
 
+    def test_says_what_to_add_where_nothing_can_install(self):
+        (self.folder / "bin/micromamba").unlink()
+        for name in ("MAMBA_EXE", "CONDA_EXE"):
+            os.environ.pop(name, None)
+        self.stack.enter_context(mock.patch("importlib.util.find_spec", return_value=None))
+        self.stack.enter_context(mock.patch("pathlib.Path.glob", return_value=[]))
+        with self.assertRaisesRegex(RunError, "neither pip nor ensurepip"):
+            self.ensure()
+
     def test_every_package_is_pinned(self):
         for environment in (environments.MAIN, environments.LINT, environments.PEER):
             conda, pip = environments.read_packages(environment.file)
