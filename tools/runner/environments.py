@@ -75,7 +75,9 @@ def ensure(environment: Environment) -> Path:
             return checked(environment, prefix, "Remove that folder to have it installed.")
         if not (prefix / "bin" / environment.program).exists() or stamp.read_text() != wanted:
             stamp.write_text("")
-            if prefix.exists():
+            if prefix.is_symlink():
+                prefix.unlink()
+            elif prefix.exists():
                 shutil.rmtree(prefix)
             install(environment, prefix, conda, pip)
             stamp.write_text(wanted)

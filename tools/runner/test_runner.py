@@ -81,6 +81,11 @@ class Installing(InFolder):
         self.move_to("moved")
         self.assertFalse((self.ensure() / "marker").exists())
 
+    def test_replaces_a_link_whose_target_is_gone(self):
+        (self.folder / "build").mkdir()
+        (self.folder / "build/env").symlink_to(self.folder / "gone")
+        self.assertFalse(self.ensure().is_symlink())
+
     def test_avoids_a_path_with_spaces(self):
         self.move_to("my robots/build")
         self.assertIn(self.folder / "cache", self.ensure().parents)
