@@ -43,9 +43,12 @@ bool FrameCache::reserve(std::int64_t count, std::int64_t bytes_each) {
 }
 
 void FrameCache::insert(const Key& key, std::vector<std::uint8_t> pixels) {
-  const std::int64_t bytes = std::ssize(pixels) + kEntryBytes;
   const std::scoped_lock lock(mutex_);
-  if (!pictures_.try_emplace(key, std::move(pixels)).second) room_ += bytes;
+  if (pictures_.contains(key)) {
+    room_ += std::ssize(pixels) + kEntryBytes;
+  } else {
+    pictures_[key] = std::move(pixels);
+  }
 }
 
 }  // namespace sinew

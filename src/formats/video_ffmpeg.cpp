@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cmath>
 #include <cstdlib>
 #include <mutex>
 #include <span>
@@ -123,7 +124,8 @@ void Mp4Output::check(int status) const {
 }
 
 AVRational frame_rate(double fps) {
-  if (!(fps >= 0.001 && fps <= 10000)) fail("A video cannot have {} frames a second.", fps);
+  if (std::isnan(fps) || fps < 0.001 || fps > 10000)
+    fail("A video cannot have {} frames a second.", fps);
   return av_d2q(fps, 1 << 16);
 }
 

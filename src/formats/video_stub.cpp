@@ -27,6 +27,7 @@ std::pair<std::int64_t, std::int64_t> VideoFile::group_of(std::int64_t) const {
 class VideoDecoder::Codec {};
 VideoDecoder::VideoDecoder() = default;
 VideoDecoder::~VideoDecoder() = default;
+// NOLINTNEXTLINE(performance-unnecessary-value-param): the real one sorts its copy.
 void VideoDecoder::decode(const VideoFile&, std::vector<FrameRequest>) { fail_without_ffmpeg(); }
 std::string VideoDecoder::pixel_format(const VideoFile&) { fail_without_ffmpeg(); }
 

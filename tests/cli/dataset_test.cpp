@@ -7,8 +7,7 @@
 namespace sinew::test {
 namespace {
 
-class DatasetCommand : public ::testing::Test {
- protected:
+struct DatasetCommand : ::testing::Test {
   int run(std::vector<std::string> arguments) {
     arguments.insert(arguments.begin(), "dataset");
     ::testing::internal::CaptureStdout();

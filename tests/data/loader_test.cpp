@@ -13,8 +13,7 @@
 namespace sinew::test {
 namespace {
 
-class LoaderTest : public ::testing::Test {
- protected:
+struct LoaderTest : ::testing::Test {
   LoaderTest() {
     record_toys(folder.path(), 6, toy_settings(/*with_video=*/true));
     dataset = open_dataset(folder.path());

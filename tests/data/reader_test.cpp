@@ -36,8 +36,7 @@ TEST(Reader, GivesTheSamplesThatLeRobotGives) {
 }
 
 /// A v2.1 dataset of toy episodes, with a file per episode and no statistics, to be damaged.
-class OldDataset : public ::testing::Test {
- protected:
+struct OldDataset : ::testing::Test {
   OldDataset() {
     DatasetWriter writer(root, toy_settings(/*with_video=*/true));
     for (int i = 0; i < 3; ++i) writer.add(toy_episode(i));
@@ -76,7 +75,7 @@ class OldDataset : public ::testing::Test {
   }
 
   /// Starts loading as the trainer does, but takes no batch.
-  void start_loading(const DatasetOptions& options) const {
+  static void start_loading(const DatasetOptions& options) {
     const auto dataset = open_dataset(options);
     const Loader loader(*dataset, split_episodes(dataset->info(), options).train,
                         {.sample = {{kVideoCamera, kState}, 2}, .end = 0});

@@ -26,8 +26,7 @@ at::Tensor decode_frames(VideoDecoder& decoder, const VideoFile& file,
   return pixels;
 }
 
-class ReorderedVideo : public ::testing::TestWithParam<const char*> {
- protected:
+struct ReorderedVideo : ::testing::TestWithParam<const char*> {
   fs::path path = fixture(fmt::format("data/{}.mp4", GetParam()));
   at::Tensor expected = SafetensorsFile(fixture("data/videos.safetensors")).read(GetParam());
 };
