@@ -139,7 +139,7 @@ void fail_to_write(const fs::path& path, int error_number) {
 }
 
 AtomicFile::AtomicFile(fs::path path)
-    : path_(std::move(path)), temporary_(temporary_beside(path_)), descriptor_(-1) {
+    : path_(std::move(path)), temporary_(temporary_beside(path_)) {
   make_folder(path_.parent_path());
   std::error_code error;
   if (fs::is_other(path_, error)) {
@@ -175,8 +175,8 @@ void append_to_file(const fs::path& path, std::string_view bytes) {
   write_all(file.number(), bytes, path);
 }
 
-AtomicFolder::AtomicFolder(fs::path path)
-    : path_(without_trailing_slash(std::move(path))), temporary_(temporary_beside(path_)) {
+AtomicFolder::AtomicFolder(const fs::path& path)
+    : path_(without_trailing_slash(path)), temporary_(temporary_beside(path_)) {
   std::error_code error;
   fs::remove_all(temporary_, error);  // Left by a killed process that had this one's id.
   make_folder(temporary_);

@@ -47,7 +47,7 @@ class AtomicFile {
  private:
   fs::path path_;
   fs::path temporary_;
-  int descriptor_;
+  int descriptor_ = -1;
 };
 
 /// Replaces `path` in one step, creating its folder.
@@ -61,7 +61,7 @@ void append_to_file(const fs::path& path, std::string_view bytes);
 /// `commit` replaces a folder of the same name.
 class AtomicFolder {
  public:
-  explicit AtomicFolder(fs::path path);
+  explicit AtomicFolder(const fs::path& path);
   ~AtomicFolder();
   AtomicFolder(const AtomicFolder&) = delete;
   AtomicFolder& operator=(const AtomicFolder&) = delete;

@@ -23,7 +23,7 @@ void note_signal(int number) {
 InterruptGuard::InterruptGuard() {
   if (guard_depth++ > 0) return;
   signal_arrived = false;
-  struct sigaction action {};
+  struct sigaction action{};
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART;
   sigaction(SIGINT, &action, &outer_sigint);

@@ -58,7 +58,8 @@ Json parse_collection(const Json& value, std::string_view what) {
 const Json& json_member(const Json& object, std::string_view key, std::string_view source) {
   if (!object.is_object()) fail_to_convert(object, source, "an object");
   const auto member = object.find(key);
-  if (member == object.end()) fail("{} lacks the key \"{}\". Add it, or restore the file.", source, key);
+  if (member == object.end())
+    fail("{} lacks the key \"{}\". Add it, or restore the file.", source, key);
   return *member;
 }
 

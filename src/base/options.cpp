@@ -122,9 +122,11 @@ void Option::check(const Json& value, std::string_view what) const {
   } else if (value.is_number()) {
     const auto number = value.get<double>();
     if (!std::isfinite(number)) fail("{} must be a finite number, but is {}.", what, number);
-    if (lowest_ && number < *lowest_) fail("{} must be at least {}, but is {}.", what, *lowest_, number);
+    if (lowest_ && number < *lowest_)
+      fail("{} must be at least {}, but is {}.", what, *lowest_, number);
     if (above_ && number <= *above_) fail("{} must be above {}, but is {}.", what, *above_, number);
-    if (highest_ && number > *highest_) fail("{} must be at most {}, but is {}.", what, *highest_, number);
+    if (highest_ && number > *highest_)
+      fail("{} must be at most {}, but is {}.", what, *highest_, number);
   } else if (value.is_string() && !choices_.empty() &&
              std::ranges::find(choices_, value.get<std::string>()) == choices_.end()) {
     fail("{} must be one of {}, but is {}.", what, fmt::join(choices_, ", "), dump_json(value));
@@ -152,7 +154,8 @@ void Options::rest(Json& field) { declare(Option::Kind::kRest, "", "").rest_ = &
 
 Option* Options::find(std::string_view name) {
   const auto is_named = [&](const Option& option) {
-    return option.name_ == name || std::ranges::find(option.aliases_, name) != option.aliases_.end();
+    return option.name_ == name ||
+           std::ranges::find(option.aliases_, name) != option.aliases_.end();
   };
   const auto covers = [&](const Option& option) {
     return is_under(name, option.name_) &&
@@ -247,12 +250,29 @@ void Options::apply(const Json& values, std::string_view source, Unknown unknown
   }
 }
 
+void Options::assign_bare(std::span<const std::string> bare) {
+  for (const Option& option : options_) {
+    if (option.positional_ && !bare.empty()) {
+      const bool takes_all = option.type_ == "LIST";
+      apply(Json{{option.name_, takes_all ? Json(bare) : Json(bare.front())}}, "");
+      bare = bare.subspan(takes_all ? bare.size() : 1);
+    }
+  }
+  if (!bare.empty()) {
+    fail_usage(
+        "Unexpected argument \"{}\". Flags are written --name=value; quote a value that has "
+        "spaces.",
+        bare.front());
+  }
+}
+
 void Options::parse(std::span<const std::string> arguments, Pass pass) {
   for (const Option& option : options_) {
     // An unused option warns only the first time that it is given.
-    if (pass == Pass::kFlagsOnly && option.kind_ == Option::Kind::kUnused) given_.insert(option.name_);
+    if (pass == Pass::kFlagsOnly && option.kind_ == Option::Kind::kUnused)
+      given_.insert(option.name_);
   }
-  CommandLine line = split_command_line(arguments, [this](const std::string& name) {
+  const CommandLine line = split_command_line(arguments, [this](const std::string& name) {
     const Option* option = find(name);
     return option != nullptr && option->type_ == "BOOL";
   });
@@ -270,17 +290,7 @@ void Options::parse(std::span<const std::string> arguments, Pass pass) {
     if (name != "config_path") apply(Json{{name, value}}, "");
   }
 
-  std::span<const std::string> bare = line.bare;
-  for (const Option& option : options_) {
-    if (option.positional_ && !bare.empty()) {
-      const bool takes_all = option.type_ == "LIST";
-      apply(Json{{option.name_, takes_all ? Json(bare) : Json(bare.front())}}, "");
-      bare = bare.subspan(takes_all ? bare.size() : 1);
-    }
-  }
-  if (!bare.empty()) {
-    fail_usage("Unexpected argument \"{}\". Flags are written --name=value; quote a value that has spaces.", bare.front());
-  }
+  assign_bare(line.bare);
   for (const Option& option : options_) {
     if (option.required_ && (!given(option.name_) || option.get_().is_null())) {
       fail_usage("{} is required: {}.", option.positional_ ? option.name_ : "--" + option.name_,

@@ -111,6 +111,7 @@ class Options {
   void assign(const std::string& name, const Json& value, std::string_view source, Unknown unknown);
   void assign_declared(Option& option, const std::string& name, const Json& value,
                        std::string_view source);
+  void assign_bare(std::span<const std::string> bare);
   [[nodiscard]] std::string suggestion(std::string_view name) const;
 
   std::deque<Option> options_;

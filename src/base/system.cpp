@@ -84,8 +84,8 @@ std::int64_t available_memory_bytes() {
   // Batch schedulers often set `ulimit -v`.
   if (rlimit limit{}; getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) {
     const auto mapped_kb = leading_number(kernel_field("/proc/self/status", "VmSize:"));
-    available = std::min(available, static_cast<std::int64_t>(limit.rlim_cur) -
-                                        (mapped_kb.value_or(0) * 1024));
+    available = std::min(
+        available, static_cast<std::int64_t>(limit.rlim_cur) - (mapped_kb.value_or(0) * 1024));
   }
   return std::max<std::int64_t>(available, 0);
 }

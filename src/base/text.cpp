@@ -13,10 +13,10 @@ namespace {
 std::size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<std::size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
-  for (std::size_t i = 0; i < a.size(); ++i) {
+  for (const char c : a) {
     std::size_t diagonal = row[0]++;
     for (std::size_t j = 0; j < b.size(); ++j) {
-      const std::size_t replaced = diagonal + (a[i] == b[j] ? 0 : 1);
+      const std::size_t replaced = diagonal + (c == b[j] ? 0 : 1);
       diagonal = row[j + 1];
       row[j + 1] = std::min({replaced, row[j] + 1, row[j + 1] + 1});
     }
@@ -28,7 +28,8 @@ void append_utf8(std::uint32_t code, std::string& text) {
   const unsigned trailing = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
   constexpr std::array<std::uint32_t, 4> kLead{0, 0xC0, 0xE0, 0xF0};
   text += static_cast<char>(kLead.at(trailing) | (code >> (6 * trailing)));
-  for (unsigned i = trailing; i-- > 0;) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
+  for (unsigned i = trailing; i-- > 0;)
+    text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
 }
 
 /// `bytes` starts with its byte-order mark. By hand, since iconv is one more library in conda.

@@ -1,5 +1,7 @@
 #include <yaml-cpp/yaml.h>
 
+#include <algorithm>
+
 #include "base/json.h"
 #include "base/text.h"
 
@@ -54,17 +56,28 @@ class YamlConverter {
   std::size_t values_ = 0;
 };
 
+/// Two characters that look like spaces, and that YAML does not take for them.
+std::string_view remedy_for(std::string_view text) {
+  if (text.find("\n\t") != std::string_view::npos) return "Indent with spaces, not tabs.";
+  if (text.find("\u00a0") != std::string_view::npos)
+    return "Retype its no-break spaces as plain ones.";
+  return "Correct it there.";
+}
+
 }  // namespace
 
 Json parse_yaml(std::string_view text, std::string_view source) {
+  std::string lines = decode_text(text);
+  // YAML allows a lone CR as a line break, and yaml-cpp does not.
+  if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
   try {
-    std::vector<YAML::Node> documents = YAML::LoadAll(decode_text(text));
+    std::vector<YAML::Node> documents = YAML::LoadAll(lines);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() > 1) fail("{} holds several YAML documents. Keep one.", source);
     return documents.empty() ? Json() : YamlConverter(source).convert(documents.front());
   } catch (const YAML::Exception& error) {
-    fail("{} is not valid YAML: {} (line {}, column {}). Correct it there.", source, error.msg,
-         error.mark.line + 1, error.mark.column + 1);
+    fail("{} is not valid YAML: {} (line {}, column {}). {}", source, error.msg,
+         error.mark.line + 1, error.mark.column + 1, remedy_for(lines));
   }
 }
 

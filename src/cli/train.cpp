@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -7,8 +5,8 @@
 #include "cli/train_options.h"
 #include "data/loader.h"
 #include "layers/parameters.h"
-#include "policies/policy_features.h"
 #include "train/checkpoints.h"
+#include "train/examples.h"
 #include "train/loop.h"
 #include "train/metrics_log.h"
 #include "train/validation.h"
@@ -44,27 +42,8 @@ class RolloutHook final : public Hook {
 std::unique_ptr<PolicyPlan> plan_for(const Dataset& dataset, const TrainOptions& options) {
   // A resumed run keeps the statistics that it began with.
   if (options.resume) return plan_policy(options.policy, options.rename_map);
-  const DatasetInfo& info = dataset.info();
-  std::vector<std::string> normalized;
-  for (const Feature& feature : info.features) {
-    const std::string& name = renamed(feature.name, options.rename_map);
-    if (feature.is_camera() || name == kState || name == kAction)
-      normalized.push_back(feature.name);
-  }
   return plan_policy(options.policy, options.rename_map,
-                     {.features = info.features,
-                      .statistics = training_statistics(dataset, options.dataset, normalized),
-                      .tasks = info.tasks});
-}
-
-SampleSpec sample_for(const PolicySpec& spec, const DatasetInfo& info) {
-  SampleSpec sample{
-      .features = match_inputs(spec, info.features, fmt::format("the dataset {}", info.source)),
-      .chunk_size = spec.chunk_size};
-  for (const Feature& feature : info.features) {
-    if (renamed(feature.name, spec.rename_map) == kAction) sample.action = feature.name;
-  }
-  return sample;
+                     describe_for_training(dataset, options.dataset, options.rename_map));
 }
 
 /// As in LeRobot, the policy's preset replaces `--optimizer.*`; but not without a word.

@@ -32,8 +32,10 @@ int thread_count() { return at::get_num_threads(); }
 
 c10::Device find_device(std::string_view name) {
   if (name != "cpu" && name != "auto") {
-    fail("The device \"{}\" is not available: this version of Sinew runs on the CPU only. Use "
-         "--policy.device=cpu.", name);
+    fail(
+        "The device \"{}\" is not available: this version of Sinew runs on the CPU only. Use "
+        "--policy.device=cpu.",
+        name);
   }
   return c10::kCPU;
 }

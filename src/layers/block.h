@@ -26,6 +26,7 @@ auto run_block(const Block& block, Inputs&&... inputs) {
 template <class Make>
 auto make_blocks(const Scope& scope, std::int64_t depth, const Make& make) {
   std::vector<decltype(make(scope, depth))> blocks;
+  blocks.reserve(depth);
   for (std::int64_t i = 0; i < depth; ++i) blocks.push_back(make(scope / i, i));
   return blocks;
 }

@@ -78,8 +78,8 @@ GemmaBlock::GemmaBlock(const Scope& scope, const GemmaSizes& sizes, LayerUse use
       attention_(scope / "self_attn", sizes, use),
       mlp_(output_scope(scope, use) / "mlp", sizes),
       attention_norm_(&scope.declare("input_layernorm.weight", {sizes.width}, constant(0))),
-      mlp_norm_(&output_scope(scope, use).declare("post_attention_layernorm.weight", {sizes.width},
-                                                  constant(0))) {}
+      mlp_norm_(&output_scope(scope, use)
+                     .declare("post_attention_layernorm.weight", {sizes.width}, constant(0))) {}
 
 GemmaAttention::Result GemmaBlock::forward(const at::Tensor& x, const TokenLayout& layout) const {
   GemmaAttention::Result result =

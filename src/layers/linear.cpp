@@ -36,6 +36,7 @@ at::Tensor differentiable_value(const JoinedParameters& joined) {
   if (joined.parts.size() == 1) return joined.parts.front()->value;
   if (!at::GradMode::is_enabled()) return joined.value;
   std::vector<at::Tensor> parts;
+  parts.reserve(joined.parts.size());
   for (const Parameter* part : joined.parts) parts.push_back(part->value);
   return JoinInPlace::apply(at::TensorList(parts), &joined);
 }

@@ -30,7 +30,8 @@ class Linear {
 
   /// Several projections of one input, which run as one product where that is enabled.
   /// `inputs` has several axes for a convolution over patches, whose input comes flattened.
-  Linear(const std::vector<Output>& outputs, const Shape& inputs, const LinearOptions& options = {});
+  Linear(const std::vector<Output>& outputs, const Shape& inputs,
+         const LinearOptions& options = {});
   Linear(const Scope& scope, std::int64_t inputs, std::int64_t outputs,
          const LinearOptions& options = {})
       : Linear({{.scope = scope, .size = outputs}}, {inputs}, options) {}

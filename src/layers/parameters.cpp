@@ -3,7 +3,8 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
-#include <cmath>
+#include <algorithm>
+#include <numbers>
 #include <set>
 
 #include "base/error.h"
@@ -49,17 +50,18 @@ Initializer spread(double deviation) {
     // A stream per piece keeps the values independent of the number of threads.
     constexpr std::int64_t kPiece = 1 << 16;
     const std::uint64_t seed = random.bits();
-    const double bound = deviation * std::sqrt(3.0);
+    const double bound = deviation * std::numbers::sqrt3;
     auto* values = tensor.data_ptr<float>();
     const std::int64_t count = tensor.numel();
-    at::parallel_for(0, (count + kPiece - 1) / kPiece, 1, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t piece = begin; piece < end; ++piece) {
-        Random stream(seed, "weights", piece);
-        for (std::int64_t i = piece * kPiece; i < std::min(count, (piece + 1) * kPiece); ++i) {
-          values[i] = static_cast<float>(stream.uniform(-bound, bound));
-        }
-      }
-    });
+    at::parallel_for(
+        0, (count + kPiece - 1) / kPiece, 1, [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t piece = begin; piece < end; ++piece) {
+            Random stream(seed, "weights", piece);
+            for (std::int64_t i = piece * kPiece; i < std::min(count, (piece + 1) * kPiece); ++i) {
+              values[i] = static_cast<float>(stream.uniform(-bound, bound));
+            }
+          }
+        });
   };
 }
 
@@ -96,9 +98,10 @@ void ParameterSet::check(const NamedShapes& stored, std::string_view source) con
     faults.push_back(fmt::format("extra:     {} {}", name, shape));
   }
   if (faults.empty()) return;
-  fail("{} does not fit the policy that its config.json describes:\n  {}\nCheck that both files "
-       "come from the same checkpoint, or export or download it again.",
-       source, fmt::join(faults, "\n  "));
+  fail(
+      "{} does not fit the policy that its config.json describes:\n  {}\nCheck that both files "
+      "come from the same checkpoint, or export or download it again.",
+      source, fmt::join(faults, "\n  "));
 }
 
 std::int64_t ParameterSet::bytes_needed(WeightUse use) const {

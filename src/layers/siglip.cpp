@@ -25,9 +25,9 @@ Initializer smooth_positions(std::int64_t grid) {
       const double phase = random.uniform(0, 2 * std::numbers::pi);
       for (std::int64_t token = 0; token < table.size(0); ++token) {
         const auto [row, column] = std::div(token, grid);
-        values[token][channel] = static_cast<float>(
-            0.5 * std::sin(phase + (per_row * static_cast<double>(row)) +
-                           (per_column * static_cast<double>(column))));
+        values[token][channel] =
+            static_cast<float>(0.5 * std::sin(phase + (per_row * static_cast<double>(row)) +
+                                              (per_column * static_cast<double>(column))));
       }
     }
   };
@@ -71,8 +71,8 @@ at::Tensor SiglipBlock::forward(const at::Tensor& x, const kernels::Sequences& p
   std::vector<at::Tensor> kvq = kvq_.separately(attention_norm_(x));
   for (at::Tensor& part : kvq) part = part.unflatten(1, {heads_, -1});
   const at::Tensor attended =
-      x + attention_out_(
-              kernels::attention(kvq[2], {.keys = kvq[0], .values = kvq[1], .sequences = pictures}));
+      x + attention_out_(kernels::attention(
+              kvq[2], {.keys = kvq[0], .values = kvq[1], .sequences = pictures}));
   return attended + mlp_out_(kernels::gelu_tanh(mlp_in_(mlp_norm_(attended))));
 }
 
@@ -83,10 +83,9 @@ Siglip::Siglip(const Scope& scope, const SiglipSizes& sizes)
       position_embedding_(&scope.declare("embeddings.position_embedding.weight",
                                          {sizes.tokens(), sizes.width},
                                          smooth_positions(sizes.grid()))),
-      blocks_(make_blocks(scope / "encoder.layers", sizes.depth,
-                          [&](const Scope& layer, std::int64_t /*index*/) {
-                            return SiglipBlock(layer, sizes);
-                          })),
+      blocks_(make_blocks(
+          scope / "encoder.layers", sizes.depth,
+          [&](const Scope& layer, std::int64_t /*index*/) { return SiglipBlock(layer, sizes); })),
       final_norm_(scope / "post_layernorm", sizes.width) {}
 
 at::Tensor Siglip::operator()(const at::Tensor& pictures) const {

@@ -21,7 +21,8 @@ at::Tensor values_of(const Batch& batch, const std::string& name, at::IntArrayRe
   std::vector<std::int64_t> expected = shape.vec();
   expected.insert(expected.begin(), batch.size());
   // A feature of one value may come without an axis of its own.
-  if (expected.back() == 1 && values.dim() + 1 == std::ssize(expected)) values = values.unsqueeze(-1);
+  if (expected.back() == 1 && values.dim() + 1 == std::ssize(expected))
+    values = values.unsqueeze(-1);
   if (values.sizes() != at::IntArrayRef(expected)) {
     fail("\"{}\" has the shape {}, where this policy and {} instructions need {}.", name,
          batch.at(name).sizes().vec(), batch.size(), expected);
@@ -57,8 +58,9 @@ at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size) {
   };
   const std::int64_t height = scaled(1);
   const std::int64_t width = scaled(2);
-  const at::Tensor resized = at::upsample_bilinear2d(pictures.permute({0, 3, 1, 2}), {height, width},
-                                                     /*align_corners=*/false);
+  const at::Tensor resized =
+      at::upsample_bilinear2d(pictures.permute({0, 3, 1, 2}), {height, width},
+                              /*align_corners=*/false);
   const std::int64_t left = (size - width) / 2;
   const std::int64_t top = (size - height) / 2;
   return at::constant_pad_nd(resized.permute({0, 2, 3, 1}).clamp(0, 1),

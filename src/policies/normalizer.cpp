@@ -59,10 +59,11 @@ at::Tensor Normalizer::statistic(const Feature& feature, const std::string& name
                                  std::string_view mode) const {
   const auto all = statistics_.find(feature.name);
   if (all == statistics_.end() || !all->second.contains(name)) {
-    fail("{} has no \"{}\" statistics for {}, which its {} normalisation needs. Fine-tune the "
-         "policy on a dataset, which supplies them, or choose another mode with "
-         "--policy.normalization_mapping.",
-         source_, name, feature.name, mode);
+    fail(
+        "{} has no \"{}\" statistics for {}, which its {} normalisation needs. Fine-tune the "
+        "policy on a dataset, which supplies them, or choose another mode with "
+        "--policy.normalization_mapping.",
+        source_, name, feature.name, mode);
   }
   const at::Tensor values = at::tensor(all->second.at(name)).to(at::kFloat);
   const std::int64_t size = feature.is_camera() ? 3 : feature.value_count();
@@ -79,8 +80,10 @@ void Normalizer::prepare(const Features& features) {
                                                      "ENV",    "REWARD", "LANGUAGE"};
     if (std::ranges::find(kTypes, type) == kTypes.end() ||
         (mode != "IDENTITY" && std::ranges::find(kModes, mode, &Mode::name) == kModes.end())) {
-      fail("The normalisation \"{}\": \"{}\" is unknown. Map VISUAL, STATE or ACTION to IDENTITY, "
-           "MEAN_STD, MIN_MAX, QUANTILES or QUANTILE10.", type, mode);
+      fail(
+          "The normalisation \"{}\": \"{}\" is unknown. Map VISUAL, STATE or ACTION to IDENTITY, "
+          "MEAN_STD, MIN_MAX, QUANTILES or QUANTILE10.",
+          type, mode);
     }
   }
   scalings_.clear();
@@ -118,13 +121,16 @@ void Normalizer::warn_of_outliers(const Feature& feature) const {
   if (!scalings_.contains(feature.name)) return;
   const FeatureStatistics& all = statistics_.at(feature.name);
   if (!all.contains("min") || !all.contains("max")) return;
-  const at::Tensor extremes = at::stack({statistic(feature, "min", ""), statistic(feature, "max", "")});
+  const at::Tensor extremes =
+      at::stack({statistic(feature, "min", ""), statistic(feature, "max", "")});
   const auto [reach, dimension] = normalize(feature.name, extremes).abs().amax(0).max(0);
   if (reach.item<double>() < kFarOut) return;
-  log::warn("Normalised, dimension {} of \"{}\" reaches {:.3g} where about 1 is usual, and those "
-            "frames will dominate the loss. Leave out their episodes, or use "
-            "--policy.normalization_mapping.{}=MIN_MAX.",
-            dimension.item<std::int64_t>(), feature.name, reach.item<double>(), lerobot_type_name(feature.type()));
+  log::warn(
+      "Normalised, dimension {} of \"{}\" reaches {:.3g} where about 1 is usual, and those "
+      "frames will dominate the loss. Leave out their episodes, or use "
+      "--policy.normalization_mapping.{}=MIN_MAX.",
+      dimension.item<std::int64_t>(), feature.name, reach.item<double>(),
+      lerobot_type_name(feature.type()));
 }
 
 std::optional<std::int64_t> Normalizer::size_of(const std::string& name) const {
@@ -146,7 +152,8 @@ void Normalizer::write_statistics(const fs::path& path, const Features& features
     const Feature* feature = find_feature(features, name);
     for (const auto& [statistic, values] : all) {
       const at::Tensor tensor = at::tensor(values).to(at::kFloat);
-      const bool is_per_channel = feature != nullptr && feature->is_camera() && statistic != "count";
+      const bool is_per_channel =
+          feature != nullptr && feature->is_camera() && statistic != "count";
       tensors[fmt::format("{}.{}", name, statistic)] =
           is_per_channel ? tensor.view({-1, 1, 1}) : tensor;
     }

@@ -13,7 +13,8 @@ namespace {
 }
 
 /// Pairs wrist cameras with wrist cameras, and the rest in order.
-RenameMap propose_renaming(std::vector<std::string> unknown, std::vector<std::string> absent) {
+RenameMap propose_renaming(const std::vector<std::string>& unknown,
+                           std::vector<std::string> absent) {
   RenameMap proposal;
   const auto is_wrist = [](const std::string& name) {
     return lower_case(name).find("wrist") != std::string::npos;
@@ -55,10 +56,11 @@ std::vector<std::string> match_cameras(const PolicySpec& spec, const Features& o
     RenameMap ready = propose_renaming(unknown, absent);
     ready.insert(spec.rename_map.begin(), spec.rename_map.end());
     std::erase_if(ready, [](const auto& pair) { return pair.first == pair.second; });
-    fail("The policy's cameras differ from those of {}.\n  policy: {}\n  given:  {}\nIf these "
-         "pairs are right, add:\n  --rename_map={}",
-         source, fmt::join(feature_names(wanted), ", "), fmt::join(feature_names(cameras), ", "),
-         shell_quote(dump_json(ready)));
+    fail(
+        "The policy's cameras differ from those of {}.\n  policy: {}\n  given:  {}\nIf these "
+        "pairs are right, add:\n  --rename_map={}",
+        source, fmt::join(feature_names(wanted), ", "), fmt::join(feature_names(cameras), ", "),
+        shell_quote(dump_json(ready)));
   }
   if (!absent.empty()) log::warn("{} are not in {}, and are masked.", absent, source);
   if (!unknown.empty()) log::warn("The policy does not use {} of {}.", unknown, source);
@@ -145,14 +147,16 @@ std::vector<std::string> match_inputs(const PolicySpec& spec, const Features& of
       return renamed(feature.name, spec.rename_map) == input.name;
     });
     if (given == offered.end()) {
-      fail("The policy needs \"{}\", which {} lacks. It has: {}. Name the right one with "
-           "--rename_map='{{\"NAME\": \"{}\"}}'.",
-           input.name, source, fmt::join(feature_names(offered), ", "), input.name);
+      fail(
+          "The policy needs \"{}\", which {} lacks. It has: {}. Name the right one with "
+          "--rename_map='{{\"NAME\": \"{}\"}}'.",
+          input.name, source, fmt::join(feature_names(offered), ", "), input.name);
     }
     if (given->value_count() != input.value_count()) {
-      fail("\"{}\" has {} values in {}, but the policy was trained with {}. Use a policy for this "
-           "robot, or fine-tune this one on its data.",
-           given->name, given->value_count(), source, input.value_count());
+      fail(
+          "\"{}\" has {} values in {}, but the policy was trained with {}. Use a policy for this "
+          "robot, or fine-tune this one on its data.",
+          given->name, given->value_count(), source, input.value_count());
     }
     names.push_back(given->name);
   }

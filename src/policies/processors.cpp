@@ -26,17 +26,18 @@ class Pipeline {
   Pipeline(const fs::path& folder, std::string_view name)
       : path_(folder / fmt::format("{}.json", name)) {
     if (!fs::exists(path_)) {
-      fail("{} does not exist, so the policy's normalisation is unknown. Copy the whole "
-           "pretrained_model folder; for a checkpoint of LeRobot 0.3, run its "
-           "migrate_policy_normalization script first.", path_);
+      fail(
+          "{} does not exist, so the policy's normalisation is unknown. Copy the whole "
+          "pretrained_model folder; for a checkpoint of LeRobot 0.3, run its "
+          "migrate_policy_normalization script first.",
+          path_);
     }
     const std::string source = path_.string();
     for (const Json& step : json_get<std::vector<Json>>(read_json(path_), "steps", source)) {
       const auto state_file = json_get_or<std::string>(step, "state_file", "", source);
-      steps_.push_back(
-          {.name = json_get<std::string>(step, step.contains("class") ? "class" : "registry_name",
-                                         source),
-           .config = json_get_or(step, "config", Json::object(), source)});
+      steps_.push_back({.name = json_get<std::string>(
+                            step, step.contains("class") ? "class" : "registry_name", source),
+                        .config = json_get_or(step, "config", Json::object(), source)});
       if (!state_file.empty()) steps_.back().state_file = path_inside(folder, state_file, path_);
     }
     // Neither changes a value on its way to a float32 model.
@@ -60,9 +61,10 @@ class Pipeline {
 
   void finish() const {
     if (next_ == steps_.size()) return;
-    fail("{} has the step \"{}\", which Sinew cannot apply at that place, and skipping it could "
-         "change the actions. Save the checkpoint with the policy's standard processors.",
-         path_, steps_[next_].name);
+    fail(
+        "{} has the step \"{}\", which Sinew cannot apply at that place, and skipping it could "
+        "change the actions. Save the checkpoint with the policy's standard processors.",
+        path_, steps_[next_].name);
   }
 
   [[nodiscard]] const fs::path& path() const { return path_; }
@@ -87,8 +89,8 @@ Json step_json(std::string_view name, Json config) {
 void add_normalizer_step(Json& pipeline, std::string_view name, const Normalizer& normalizer,
                          const Features& features, const fs::path& folder) {
   Json& steps = pipeline["steps"];
-  const std::string state_file = fmt::format("{}_step_{}_{}.safetensors",
-                                             pipeline["name"].get<std::string>(), steps.size(), name);
+  const std::string state_file = fmt::format(
+      "{}_step_{}_{}.safetensors", pipeline["name"].get<std::string>(), steps.size(), name);
   normalizer.write_statistics(folder / state_file, features);
   steps.push_back(step_json(name, normalizer.config(features)));
   steps.back()["state_file"] = state_file;
@@ -98,8 +100,10 @@ void add_normalizer_step(Json& pipeline, std::string_view name, const Normalizer
 
 at::Tensor RelativeActions::offset(const at::Tensor& state, std::int64_t size) const {
   if (state.size(1) < size) {
-    fail("Relative actions need a state value for each of the {} action values, and the state has "
-         "{}. Use --policy.use_relative_actions=false.", size, state.size(1));
+    fail(
+        "Relative actions need a state value for each of the {} action values, and the state has "
+        "{}. Use --policy.use_relative_actions=false.",
+        size, state.size(1));
   }
   std::vector<float> mask(size, 1);
   for (std::size_t i = 0; action_names && i < std::min(mask.size(), action_names->size()); ++i) {
@@ -124,7 +128,8 @@ Processors Processors::read(const fs::path& folder, std::string_view prompt_step
       result.relative_actions = {
           .enabled = json_get_or(step->config, "enabled", false, source),
           .exclude_joints = json_get_or<Words>(step->config, "exclude_joints", {}, source),
-          .action_names = json_get_or<std::optional<Words>>(step->config, "action_names", {}, source)};
+          .action_names =
+              json_get_or<std::optional<Words>>(step->config, "action_names", {}, source)};
     }
   }
   const Step normalizer = before.require("normalizer_processor");
@@ -143,7 +148,8 @@ Processors Processors::read(const fs::path& folder, std::string_view prompt_step
 
   Pipeline after(folder, "policy_postprocessor");
   const Step unnormalizer = after.require("unnormalizer_processor");
-  result.unnormalizer = Normalizer::read(unnormalizer.config, unnormalizer.state_file, after.path());
+  result.unnormalizer =
+      Normalizer::read(unnormalizer.config, unnormalizer.state_file, after.path());
   const auto absolute = after.take("absolute_actions_processor");
   if ((absolute && json_get_or(absolute->config, "enabled", false, after.path().string())) !=
       result.relative_actions.enabled) {
@@ -159,21 +165,24 @@ void Processors::write(const fs::path& folder, const fs::path& final_folder, con
                        const Tokenizer& tokenizer) const {
   tokenizer.save(folder / kTokenizerCopy);
   // LeRobot resolves a relative name against the current folder, so a folder's name is absolute.
-  const std::string name = find_in_hub_cache(tokenizer_name)
-                               ? tokenizer_name
-                               : fs::absolute(final_folder / kTokenizerCopy).lexically_normal().string();
+  const std::string name =
+      find_in_hub_cache(tokenizer_name)
+          ? tokenizer_name
+          : fs::absolute(final_folder / kTokenizerCopy).lexically_normal().string();
   const Json device = step_json("device_processor", {{"device", "cpu"}, {"float_dtype", nullptr}});
   Features features = inputs;
   features.push_back(action);
 
   Json before{{"name", "policy_preprocessor"}, {"steps", Json::array()}};
-  before["steps"].push_back(step_json("rename_observations_processor", {{"rename_map", rename_map}}));
+  before["steps"].push_back(
+      step_json("rename_observations_processor", {{"rename_map", rename_map}}));
   before["steps"].push_back(step_json("to_batch_processor", Json::object()));
   const auto& [is_relative, exclude_joints, action_names] = relative_actions;
-  before["steps"].push_back(step_json("relative_actions_processor",
-                                      {{"enabled", is_relative},
-                                       {"exclude_joints", exclude_joints},
-                                       {"action_names", action_names ? Json(*action_names) : Json()}}));
+  before["steps"].push_back(
+      step_json("relative_actions_processor",
+                {{"enabled", is_relative},
+                 {"exclude_joints", exclude_joints},
+                 {"action_names", action_names ? Json(*action_names) : Json()}}));
   add_normalizer_step(before, "normalizer_processor", normalizer, features, folder);
   before["steps"].push_back(step_json(prompt.name, prompt.config));
   before["steps"].push_back(step_json("tokenizer_processor", {{"max_length", max_tokens},
@@ -202,13 +211,15 @@ Tokenizer find_tokenizer(const std::string& name, const fs::path& checkpoint) {
     }
   }
   if (const auto cached = find_in_hub_cache(name)) return Tokenizer::load(*cached);
-  fail("The tokenizer \"{}\"{} is neither a folder nor in the Hugging Face cache. {}"
-       "--policy.tokenizer=PATH names a folder, a tokenizer.json or a SentencePiece .model file.",
-       name, checkpoint.empty() ? "" : fmt::format(" of {}", checkpoint),
-       is_hub_name(name)
-           ? fmt::format("`hf download {} --include 'tokenizer*'` fetches it (PaliGemma's is gated: "
-                         "accept its licence and log in first). Or ", name)
-           : "");
+  fail(
+      "The tokenizer \"{}\"{} is neither a folder nor in the Hugging Face cache. {}"
+      "--policy.tokenizer=PATH names a folder, a tokenizer.json or a SentencePiece .model file.",
+      name, checkpoint.empty() ? "" : fmt::format(" of {}", checkpoint),
+      is_hub_name(name)
+          ? fmt::format("`hf download {} --include 'tokenizer*'` fetches it (PaliGemma's is gated: "
+                        "accept its licence and log in first). Or ",
+                        name)
+          : "");
 }
 
 }  // namespace sinew

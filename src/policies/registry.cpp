@@ -25,6 +25,7 @@ constexpr std::array kPolicyTypes{
 
 std::vector<std::string> policy_type_names() {
   std::vector<std::string> names;
+  names.reserve(kPolicyTypes.size());
   for (const PolicyType& type : kPolicyTypes) names.emplace_back(type.name);
   return names;
 }
@@ -35,8 +36,10 @@ fs::path find_checkpoint(const fs::path& path) {
     if (std::error_code error; fs::exists(path / below / "config.json", error)) return path / below;
   }
   if (fs::exists(path)) {
-    fail("{} has no config.json. Name a policy's folder, such as "
-         "OUTPUT_DIR/checkpoints/last/pretrained_model.", path);
+    fail(
+        "{} has no config.json. Name a policy's folder, such as "
+        "OUTPUT_DIR/checkpoints/last/pretrained_model.",
+        path);
   }
   if (const auto cached = find_in_hub_cache(path.string())) return *cached;
   fail("The policy {} does not exist. Check the path{}.", path,
@@ -59,13 +62,14 @@ class LoadingPlan final : public PolicyPlan {
     ParameterSet& parameters = policy_->parameters();
     const std::int64_t needed = parameters.bytes_needed(weight_use);
     if (const std::int64_t available = available_memory_bytes(); needed > available) {
-      fail("The model does not fit in memory: {} need {}, and {} is available. Use a larger "
-           "machine{}.",
-           is_training ? "its weights, gradients and optimizer state" : "its weights",
-           format_bytes(static_cast<double>(needed)), format_bytes(static_cast<double>(available)),
-           is_training ? ", train less of it (--policy.train_expert_only=true), or start a small "
-                         "model (--policy.size=tiny)"
-                       : ", or close other programs");
+      fail(
+          "The model does not fit in memory: {} need {}, and {} is available. Use a larger "
+          "machine{}.",
+          is_training ? "its weights, gradients and optimizer state" : "its weights",
+          format_bytes(static_cast<double>(needed)), format_bytes(static_cast<double>(available)),
+          is_training ? ", train less of it (--policy.train_expert_only=true), or start a small "
+                        "model (--policy.size=tiny)"
+                      : ", or close other programs");
     }
     if (fill_) {
       parameters.load(std::exchange(fill_, {}), weight_use);
@@ -147,8 +151,10 @@ std::unique_ptr<PolicyPlan> plan_policy(const PolicyOptions& options,
 std::string policy_settings_help() {
   std::string text;
   for (const PolicyType& type : kPolicyTypes) {
-    text += fmt::format("\nFlags of {} policies (a checkpoint or --policy.size changes the "
-                        "defaults):\n{}", type.name, type.help());
+    text += fmt::format(
+        "\nFlags of {} policies (a checkpoint or --policy.size changes the "
+        "defaults):\n{}",
+        type.name, type.help());
   }
   return text;
 }

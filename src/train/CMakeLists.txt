@@ -1,4 +1,5 @@
 sinew_library(train
   SOURCES
-    checkpoints.cpp learner.cpp loop.cpp metrics_log.cpp optimizer.cpp schedule.cpp validation.cpp
+    checkpoints.cpp examples.cpp learner.cpp loop.cpp metrics_log.cpp optimizer.cpp schedule.cpp
+    validation.cpp
   USES data policies)

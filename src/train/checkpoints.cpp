@@ -25,7 +25,8 @@ fs::path last_checkpoint(const fs::path& output_dir) {
     }
   }
   if (newest.empty()) {
-    fail("{} holds no checkpoint to resume from. Start again without --resume, in a new folder.", folder);
+    fail("{} holds no checkpoint to resume from. Start again without --resume, in a new folder.",
+         folder);
   }
   return folder / newest;
 }

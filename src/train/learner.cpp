@@ -52,10 +52,11 @@ StepFigures Learner::step(std::span<const Batch> batches) {
   }
   figures.grad_norm = optimizer_.gradient_norm();
   if (!std::isfinite(figures.loss) || !std::isfinite(figures.grad_norm)) {
-    fail("Training met NaN or infinity at step {} (loss {}, gradient norm {}) and stopped before "
-         "updating; saved checkpoints are untouched. Lower --policy.optimizer_lr, or look for "
-         "outliers and constant dimensions with `sinew dataset check`.",
-         position_.step + 1, figures.loss, figures.grad_norm);
+    fail(
+        "Training met NaN or infinity at step {} (loss {}, gradient norm {}) and stopped before "
+        "updating; saved checkpoints are untouched. Lower --policy.optimizer_lr, or look for "
+        "outliers and constant dimensions with `sinew dataset check`.",
+        position_.step + 1, figures.loss, figures.grad_norm);
   }
   figures.lr = recipe_.optimizer.lr * recipe_.schedule.factor(position_.step, total_steps_);
   optimizer_.update(figures.lr, figures.grad_norm);
@@ -65,8 +66,9 @@ StepFigures Learner::step(std::span<const Batch> batches) {
 
 void Learner::save_state(const fs::path& folder) const {
   optimizer_.save(folder / kOptimizerFile);
-  write_json(folder / kPositionFile,
-             {{"version", kStateVersion}, {"step", position_.step}, {"samples", position_.samples}});
+  write_json(
+      folder / kPositionFile,
+      {{"version", kStateVersion}, {"step", position_.step}, {"samples", position_.samples}});
 }
 
 void Learner::load_state(const fs::path& folder) {

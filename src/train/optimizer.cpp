@@ -50,6 +50,7 @@ Optimizer::Optimizer(const ParameterSet& parameters, OptimizerOptions options)
 
 double Optimizer::gradient_norm() const {
   std::vector<at::Tensor> gradients;
+  gradients.reserve(slots_.size());
   for (const Slot& slot : slots_) gradients.push_back(slot.parameter->value.grad());
   return std::sqrt(kernels::squared_norm(gradients));
 }
@@ -78,7 +79,8 @@ void Optimizer::update(double lr, double gradient_norm) {
     const at::NoGradGuard no_gradients;
     const Parameter& parameter = *slot.parameter;
     if (slot.mean_square.defined()) {
-      kernels::adamw_update(parameter.value, gradient_of(parameter), slot.mean, slot.mean_square, adamw);
+      kernels::adamw_update(parameter.value, gradient_of(parameter), slot.mean, slot.mean_square,
+                            adamw);
     } else {
       update_with_muon(slot, lr, adamw.grad_scale);
     }
@@ -123,8 +125,10 @@ void Optimizer::load(const fs::path& path) {
   const SafetensorsFile file(path);
   for (const auto& [name, tensor] : moments()) {
     if (!file.entries().contains(name)) {
-      fail("{} lacks {}, so it belongs to a run with another optimizer or other frozen parts. Keep "
-           "those when resuming, or start a new run with --policy.path.", path, name);
+      fail(
+          "{} lacks {}, so it belongs to a run with another optimizer or other frozen parts. Keep "
+          "those when resuming, or start a new run with --policy.path.",
+          path, name);
     }
     file.read_into(name, tensor);
   }

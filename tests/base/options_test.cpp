@@ -59,9 +59,9 @@ Outer parse_file(const std::string& name, std::string_view text) {
 }
 
 TEST(Options, TakesFlagsAsPeopleTypeThem) {
-  const Outer outer = parse({"--n", "100_000", "--resume", "file.txt", " ", "--name=a=b", "--inner.rate=1e-4",
-                             "--inner.betas=(0.8, 0.9)", "--episodes=[0, 2.0]", "--rename_map={a.x: b.y}",
-                             "--rename_map.c=d", "--inner.size.x=3"});
+  const Outer outer = parse({"--n", "100_000", "--resume", "file.txt", " ", "--name=a=b",
+                             "--inner.rate=1e-4", "--inner.betas=(0.8, 0.9)", "--episodes=[0, 2.0]",
+                             "--rename_map={a.x: b.y}", "--rename_map.c=d", "--inner.size.x=3"});
   EXPECT_EQ(outer.steps, 100000);
   EXPECT_TRUE(outer.resume);
   EXPECT_EQ(outer.input, "file.txt");
@@ -76,11 +76,16 @@ TEST(Options, TakesFlagsAsPeopleTypeThem) {
 
 TEST(Options, FilesAsPeopleSaveThemEqualTheFlags) {
   const Outer expected = parse({"--steps=7", "--resume=true", "--name=007", "--inner.rate=2"});
-  EXPECT_EQ(parse_file("a.json", "\xEF\xBB\xBF{\r\n\"steps\": 7.0, // why\r\n'resume': True,\r\n"
-                                 "\"name\": \"007\", \"inner\": {\"rate\": 2,}}"), expected);
-  EXPECT_EQ(parse_file("a.yaml", "\xEF\xBB\xBF---\r\nsteps: 7.0\r\nresume: yes\r\nname: 007\r\n"
-                                 "inner:\r\n  <<: {rate: 2}\r\n"), expected);
-  EXPECT_EQ(parse_file("no_extension", "steps: 7\nresume: True\nname: '007'\ninner.rate: 2"), expected);
+  EXPECT_EQ(parse_file("a.json",
+                       "\xEF\xBB\xBF{\r\n\"steps\": 7.0, // why\r\n'resume': True,\r\n"
+                       "\"name\": \"007\", \"inner\": {\"rate\": 2,}}"),
+            expected);
+  EXPECT_EQ(parse_file("a.yaml",
+                       "\xEF\xBB\xBF---\r\nsteps: 7.0\r\nresume: yes\r\nname: 007\r\n"
+                       "inner:\r\n  <<: {rate: 2}\r\n"),
+            expected);
+  EXPECT_EQ(parse_file("no_extension", "steps: 7\nresume: True\nname: '007'\ninner.rate: 2"),
+            expected);
 }
 
 TEST(Options, FlagsOverrideTheFileWhereverTheyStand) {

@@ -37,7 +37,8 @@ TEST(Random, DistributionsHaveTheirMoments) {
 TEST(Random, EachCoordinateGivesAnotherStream) {
   std::set<std::uint64_t> firsts;
   for (std::uint64_t i = 0; i < 1000; ++i) {
-    for (const char* purpose : {"a", "b"}) firsts.insert(Random(i % 10, purpose, i / 10 % 10, i / 100).bits());
+    for (const char* purpose : {"a", "b"})
+      firsts.insert(Random(i % 10, purpose, i / 10 % 10, i / 100).bits());
   }
   EXPECT_EQ(firsts.size(), 2000);
 }

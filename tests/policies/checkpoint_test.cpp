@@ -19,7 +19,8 @@ class Checkpoint : public ::testing::Test {
     return close(predict(*checkpoint_.load(PolicyUse::kInference), reference_inputs()),
                  reference_results().read("action"), 2e-5);
   }
-  [[nodiscard]] ::testing::AssertionResult is_refused(std::initializer_list<std::string_view> parts) const {
+  [[nodiscard]] ::testing::AssertionResult is_refused(
+      std::initializer_list<std::string_view> parts) const {
     return fails_with([&] { plan_policy({.path = checkpoint_.path()}, {}); }, parts);
   }
 
@@ -67,9 +68,10 @@ TEST_F(Checkpoint, ListsEveryMissingExtraAndMisshapenTensorAndNoOther) {
     FAIL();
   } catch (const Error& error) {
     const std::string message = error.what();
-    EXPECT_TRUE(contains(message, {kWeights, "missing:   " + layer + "self_attn.k_proj.weight",
-                                   "missing:   model.time_mlp_in.bias",
-                                   "gate_proj.weight is [5, 24], expected [28, 24]", "layers.2.stray"}));
+    EXPECT_TRUE(
+        contains(message, {kWeights, "missing:   " + layer + "self_attn.k_proj.weight",
+                           "missing:   model.time_mlp_in.bias",
+                           "gate_proj.weight is [5, 24], expected [28, 24]", "layers.2.stray"}));
     EXPECT_EQ(std::ranges::count(message, '\n'), 5) << message;
   }
 }
@@ -83,14 +85,16 @@ TEST_F(Checkpoint, RefusesCutWeightsAndLfsPointers) {
 }
 
 TEST_F(Checkpoint, RefusesAFeatureWithoutStatistics) {
-  checkpoint_.edit_tensors(kStatistics, [](NamedTensors& tensors) { tensors.erase("observation.state.q99"); });
+  checkpoint_.edit_tensors(kStatistics,
+                           [](NamedTensors& tensors) { tensors.erase("observation.state.q99"); });
   EXPECT_TRUE(is_refused({kStatistics, "q99", "observation.state"}));
   checkpoint_.edit_json(kPreprocessor, [](Json& json) { json["steps"][3].erase("state_file"); });
   EXPECT_TRUE(is_refused({kPreprocessor, "statistics", "observation.state"}));
 }
 
 TEST_F(Checkpoint, RefusesAStateFileOutsideItsFolder) {
-  checkpoint_.edit_json(kPreprocessor, [](Json& json) { json["steps"][3]["state_file"] = "a/../../b"; });
+  checkpoint_.edit_json(kPreprocessor,
+                        [](Json& json) { json["steps"][3]["state_file"] = "a/../../b"; });
   EXPECT_TRUE(is_refused({kPreprocessor, "leaves the folder"}));
 }
 
@@ -99,16 +103,18 @@ TEST_F(Checkpoint, RefusesUnknownStepsAndWarnsOfUnknownSettings) {
   plan_policy({.path = checkpoint_.path()}, {});
   ASSERT_EQ(log_.warnings.size(), 1);
   EXPECT_TRUE(contains(log_.warnings[0], {"from_the_future", "config.json"}));
-  checkpoint_.edit_json(kPreprocessor, [](Json& json) { json["steps"][1]["registry_name"] = "crop"; });
+  checkpoint_.edit_json(kPreprocessor,
+                        [](Json& json) { json["steps"][1]["registry_name"] = "crop"; });
   EXPECT_TRUE(is_refused({kPreprocessor, "\"crop\""}));
 }
 
 TEST_F(Checkpoint, NamesAMissingTokenizerAndTheFlagForIt) {
   fs::remove_all(checkpoint_.path() / "gemma");
   EXPECT_TRUE(is_refused({"gemma", "--policy.tokenizer"}));
-  const auto policy = checkpoint_.load(PolicyUse::kInference,
-                                       {{"tokenizer", fixture("tokenizers/gemma/tokenizer.model")}});
-  EXPECT_TRUE(close(predict(*policy, reference_inputs()), reference_results().read("action"), 2e-5));
+  const auto policy = checkpoint_.load(
+      PolicyUse::kInference, {{"tokenizer", fixture("tokenizers/gemma/tokenizer.model")}});
+  EXPECT_TRUE(
+      close(predict(*policy, reference_inputs()), reference_results().read("action"), 2e-5));
 }
 
 TEST_F(Checkpoint, ReadsItsJsonAsWindowsSavesIt) {
@@ -127,14 +133,17 @@ TEST_F(Checkpoint, RefusesNonFiniteInputsAndWeights) {
   inputs.at(kState)[1][2] = kNan;
   EXPECT_TRUE(fails_with([&] { predict(*checkpoint_.load(PolicyUse::kInference), inputs); },
                          {kState, "NaN", "sample 1"}));
-  checkpoint_.edit_tensors(kWeights, [](NamedTensors& tensors) { tensors["model.time_mlp_in.bias"][0] = kNan; });
-  EXPECT_TRUE(fails_with([&] { predict(*checkpoint_.load(PolicyUse::kInference), reference_inputs()); },
-                         {"NaN", kWeights}));
+  checkpoint_.edit_tensors(
+      kWeights, [](NamedTensors& tensors) { tensors["model.time_mlp_in.bias"][0] = kNan; });
+  EXPECT_TRUE(
+      fails_with([&] { predict(*checkpoint_.load(PolicyUse::kInference), reference_inputs()); },
+                 {"NaN", kWeights}));
 }
 
 TEST_F(Checkpoint, OtherCameraNamesGetAMapThatWorks) {
   const Feature state{.name = kState, .shape = {7}};
-  const Features offered{{.name = "cam.top", .dtype = "video"}, {.name = "cam.wrist", .dtype = "video"}, state};
+  const Features offered{
+      {.name = "cam.top", .dtype = "video"}, {.name = "cam.wrist", .dtype = "video"}, state};
   const auto plan = plan_policy({.path = checkpoint_.path()}, {});
   EXPECT_TRUE(fails_with(
       [&] { match_inputs(plan->spec(), offered, "the robot"); },
@@ -143,8 +152,9 @@ TEST_F(Checkpoint, OtherCameraNamesGetAMapThatWorks) {
 
   Batch inputs = reference_inputs();
   inputs.tensors["hand"] = inputs.tensors.extract("observation.images.wrist").mapped();
-  const auto policy = plan_policy({.path = checkpoint_.path()}, RenameMap{{"hand", "observation.images.wrist"}})
-                          ->build(PolicyUse::kInference, 0);
+  const auto policy =
+      plan_policy({.path = checkpoint_.path()}, RenameMap{{"hand", "observation.images.wrist"}})
+          ->build(PolicyUse::kInference, 0);
   EXPECT_TRUE(close(predict(*policy, inputs), reference_results().read("action"), 2e-5));
 }
 
@@ -168,9 +178,11 @@ TrainingData one_camera_data() {
 }
 
 TEST(NewPolicy, TooBigForMemoryIsRefusedBeforeAllocating) {
-  const auto plan = plan_policy(
-      {.type = "pi05", .settings = {{"sizes.depth", 256}, {"sizes.backbone_mlp_width", 131072}, {"sizes.backbone_width", 65536}}},
-      {}, one_camera_data());
+  const auto plan = plan_policy({.type = "pi05",
+                                 .settings = {{"sizes.depth", 256},
+                                              {"sizes.backbone_mlp_width", 131072},
+                                              {"sizes.backbone_width", 65536}}},
+                                {}, one_camera_data());
   EXPECT_TRUE(fails_with([&] { plan->build(PolicyUse::kTraining, 0); },
                          {"does not fit in memory", "TB", "--policy.train_expert_only"}));
 }
@@ -201,10 +213,13 @@ TEST(NewPolicy, WeightsDependOnTheSeedAndNotOnTheCatalogue) {
   const auto weights = [](std::uint64_t seed, bool all) {
     const ScopedSpeedups speedups({.all = all});
     return plan_policy({.type = "pi05", .size = "tiny"}, {}, one_camera_data())
-        ->build(PolicyUse::kTraining, seed)->parameters().values();
+        ->build(PolicyUse::kTraining, seed)
+        ->parameters()
+        .values();
   };
   const NamedTensors first = weights(1, true);
-  for (const auto& [name, tensor] : weights(1, false)) EXPECT_TRUE(tensor.equal(first.at(name))) << name;
+  for (const auto& [name, tensor] : weights(1, false))
+    EXPECT_TRUE(tensor.equal(first.at(name))) << name;
   EXPECT_FALSE(weights(2, true).at(pi05::kEmbeddingName).equal(first.at(pi05::kEmbeddingName)));
 }
 

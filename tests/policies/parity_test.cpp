@@ -21,7 +21,8 @@ TEST_P(Pi05Parity, ActionsEqualLeRobots) {
     const auto policy = checkpoint_.load(use);
     // The second call uses the tables that the first made.
     for (int call = 0; call < 2; ++call) {
-      EXPECT_TRUE(close(predict(*policy, reference_inputs()), reference_results().read("action"), 2e-5));
+      EXPECT_TRUE(
+          close(predict(*policy, reference_inputs()), reference_results().read("action"), 2e-5));
     }
   }
 }
@@ -48,17 +49,21 @@ INSTANTIATE_TEST_SUITE_P(Catalogue, Pi05Parity, ::testing::ValuesIn(catalogue_ch
 TEST(Pi05, RelativeActionsAndOtherNormalisationsEqualLeRobots) {
   const CapturedLog log;
   const TinyCheckpoint checkpoint;
-  fs::copy(fixture("pi05/relative_processors"), checkpoint.path(), fs::copy_options::overwrite_existing | fs::copy_options::recursive);
+  fs::copy(fixture("pi05/relative_processors"), checkpoint.path(),
+           fs::copy_options::overwrite_existing | fs::copy_options::recursive);
   const auto policy = checkpoint.load(PolicyUse::kInference);
-  EXPECT_TRUE(close(predict(*policy, reference_inputs()), reference_results().read("relative/action"), 2e-5));
-  EXPECT_TRUE(close(loss(*policy, reference_inputs()), reference_results().read("relative/loss"), 1e-5));
+  EXPECT_TRUE(close(predict(*policy, reference_inputs()),
+                    reference_results().read("relative/action"), 2e-5));
+  EXPECT_TRUE(
+      close(loss(*policy, reference_inputs()), reference_results().read("relative/loss"), 1e-5));
 }
 
 TEST(Pi05, ParametersStandInPyTorchsOrder) {
   const auto policy = TinyCheckpoint().load(PolicyUse::kTraining);
   std::vector<std::string> names;
   for (const Parameter& parameter : policy->parameters().all()) names.push_back(parameter.name);
-  EXPECT_EQ(names, json_as<std::vector<std::string>>(reference_results().metadata().at("order"), "order"));
+  EXPECT_EQ(names,
+            json_as<std::vector<std::string>>(reference_results().metadata().at("order"), "order"));
 }
 
 TEST(Pi05, ASamplesActionsDoNotDependOnItsBatch) {
@@ -79,14 +84,16 @@ TEST(Pi05, SeveralDrawsGiveTheMeanOfTheirLosses) {
   Batch inputs = reference_inputs();
   inputs.tensors.erase("noise");
   inputs.tensors.erase("time");
-  const at::Tensor shared = loss(*checkpoint.load(PolicyUse::kTraining, {{"noise_draws", 2}}), inputs);
+  const at::Tensor shared =
+      loss(*checkpoint.load(PolicyUse::kTraining, {{"noise_draws", 2}}), inputs);
 
   // Each stream gives both of its noises, then both of its times.
   const at::Tensor noise = at::empty({inputs.size(), 2, 6, 9});
   const at::Tensor time = at::empty({inputs.size(), 2});
   std::vector<Random> streams = sample_streams(0, "test", 0, inputs.size());
   for (std::int64_t i = 0; i < inputs.size(); ++i) {
-    streams[i].fill_normal({noise[i].data_ptr<float>(), static_cast<std::size_t>(noise[i].numel())});
+    streams[i].fill_normal(
+        {noise[i].data_ptr<float>(), static_cast<std::size_t>(noise[i].numel())});
     for (int draw = 0; draw < 2; ++draw) time[i][draw] = 0.001 + (0.999 * streams[i].beta(1.5, 1));
   }
   const auto single = checkpoint.load(PolicyUse::kTraining);

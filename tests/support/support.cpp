@@ -71,8 +71,9 @@ CapturedLog::~CapturedLog() { log::set_sink({}); }
   if (difference.le(absolute + (relative * reference.abs())).all().item<bool>()) {
     return ::testing::AssertionSuccess();
   }
-  return ::testing::AssertionFailure() << "differs by up to " << difference.max().item<double>()
-                                       << " on values up to " << reference.abs().max().item<double>();
+  return ::testing::AssertionFailure()
+         << "differs by up to " << difference.max().item<double>() << " on values up to "
+         << reference.abs().max().item<double>();
 }
 
 }  // namespace sinew::test

@@ -17,7 +17,8 @@ class LearnerParity : public ::testing::TestWithParam<bool> {
 
 TEST_P(LearnerParity, FiveStepsEqualLeRobots) {
   const auto policy = TinyCheckpoint().load(PolicyUse::kTraining);
-  const NamedTensors before = SafetensorsFile(fixture("pi05/checkpoint/model.safetensors")).read_all();
+  const NamedTensors before =
+      SafetensorsFile(fixture("pi05/checkpoint/model.safetensors")).read_all();
   Learner learner(*policy, Recipe::from_preset(policy->training_preset()), kSteps, 0);
   const at::Tensor expected = reference_results().read("loss_norm_lr");
   for (std::int64_t step = 0; step < kSteps; ++step) {
@@ -30,8 +31,10 @@ TEST_P(LearnerParity, FiveStepsEqualLeRobots) {
     if (name.ends_with("k_proj.bias")) continue;
     const bool is_trained = reference_results().entries().contains("trained/" + name);
     // A step moves a weight by about 1e-3.
-    EXPECT_TRUE(close(value, is_trained ? reference_results().read("trained/" + name) : before.at(name),
-                      is_trained ? 5e-6 : 0)) << name;
+    EXPECT_TRUE(close(value,
+                      is_trained ? reference_results().read("trained/" + name) : before.at(name),
+                      is_trained ? 5e-6 : 0))
+        << name;
   }
 }
 
@@ -62,7 +65,8 @@ TEST(Learner, ANonFiniteLossStopsBeforeTheUpdate) {
   Learner learner(*policy, {}, kSteps, 0);
   const Batch batch = reference_inputs();
   batch.at(kAction).fill_(1e30);
-  EXPECT_TRUE(fails_with([&] { learner.step(std::array{batch}); }, {"NaN", "step 1", "optimizer_lr"}));
+  EXPECT_TRUE(
+      fails_with([&] { learner.step(std::array{batch}); }, {"NaN", "step 1", "optimizer_lr"}));
   EXPECT_TRUE(weight.equal(before));
 }
 
@@ -80,12 +84,14 @@ TEST(Optimizer, MuonFollowsPyTorchs) {
       optimizer.update(0.1, optimizer.gradient_norm());
     }
     // PyTorch orthogonalises in bfloat16.
-    EXPECT_LT((matrix.value - expected).norm().item<double>(), 0.02 * expected.norm().item<double>());
+    EXPECT_LT((matrix.value - expected).norm().item<double>(),
+              0.02 * expected.norm().item<double>());
   }
 }
 
 TEST(Schedule, FollowsLeRobotsShapes) {
-  const Schedule cosine{.num_warmup_steps = 1000, .num_decay_steps = 30000, .peak_lr = 10, .decay_lr = 1};
+  const Schedule cosine{
+      .num_warmup_steps = 1000, .num_decay_steps = 30000, .peak_lr = 10, .decay_lr = 1};
   EXPECT_DOUBLE_EQ(cosine.factor(0, 100000), 1.0 / 1001);
   EXPECT_DOUBLE_EQ(cosine.factor(15000, 100000), 0.55);
   EXPECT_DOUBLE_EQ(cosine.factor(90000, 100000), 0.1);

@@ -43,10 +43,13 @@ void describe_training(Options& options, TrainingPreset& training) {
       .at_least(0)
       .at_most(0.999999);
   options.add("optimizer_eps", training.eps, "AdamW's epsilon").above(0);
-  options.add("optimizer_weight_decay", training.weight_decay, "decoupled weight decay").at_least(0);
-  options.add("optimizer_grad_clip_norm", training.grad_clip_norm, "largest gradient norm; 0 is none")
+  options.add("optimizer_weight_decay", training.weight_decay, "decoupled weight decay")
       .at_least(0);
-  options.add("scheduler_warmup_steps", training.warmup_steps, "steps of linear warm-up").at_least(0);
+  options
+      .add("optimizer_grad_clip_norm", training.grad_clip_norm, "largest gradient norm; 0 is none")
+      .at_least(0);
+  options.add("scheduler_warmup_steps", training.warmup_steps, "steps of linear warm-up")
+      .at_least(0);
   options
       .add("scheduler_decay_steps", training.decay_steps,
            "steps of cosine decay; a shorter run shrinks the whole schedule")
@@ -66,7 +69,8 @@ void Config::describe(Options& options) {
       .one_of({"gemma_2b", "gemma_300m"});
   options.add("chunk_size", chunk_size, "actions predicted per call").at_least(1).at_most(kLongest);
   options.add("n_action_steps", n_action_steps, "actions executed per call").at_least(1);
-  options.add("max_state_dim", max_state_dim, "kept for LeRobot; the state is not padded").at_least(1);
+  options.add("max_state_dim", max_state_dim, "kept for LeRobot; the state is not padded")
+      .at_least(1);
   options.add("max_action_dim", max_action_dim, "actions are padded to this size")
       .at_least(1)
       .at_most(kLongest);
@@ -84,7 +88,8 @@ void Config::describe(Options& options) {
   options.add("max_period", max_period, "its longest period").above(0);
   options.add("use_relative_actions", use_relative_actions, "predict offsets from the state");
   options.add("relative_exclude_joints", relative_exclude_joints, "joints that stay absolute");
-  options.add("action_feature_names", action_feature_names, "joint names; by default the dataset's");
+  options.add("action_feature_names", action_feature_names,
+              "joint names; by default the dataset's");
   options.add("image_resolution", image_resolution, "pictures are letterboxed to this square")
       .at_least(1)
       .at_most(kLongest);
@@ -173,7 +178,10 @@ void Settings::write(const fs::path& folder) const {
     write_json(path, values);
   };
   save(config,
-       {{"type", "pi05"}, {"n_obs_steps", 1}, {"device", "cpu"}, {"dtype", "float32"},
+       {{"type", "pi05"},
+        {"n_obs_steps", 1},
+        {"device", "cpu"},
+        {"dtype", "float32"},
         {"push_to_hub", false}},
        folder / "config.json");
   save(extras, {{"version", kExtrasVersion}}, folder / kExtrasFile);

@@ -21,7 +21,8 @@ const Parameter* declare_head(ParameterSet& parameters, const char* name, Shape 
 /// time [S] to [S, width]. The shortest periods need double precision, so this runs on the CPU.
 at::Tensor embed_time(const at::Tensor& time, const Sizes& sizes) {
   const at::Tensor fraction = at::linspace(0, 1, sizes.expert.width / 2, at::kDouble);
-  const at::Tensor period = sizes.min_period * at::pow(sizes.max_period / sizes.min_period, fraction);
+  const at::Tensor period =
+      sizes.min_period * at::pow(sizes.max_period / sizes.min_period, fraction);
   const at::Tensor angle = at::outer(time.to(at::kDouble), 2 * std::numbers::pi / period);
   return at::cat({angle.sin(), angle.cos()}, 1).to(at::kFloat);
 }
@@ -61,7 +62,8 @@ struct PrefixPlan {
 
   [[nodiscard]] kernels::Sequences sequences() const {
     const bool is_all_valid = std::ranges::find(valid, 0) == valid.end();
-    return {.starts = starts, .valid = is_all_valid ? at::Tensor() : at::tensor(valid).to(at::kBool)};
+    return {.starts = starts,
+            .valid = is_all_valid ? at::Tensor() : at::tensor(valid).to(at::kBool)};
   }
 };
 
@@ -70,17 +72,17 @@ struct PrefixPlan {
 Model::Model(ParameterSet& parameters, const Sizes& sizes)
     : parameters_(&parameters),
       sizes_(sizes),
-backbone_head_( declare_head(parameters, kBackboneHeadName, {sizes.vocabulary, sizes.backbone.width})),
+      backbone_head_(
+          declare_head(parameters, kBackboneHeadName, {sizes.vocabulary, sizes.backbone.width})),
       vision_(Scope(parameters) / kVisionPrefix, sizes.vision),
       projector_(Scope(parameters) / kPaliGemmaPrefix / "model.multi_modal_projector.linear",
                  sizes.vision.width, sizes.backbone.width, {.bias = true}),
       backbone_(Scope(parameters) / kBackbonePrefix, sizes.backbone, sizes.vocabulary),
-      
-      
+
       expert_head_(
           declare_head(parameters, kExpertHeadName, {sizes.vocabulary, sizes.expert.width})),
       expert_(Scope(parameters) / kExpertPrefix, sizes.expert),
-action_in_(Scope(parameters) / "model.action_in_proj", sizes.action_dim, sizes.expert.width,
+      action_in_(Scope(parameters) / "model.action_in_proj", sizes.action_dim, sizes.expert.width,
                  kBoundary),
       action_out_(Scope(parameters) / "model.action_out_proj", sizes.expert.width, sizes.action_dim,
                   kBoundary),
@@ -101,7 +103,8 @@ NamedTensors Model::checkpoint_tensors() const {
 Model::Prefix Model::encode(const Observations& observations) const {
   at::Tensor pictures = observations.pictures;
   const std::int64_t picture_tokens = pictures.size(1) * sizes_.vision.tokens();
-  const std::int64_t masked = enabled(Speedup::kSkipMaskedCameras) ? 0 : observations.absent_cameras;
+  const std::int64_t masked =
+      enabled(Speedup::kSkipMaskedCameras) ? 0 : observations.absent_cameras;
   if (masked > 0) pictures = at::constant_pad_nd(pictures, {0, 0, 0, 0, 0, 0, 0, masked}, -1);
 
   PrefixPlan plan;
@@ -135,7 +138,8 @@ std::vector<Modulation> Model::modulate(const at::Tensor& time) const {
 }
 
 const std::vector<std::vector<Modulation>>& Model::modulation_table(std::int64_t steps) {
-  if (parameters_->is_constant() && std::ssize(modulation_table_) == steps) return modulation_table_;
+  if (parameters_->is_constant() && std::ssize(modulation_table_) == steps)
+    return modulation_table_;
   modulation_table_.assign(steps, {});
   for (const auto& [scale, shift, gate] : modulate(sampler_times(steps))) {
     for (std::int64_t step = 0; step < steps; ++step) {

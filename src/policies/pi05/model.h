@@ -50,8 +50,9 @@ struct Observations {
   std::int64_t padded_length = 0;
 };
 
-/// pi0.5 (Physical Intelligence, 2025). PaliGemma encodes pictures and text into a prefix. A smaller
-/// Gemma, the action expert, attends to it and predicts the flow from noise to a chunk of actions.
+/// pi0.5 (Physical Intelligence, 2025). PaliGemma encodes pictures and text into a prefix. A
+/// smaller Gemma, the action expert, attends to it and predicts the flow from noise to a chunk of
+/// actions.
 class Model {
  public:
   Model(ParameterSet& parameters, const Sizes& sizes);

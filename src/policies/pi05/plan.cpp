@@ -49,9 +49,10 @@ class Planner {
     // Tokenizers add a few special tokens, such as PaliGemma's <image>, that have no embedding.
     constexpr std::int64_t kMostAddedTokens = 16;
     if (tokenizer.vocabulary_size() > flags_.settings.sizes.vocabulary + kMostAddedTokens) {
-      fail("The tokenizer has {} tokens, but {} embeds only {}. Name the model's own tokenizer "
-           "with --policy.tokenizer.", tokenizer.vocabulary_size(), weights_->path(),
-           flags_.settings.sizes.vocabulary);
+      fail(
+          "The tokenizer has {} tokens, but {} embeds only {}. Name the model's own tokenizer "
+          "with --policy.tokenizer.",
+          tokenizer.vocabulary_size(), weights_->path(), flags_.settings.sizes.vocabulary);
     }
     return plan_to_load(std::move(policy), [weights = weights_](const Parameter& parameter,
                                                                 const at::Tensor& destination) {
@@ -119,8 +120,10 @@ class Planner {
     const auto required = [&](const char* name) {
       const Feature* feature = find_feature(features, name);
       if (feature == nullptr) {
-        fail("pi0.5 needs \"{}\", which the dataset lacks. It has: {}. Name the right one with "
-             "--rename_map='{{\"NAME\": \"{}\"}}'.", name, fmt::join(feature_names(features), ", "), name);
+        fail(
+            "pi0.5 needs \"{}\", which the dataset lacks. It has: {}. Name the right one with "
+            "--rename_map='{{\"NAME\": \"{}\"}}'.",
+            name, fmt::join(feature_names(features), ", "), name);
       }
       return Feature{.name = name, .shape = {feature->value_count()}, .names = feature->names};
     };
@@ -137,7 +140,8 @@ class Planner {
                                       .action_names = config().action_feature_names};
     }
     Statistics statistics;
-    for (const auto& [name, values] : data.statistics) statistics[renamed(name, rename_map)] = values;
+    for (const auto& [name, values] : data.statistics)
+      statistics[renamed(name, rename_map)] = values;
     processors_.normalizer = {config().normalization_mapping, statistics, "The dataset"};
     processors_.unnormalizer = processors_.normalizer;
   }
@@ -159,12 +163,11 @@ class Planner {
                .shape = {action != nullptr ? action->value_count() : config().max_action_dim}};
 
     Features normalized{state, action_};
-    std::ranges::copy_if(cameras, std::back_inserter(normalized), [&](const Feature& camera) {
-      return !is_placeholder_camera(camera);
-    });
+    std::ranges::copy_if(cameras, std::back_inserter(normalized),
+                         [&](const Feature& camera) { return !is_placeholder_camera(camera); });
     processors_.normalizer.prepare(normalized);
     processors_.unnormalizer.prepare({action_});
-if (request_.data != nullptr) processors_.normalizer.warn_of_outliers(action_);
+    if (request_.data != nullptr) processors_.normalizer.warn_of_outliers(action_);
 
     const std::int64_t side = config().image_resolution[0];
     for (std::int64_t i = 0; i < config().empty_cameras; ++i) {
@@ -213,7 +216,8 @@ if (request_.data != nullptr) processors_.normalizer.warn_of_outliers(action_);
       const Json found = options_.to_json()["policy"]["sizes"];
       for (const auto& [name, value] : asked.items()) {
         if (given("sizes." + name) && value != found[name]) {
-          fail_usage("--policy.sizes.{} is for new models: the checkpoint's tensors make it {}.", name, dump_json(found[name]));
+          fail_usage("--policy.sizes.{} is for new models: the checkpoint's tensors make it {}.",
+                     name, dump_json(found[name]));
         }
       }
       if (given("max_action_dim")) sizes.action_dim = config().max_action_dim;
@@ -226,8 +230,10 @@ if (request_.data != nullptr) processors_.normalizer.warn_of_outliers(action_);
     sizes.max_period = config().max_period;
     check_sizes(sizes, weights_ ? weights_->path().string() : "--policy.sizes");
     if (action_.value_count() > sizes.action_dim) {
-      fail("Actions have {} values, and this model takes at most {}. A new model takes more with "
-           "--policy.max_action_dim={}.", action_.value_count(), sizes.action_dim, action_.value_count());
+      fail(
+          "Actions have {} values, and this model takes at most {}. A new model takes more with "
+          "--policy.max_action_dim={}.",
+          action_.value_count(), sizes.action_dim, action_.value_count());
     }
   }
 

@@ -27,16 +27,23 @@ at::Tensor Pi05Policy::state_of(const Batch& batch) const {
   return values_of(batch, kState, {find_feature(spec_.inputs, kState)->value_count()});
 }
 
-std::vector<std::int64_t> Pi05Policy::tokenize(std::string_view task, std::span<const float> state) {
-  std::vector<std::int64_t> ids = tokenizer_.encode(write_prompt(task, state), processors_.max_tokens);
-  if (std::ranges::any_of(ids, [this](std::int64_t id) { return id >= settings_.sizes.vocabulary; })) {
-    fail("The instruction \"{}\" has a token for which the model has no embedding. Remove special "
-         "tokens such as <image> from it, and check --policy.tokenizer.", task);
+std::vector<std::int64_t> Pi05Policy::tokenize(std::string_view task,
+                                               std::span<const float> state) {
+  std::vector<std::int64_t> ids =
+      tokenizer_.encode(write_prompt(task, state), processors_.max_tokens);
+  if (std::ranges::any_of(ids,
+                          [this](std::int64_t id) { return id >= settings_.sizes.vocabulary; })) {
+    fail(
+        "The instruction \"{}\" has a token for which the model has no embedding. Remove special "
+        "tokens such as <image> from it, and check --policy.tokenizer.",
+        task);
   }
-  if (std::ssize(ids) == processors_.max_tokens && !std::exchange(has_warned_of_cut_prompt_, true)) {
-    log::warn("A prompt reaches the limit of {} tokens. As in LeRobot the rest is cut, and with it "
-              "the state. Shorten the instruction or raise --policy.tokenizer_max_length.",
-              processors_.max_tokens);
+  if (std::ssize(ids) == processors_.max_tokens &&
+      !std::exchange(has_warned_of_cut_prompt_, true)) {
+    log::warn(
+        "A prompt reaches the limit of {} tokens. As in LeRobot the rest is cut, and with it "
+        "the state. Shorten the instruction or raise --policy.tokenizer_max_length.",
+        processors_.max_tokens);
   }
   return ids;
 }
@@ -84,7 +91,8 @@ at::Tensor Pi05Policy::time_for(const Batch& batch, std::span<Random> streams,
   std::vector<float> times;
   for (Random& stream : streams) {
     for (std::int64_t i = 0; i < draws; ++i) {
-      const double draw = stream.beta(config.time_sampling_beta_alpha, config.time_sampling_beta_beta);
+      const double draw =
+          stream.beta(config.time_sampling_beta_alpha, config.time_sampling_beta_beta);
       times.push_back(
           static_cast<float>(config.time_sampling_offset + (config.time_sampling_scale * draw)));
     }
@@ -104,8 +112,9 @@ at::Tensor Pi05Policy::predict(const Batch& observations, std::span<Random> stre
     actions = actions + processors_.relative_actions.offset(state_of(batch), size);
   }
   if (!actions.isfinite().all().item<bool>()) {
-    fail("The policy's actions are NaN or infinite, so its weights in model.safetensors are damaged "
-         "or have diverged. Use an earlier checkpoint.");
+    fail(
+        "The policy's actions are NaN or infinite, so its weights in model.safetensors are damaged "
+        "or have diverged. Use an earlier checkpoint.");
   }
   return actions.contiguous();
 }

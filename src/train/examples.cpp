@@ -1,0 +1,31 @@
+#include "train/examples.h"
+
+#include "policies/policy_features.h"
+
+namespace sinew {
+
+TrainingData describe_for_training(const Dataset& dataset, const DatasetOptions& options,
+                                   const RenameMap& rename_map) {
+  const DatasetInfo& info = dataset.info();
+  std::vector<std::string> normalized;
+  for (const Feature& feature : info.features) {
+    const std::string& name = renamed(feature.name, rename_map);
+    if (feature.is_camera() || name == kState || name == kAction)
+      normalized.push_back(feature.name);
+  }
+  return {.features = info.features,
+          .statistics = training_statistics(dataset, options, normalized),
+          .tasks = info.tasks};
+}
+
+SampleSpec sample_for(const PolicySpec& policy, const DatasetInfo& info) {
+  SampleSpec sample{
+      .features = match_inputs(policy, info.features, fmt::format("the dataset {}", info.source)),
+      .chunk_size = policy.chunk_size};
+  for (const Feature& feature : info.features) {
+    if (renamed(feature.name, policy.rename_map) == kAction) sample.action = feature.name;
+  }
+  return sample;
+}
+
+}  // namespace sinew
