@@ -43,7 +43,7 @@ TEST(Optimizer, SquaredNormSumsEveryTensor) {
   for_each_case(9, [](Random& random) {
     const Tensors tensors{scattered(random, {between(random, 1, 40)}), at::Tensor(),
                           scattered(random, {between(random, 1, 700), 301})};
-    const double expected =
+    const auto expected =
         at::cat({tensors[0], tensors[2].flatten()}).to(at::kDouble).square().sum().item<double>();
     EXPECT_NEAR(kernels::squared_norm(tensors), expected, 1e-6 * expected);
     EXPECT_NEAR(kernels::plain::squared_norm(tensors), expected, 1e-4 * expected);

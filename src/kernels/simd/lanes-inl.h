@@ -55,10 +55,11 @@ HWY_INLINE Vector exp2_of_negative(Vector x) {
   const Vector fraction = x - (rounded - rounder);
   const hn::RebindToUnsigned<hn::ScalableTag<float>> bits;
   const Vector power = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(bits, rounded)));
+  // Fitted for the least relative error on [-1/2, 1/2], so not quite the Taylor series.
   Vector series = hn::MulAdd(splat(0.0013264724F), fraction, splat(0.009671519F));
   series = hn::MulAdd(series, fraction, splat(0.05550734F));
   series = hn::MulAdd(series, fraction, splat(0.24022242F));
-  series = hn::MulAdd(series, fraction, splat(0.693147F));
+  series = hn::MulAdd(series, fraction, splat(0.693147F));  // NOLINT(*-std-numbers)
   series = hn::MulAdd(series, fraction, splat(1));
   return hn::IfThenZeroElse(x < splat(-64), series * power);
 }
