@@ -8,6 +8,7 @@
 #include "data/dataset.h"
 #include "data/loader.h"
 #include "policies/policy_features.h"
+#include "train/examples.h"
 
 namespace sinew {
 namespace {
@@ -71,19 +72,12 @@ Batch random_batch(const PolicySpec& spec, const std::string& task, const Worklo
 Workload dataset_workload(const WorkloadOptions& options, PolicyUse use) {
   const std::unique_ptr<Dataset> dataset = open_dataset(options.dataset);
   const DatasetInfo& info = dataset->info();
-  std::vector<std::string> used;
-  for (const Feature& feature : info.features) {
-    const std::string name = renamed(feature.name, options.rename_map.value_or(RenameMap{}));
-    if (feature.is_camera() || name == kState || name == kAction) used.push_back(feature.name);
-  }
-  Workload workload{.source = info.source};
-  workload.plan = plan_policy(options.policy, options.rename_map,
-                              {.features = info.features,
-                               .statistics = training_statistics(*dataset, options.dataset, used),
-                               .tasks = info.tasks});
-  const PolicySpec& spec = workload.plan->spec();
-  const SampleSpec sample{.features = match_inputs(spec, info.features, info.source),
-                          .chunk_size = use == PolicyUse::kTraining ? spec.chunk_size : 0};
+  const TrainingData data =
+      describe_for_training(*dataset, options.dataset, options.rename_map.value_or(RenameMap{}));
+  Workload workload{.plan = plan_policy(options.policy, options.rename_map, data),
+                    .source = info.source};
+  SampleSpec sample = sample_for(workload.plan->spec(), info);
+  if (use == PolicyUse::kInference) sample.chunk_size = 0;
   workload.batch =
       Loader(*dataset, split_episodes(info, options.dataset).train,
              {.sample = sample, .batch_size = options.batch_size, .seed = options.seed})
