@@ -16,7 +16,8 @@ struct DemoOptions {
   fs::path output_dir;
   std::uint64_t seed = 1000;
   std::int64_t episodes = 2000;
-  std::int64_t steps = 4000;
+  // Most seeds begin to follow the instruction near step 1000, and a few take twice as long.
+  std::int64_t steps = 6000;
   std::int64_t eval_episodes = 50;
   RuntimeOptions runtime;
 
@@ -78,7 +79,7 @@ std::vector<DemoStage> plan_stages(const DemoOptions& options) {
   // the rollouts during training, then the demonstrations, so that no scene is in two of them.
   const std::uint64_t train_seed = options.seed + 100'000;
   const std::uint64_t record_seed = options.seed + 1'000'000;
-  const std::int64_t check_period = std::max<std::int64_t>(options.steps / 8, 1);
+  const std::int64_t check_period = std::max<std::int64_t>(options.steps / 12, 1);
   const std::string tabletop = flag("env.type", "tabletop");
   const std::string dataset = flag("dataset.root", folder / "dataset");
   const std::vector<std::string> evaluation{
@@ -98,7 +99,7 @@ std::vector<DemoStage> plan_stages(const DemoOptions& options) {
        .run = train_command,
        .words = {"train", dataset, "--policy.type=pi05", "--policy.size=tiny",
                  flag("steps", options.steps), "--batch_size=32", flag("seed", train_seed),
-                 flag("log_freq", std::max<std::int64_t>(options.steps / 40, 1)),
+                 flag("log_freq", std::max<std::int64_t>(options.steps / 60, 1)),
                  "--dataset.eval_split=0.02", flag("eval_steps", check_period), tabletop,
                  flag("env_eval_freq", check_period),
                  flag("eval.n_episodes", std::min<std::int64_t>(options.eval_episodes, 20)),
