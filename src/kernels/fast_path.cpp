@@ -1,6 +1,5 @@
 #include "kernels/fast_path.h"
 
-#include <ATen/ATen.h>
 #include <ATen/EmptyTensor.h>
 #include <sys/mman.h>
 #include <torch/csrc/autograd/custom_function.h>
@@ -8,14 +7,12 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <new>
 #include <utility>
 
 namespace sinew::kernels {
 namespace {
 
 constexpr std::int64_t kFloatsPerLine = 16;
-constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 
 struct BackwardHolder : torch::CustomClassHolder {
   explicit BackwardHolder(Backward function) : backward(std::move(function)) {}
@@ -54,6 +51,7 @@ struct Fused : torch::autograd::Function<Fused> {
 };
 
 void ask_for_huge_pages(void* memory, std::size_t bytes) {
+  constexpr std::size_t kHugePage = std::size_t{2} << 20U;
   if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
     madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
   }
@@ -103,16 +101,6 @@ at::Tensor allocate_zeros(at::IntArrayRef sizes) {
   at::Tensor tensor = allocate(sizes);
   std::fill_n(tensor.mutable_data_ptr<float>(), tensor.numel(), 0.0F);
   return tensor;
-}
-
-at::Tensor allocate_lasting(std::int64_t count) {
-  const std::size_t bytes = count * sizeof(float);
-  if (bytes < kHugePage / 2) return allocate({count});
-  void* memory = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) throw std::bad_alloc();
-  madvise(memory, bytes, MADV_HUGEPAGE);
-  return at::from_blob(
-      memory, {count}, [bytes](void* mapped) { munmap(mapped, bytes); }, at::kFloat);
 }
 
 float* thread_scratch(std::int64_t count) {

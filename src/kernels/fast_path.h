@@ -40,10 +40,6 @@ simd::Output output_rows(const at::Tensor& tensor);
 at::Tensor allocate(at::IntArrayRef sizes);
 at::Tensor allocate_zeros(at::IntArrayRef sizes);
 
-/// Uninitialised float32 for a packed weight. A large one is mapped by itself: on the heap it would
-/// strand the space of the unpacked weights that were freed around it.
-at::Tensor allocate_lasting(std::int64_t count);
-
 /// At least `count` floats on a cache line's boundary, this thread's until it asks again.
 float* thread_scratch(std::int64_t count);
 

@@ -24,8 +24,8 @@ dnnl::memory memory_of(const Layout& layout, const at::Tensor& tensor) {
   return {layout, cpu_engine(), tensor.data_ptr()};
 }
 
-std::int64_t floats_in(const Layout& layout) {
-  return divide_up(static_cast<std::int64_t>(layout.get_size()), sizeof(float));
+at::Tensor allocate_for(const Layout& layout) {
+  return allocate({divide_up(static_cast<std::int64_t>(layout.get_size()), sizeof(float))});
 }
 
 class OneDnnWeight : public PackedWeight {
@@ -35,7 +35,7 @@ class OneDnnWeight : public PackedWeight {
     constexpr std::int64_t kTypicalTokens = 512;
     const Layout undecided = matrix_layout(inputs(), outputs(), Tag::any);
     layout_ = describe(kTypicalTokens, undecided, {}).weights_desc();
-    packed_ = allocate_lasting(floats_in(layout_));
+    packed_ = allocate_for(layout_);
     dnnl::memory from = memory_of(matrix_layout(inputs(), outputs(), Tag::ba), weight);
     dnnl::memory to = memory_of(layout_, packed_);
     dnnl::stream stream(cpu_engine());
@@ -47,7 +47,7 @@ class OneDnnWeight : public PackedWeight {
     const dnnl::matmul::primitive_desc product =
         describe(x.size(0), layout_, bias.defined() ? matrix_layout(1, outputs()) : Layout());
     const at::Tensor dense = x.contiguous();
-    const at::Tensor scratch = allocate({floats_in(product.scratchpad_desc())});
+    const at::Tensor scratch = allocate_for(product.scratchpad_desc());
     at::Tensor y = allocate({x.size(0), outputs()});
     std::unordered_map<int, dnnl::memory> arguments{
         {DNNL_ARG_SRC, memory_of(product.src_desc(), dense)},

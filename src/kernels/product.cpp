@@ -178,7 +178,7 @@ class PanelWeight : public PackedWeight {
   explicit PanelWeight(const at::Tensor& weight) : PackedWeight(weight) {
     const std::int64_t width = simd::loops()->panel_width;
     const std::int64_t padded = round_up(outputs(), width);
-    panels_ = allocate_lasting(inputs() * padded);
+    panels_ = allocate({inputs() * padded});
     const simd::Matrix b = simd::Matrix::of(input_rows(weight)).transposed();
     const std::int64_t step = depth_step(inputs());
     for_each_share({padded / width, width * inputs()}, [&](Range share) {

@@ -18,24 +18,28 @@ bool is_loaded_for(const Parameter& parameter, WeightUse use) {
          (parameter.presence == Presence::kUnread && use == WeightUse::kTraining);
 }
 
-void load_joined(JoinedParameters& joined, const ParameterSet::Fill& fill, WeightUse use) {
+/// A value that a layer may take is read into `staging`, which all of them share. Allocating and
+/// freeing one for each strands hundreds of megabytes of heap among the packed weights.
+void load_joined(JoinedParameters& joined, const ParameterSet::Fill& fill, WeightUse use,
+                 at::Tensor& staging) {
   Shape shape = joined.parts.front()->shape;
   shape[0] = 0;
   for (const Parameter* part : joined.parts) shape[0] += part->shape[0];
-  const at::Tensor whole = at::empty(shape, at::kFloat);
+  const bool is_offered = use == WeightUse::kInference && joined.take;
+  const at::Tensor whole = is_offered ? staging.resize_(shape) : at::empty(shape, at::kFloat);
 
-  std::vector<at::Tensor> pieces;
-  std::int64_t row = 0;
-  for (const Parameter* part : joined.parts) {
-    pieces.push_back(whole.narrow(0, row, part->shape[0]).detach());
-    fill(*part, pieces.back());
-    row += part->shape[0];
-  }
-  if (use == WeightUse::kInference && joined.take && joined.take(whole)) return;
-  joined.value = whole;
+  std::vector<std::int64_t> rows(joined.parts.size());
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = joined.parts[i]->shape[0];
+  std::vector<at::Tensor> pieces = whole.split_with_sizes(rows);
+  for (std::size_t i = 0; i < pieces.size(); ++i) fill(*joined.parts[i], pieces[i]);
+  if (is_offered && joined.take(whole)) return;
+
+  joined.value = is_offered ? whole.clone() : whole;
+  pieces = joined.value.split_with_sizes(rows);
   for (std::size_t i = 0; i < pieces.size(); ++i) {
     Parameter& part = *joined.parts[i];
-    part.value = pieces[i].set_requires_grad(use == WeightUse::kTraining && part.trainable);
+    part.value = pieces[i].detach();
+    part.value.set_requires_grad(use == WeightUse::kTraining && part.trainable);
   }
 }
 
@@ -123,9 +127,10 @@ void ParameterSet::load(const Fill& fill, WeightUse use) {
   for (Parameter& parameter : parameters_) {
     if (!joined_parts.contains(&parameter)) join({&parameter});
   }
+  at::Tensor staging = at::empty({0}, at::kFloat);
   Progress progress("loading", std::ssize(joined_), "tensors");
   for (JoinedParameters& joined : joined_) {
-    if (is_loaded_for(*joined.parts.front(), use)) load_joined(joined, fill, use);
+    if (is_loaded_for(*joined.parts.front(), use)) load_joined(joined, fill, use, staging);
     progress.advance();
   }
 }
