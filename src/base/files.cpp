@@ -142,8 +142,8 @@ AtomicFile::AtomicFile(fs::path path)
     : path_(std::move(path)), temporary_(temporary_beside(path_)) {
   make_folder(path_.parent_path());
   std::error_code error;
-  if (fs::is_other(path_, error)) {
-    fail("Cannot write {}: it is a device or a pipe. Name an ordinary file.", path_);
+  if (fs::is_other(path_, error) || fs::is_directory(path_, error)) {
+    fail("Cannot write {}: it is a folder, a device or a pipe. Name an ordinary file.", path_);
   }
   descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, kFileMode);
   if (descriptor_ < 0) fail_to_write(path_, errno);

@@ -101,8 +101,7 @@ void WorkloadOptions::describe(Options& options) {
 
 Workload make_workload(const WorkloadOptions& options, PolicyUse use) {
   const bool has_dataset = !options.dataset.root.empty() || !options.dataset.repo_id.empty();
-  const bool has_checkpoint =
-      !options.policy.path.empty() || !options.policy.pretrained_path.empty();
+  const bool has_checkpoint = !options.policy.checkpoint().empty();
   if (!options.shapes.empty() && (has_dataset || has_checkpoint)) {
     fail_usage("--shapes is for a new policy without a dataset. Leave it out.");
   }

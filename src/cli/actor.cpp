@@ -10,13 +10,12 @@ void ActorFlags::describe(Options& options) {
 }
 
 std::unique_ptr<PolicyPlan> ActorFlags::plan(const EnvSpec& env) const {
-  if (!policy.path.empty()) {
+  if (!policy.checkpoint().empty()) {
     std::unique_ptr<PolicyPlan> planned = plan_policy(policy, rename_map);
     check_policy_fits(planned->spec(), env);
     return planned;
   }
-  if (!policy.type.empty() || !policy.size.empty() || !policy.pretrained_path.empty() ||
-      !policy.settings.empty() || rename_map) {
+  if (!policy.type.empty() || !policy.size.empty() || !policy.settings.empty() || rename_map) {
     fail_usage(
         "--policy.* and --rename_map need a checkpoint at --policy.path. Leave them out to run "
         "the scripted expert.");

@@ -143,7 +143,16 @@ int dataset_export(Arguments arguments, const CommandHelp& help) {
 
   const auto dataset = source.open();
   const SampleSpec spec{features.value_or(feature_names(dataset->info().features)), chunk_size};
-  write_batch(output, dataset->read(indices, spec));
+  const Batch samples = dataset->read(indices, spec);
+  for (const auto& [name, values] : samples.tensors) {
+    if (values.is_floating_point() && !values.isfinite().all().item<bool>()) {
+      fail(
+          "{}: '{}' is NaN or infinite in these samples. `sinew dataset check` names the frame; "
+          "repair it, or leave the feature out with --features.",
+          dataset->info().source, name);
+    }
+  }
+  write_batch(output, samples);
   log::info("Wrote {} samples to {}", indices.size(), output.string());
   return 0;
 }

@@ -55,7 +55,7 @@ int eval_command(Arguments arguments) {
       .more = "\n" + env_settings_help() + policy_settings_help()};
   if (!parse_or_help(options, arguments, help)) return 0;
   const PolicyOptions& chosen = flags.actor.policy;
-  if (flags.expert != chosen.path.empty()) {
+  if (flags.expert != chosen.checkpoint().empty()) {
     fail_usage("Give either --policy.path=DIR, a trained checkpoint, or --expert=true.");
   }
 
@@ -74,7 +74,7 @@ int eval_command(Arguments arguments) {
   const InterruptGuard guard;
   EvalResults results = evaluate(*simulator, policy.get(), flags.run);
   if (policy) {
-    results.protocol["policy"].update({{"path", fs::absolute(chosen.path)},
+    results.protocol["policy"].update({{"path", fs::absolute(chosen.checkpoint())},
                                        {"device", find_device(chosen.device).str()},
                                        {"precision", flags.runtime.precision},
                                        {"overrides", chosen.settings}});

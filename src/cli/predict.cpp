@@ -114,7 +114,8 @@ int predict_command(Arguments arguments) {
   try {
     result = compute(*policy, input, chosen);
   } catch (const Error& error) {
-    fail("{}: {}", chosen.input, error.what());
+    fail("{} (The input is {}, and the policy {}.)", error.what(), chosen.input,
+         chosen.policy.checkpoint());
   }
   write_safetensors(chosen.output, result);
   const auto& [name, tensor] = *result.begin();

@@ -14,6 +14,7 @@ int report_command(Arguments arguments) {
   Options options;
   options.add("runs", folders, "output folders of train, eval or demo").positional().required();
   options.add("output", output, "the page to write; by default report.html in the first folder");
+  options.unused("threads", "a report is written on one thread.");
   const CommandHelp help = {
       .usage = "sinew report DIR... [FLAGS]",
       .summary = "Writes one HTML page, with its charts and videos inside, and prints its path."};

@@ -40,9 +40,11 @@ class RolloutHook final : public Hook {
 };
 
 std::unique_ptr<PolicyPlan> plan_for(const Dataset& dataset, const TrainOptions& options) {
+  std::optional<RenameMap> rename_map;
+  if (!options.rename_map.empty()) rename_map = options.rename_map;
   // A resumed run keeps the statistics that it began with.
-  if (options.resume) return plan_policy(options.policy, options.rename_map);
-  return plan_policy(options.policy, options.rename_map,
+  if (options.resume) return plan_policy(options.policy, rename_map);
+  return plan_policy(options.policy, rename_map,
                      describe_for_training(dataset, options.dataset, options.rename_map));
 }
 
@@ -50,7 +52,7 @@ std::unique_ptr<PolicyPlan> plan_for(const Dataset& dataset, const TrainOptions&
 void choose_recipe(TrainOptions& options, const Policy& policy) {
   if (!options.use_policy_training_preset) return;
   const Recipe preset = Recipe::from_preset(policy.training_preset());
-  if (options.recipe != Recipe() && options.recipe != preset) {
+  if (options.has_own_recipe && options.recipe != preset) {
     log::warn(
         "--optimizer.* and --scheduler.* are replaced by the policy's preset, as in LeRobot. "
         "Use --policy.optimizer_lr and its siblings, or --use_policy_training_preset=false.");
@@ -89,7 +91,10 @@ class TrainJob {
       fail_usage("--eval_steps needs held-out episodes. Add --dataset.eval_split=0.1.");
     }
     if (!split_.held_out.empty()) dataset_->verify(loading_.sample, split_.held_out);
-    if (!options_.env.type.empty() && options_.env_eval_freq > 0) {
+    const bool has_env = !options_.env.type.empty() || !options_.env.settings.empty();
+    if (has_env && options_.env_eval_freq <= 0) {
+      log::warn("--env.* has no effect, since --env_eval_freq is {}.", options_.env_eval_freq);
+    } else if (has_env) {
       simulator_ = make_simulator(options_.env);
       check_policy_fits(plan_->spec(), simulator_->spec());
     }
@@ -100,16 +105,18 @@ class TrainJob {
   void run() {
     if (start_.step >= options_.steps) {
       log::info("The run has already done {} steps. Raise --steps to go on.", start_.step);
+      fmt::print("{}\n", options_.resumed_checkpoint / kPolicyFolder);
       return;
     }
     Loader loader(*dataset_, split_.train, loading_);
+    prepare_output(options_.output_dir, options_.save_checkpoint ? plan_->checkpoint_bytes() : 0);
     const std::unique_ptr<Policy> policy = plan_->build(PolicyUse::kTraining, options_.seed);
     choose_recipe(options_, *policy);
     Learner learner(*policy, options_.recipe, options_.steps, options_.seed);
     if (options_.resume) {
       learner.load_state(options_.resumed_checkpoint / kStateFolder);
       log::info("Resuming after step {} from {}", start_.step, options_.resumed_checkpoint);
-    } else if (options_.policy.path.empty() && options_.policy.pretrained_path.empty()) {
+    } else if (options_.policy.checkpoint().empty()) {
       log::info("The weights start at random. To fine-tune, name a checkpoint with --policy.path.");
     }
     const auto hooks = make_hooks(*policy, learner, loader.frame_count());

@@ -27,8 +27,21 @@ void describe_lerobot_only(Options& options) {
   }
   options.fixed("use_rabc", false, "leave it out to weight all samples equally.");
   options.fixed("sample_weighting", nullptr, "leave it out to weight all samples equally.");
+  options.fixed("nproc", 1, "this version trains in one process.");
   options.fixed("reward_model", nullptr, "Sinew trains policies only.");
   options.fixed("peft", nullptr, "to train only a part, use --policy.train_expert_only=true.");
+}
+
+bool is_group_given(const Options& options, const std::string& group) {
+  const Json values = options.to_json();
+  for (const auto& [name, value] : values[group].items()) {
+    if (options.given(fmt::format("{}.{}", group, name))) return true;
+  }
+  return false;
+}
+
+bool is_recipe_given(const Options& options) {
+  return is_group_given(options, "optimizer") || is_group_given(options, "scheduler");
 }
 
 /// The flags alone, which decide what files come before them. Their warnings come later, once.
@@ -38,6 +51,7 @@ TrainOptions peek(Arguments arguments, fs::path& config_path) {
   chosen.describe(options);
   options.parse(arguments, Options::Pass::kFlagsOnly);
   config_path = options.config_path();
+  chosen.has_own_recipe = is_recipe_given(options);
   return chosen;
 }
 
@@ -63,8 +77,16 @@ void choose_resumed_folders(TrainOptions& chosen, const TrainOptions& flags,
     fail_usage("{} was moved out of its run. Name a new folder with --output_dir.",
                chosen.resumed_checkpoint);
   }
-  // The checkpoint has its own copy of the tokenizer, and may have been saved on another device.
-  if (!flags.policy.settings.contains("tokenizer")) chosen.policy.settings.erase("tokenizer");
+  // What only repeats the checkpoint's config is no override of its processors. The checkpoint has
+  // its own copy of the tokenizer, and may have been saved on another device.
+  Json saved = read_json(chosen.resumed_checkpoint / kPolicyFolder / "config.json");
+  saved["tokenizer"] = chosen.policy.settings.value("tokenizer", Json());
+  for (const auto& [name, value] : saved.items()) {
+    if (!flags.policy.settings.contains(name) &&
+        chosen.policy.settings.value(name, Json()) == value) {
+      chosen.policy.settings.erase(name);
+    }
+  }
   chosen.policy = {.path = chosen.resumed_checkpoint / kPolicyFolder,
                    .device = flags.policy.device,
                    .settings = chosen.policy.settings};
@@ -130,9 +152,17 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments) {
       config_path.filename() == kLeRobotFile && fs::exists(own)) {
     Json values = read_versioned_json(own, kOwnFileVersion);
     values.erase("version");
+    if (!flags.policy.path.empty()) values["policy"].erase("size");
     options.apply(values, own.string());
   }
   options.parse(all);
+  // A saved recipe goes out of date when a flag changes the preset that it was made from.
+  const bool is_outdated = config_path.filename() == kLeRobotFile && !flags.policy.settings.empty();
+  chosen.has_own_recipe = is_outdated ? flags.has_own_recipe : is_recipe_given(options);
+  if (!chosen.use_policy_training_preset &&
+      !(is_group_given(options, "optimizer") && is_group_given(options, "scheduler"))) {
+    fail_usage("--use_policy_training_preset=false needs both --optimizer.* and --scheduler.*.");
+  }
 
   if (chosen.resume) {
     choose_resumed_folders(chosen, flags, fs::absolute(config_path));
@@ -144,7 +174,10 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments) {
   if (chosen.output_dir.empty()) {
     chosen.output_dir = "outputs/train/" + local_time("%Y-%m-%d/%H-%M-%S_") + chosen.job_name;
   }
-  require_new_folder(chosen.output_dir, "--output_dir, or continue that run with --resume=true");
+  require_new_folder(chosen.output_dir,
+                     fs::exists(chosen.output_dir / "checkpoints/last")
+                         ? "--output_dir, or continue that run with --resume=true"
+                         : "--output_dir");
   return chosen;
 }
 
@@ -157,9 +190,7 @@ void save_train_options(TrainOptions options, const fs::path& policy_folder) {
 
   Json lerobot{{"dataset", options.dataset.to_lerobot_json()},
                {"policy", read_json(policy_folder / "config.json")}};
-  const PolicyOptions& policy = options.policy;
-  if (const fs::path& base = policy.path.empty() ? policy.pretrained_path : policy.path;
-      !base.empty()) {
+  if (const fs::path& base = options.policy.checkpoint(); !base.empty()) {
     lerobot["policy"]["pretrained_path"] = fs::exists(base) ? fs::absolute(base) : base;
   }
   for (const char* key :

@@ -38,8 +38,10 @@ struct TrainOptions {
   Recipe recipe;
   RuntimeOptions runtime;
 
-  /// Not a flag: the checkpoint that the run continues from, if it does.
+  /// Not flags: the checkpoint that the run continues from, if it does, and whether `recipe` is the
+  /// user's wish, as opposed to a default or the record of an earlier run.
   fs::path resumed_checkpoint;
+  bool has_own_recipe = false;
 
   void describe(Options& options);
 };

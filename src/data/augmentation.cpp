@@ -136,8 +136,6 @@ Augmentation::Transform make_transform(const Json& description, const std::strin
   return transform;
 }
 
-}  // namespace
-
 Json default_transforms() {
   return parse_json(R"({
     "brightness": {"weight": 1.0, "type": "ColorJitter", "kwargs": {"brightness": [0.8, 1.2]}},
@@ -150,10 +148,32 @@ Json default_transforms() {
                     "the default transforms");
 }
 
+}  // namespace
+
+Json chosen_transforms(const Json& tfs) {
+  Json chosen = Json::object();
+  Json edits = Json::object();
+  for (const auto& [key, value] : tfs.items()) {
+    (key.find('.') == std::string::npos ? chosen : edits)[key] = value;
+  }
+  if (chosen.empty() && (tfs.is_null() || !edits.empty())) chosen = default_transforms();
+  for (const auto& [key, value] : edits.items()) {
+    const std::string source = "--dataset.image_transforms.tfs." + key;
+    std::string pointer = "/" + key;
+    std::ranges::replace(pointer, '.', '/');
+    try {
+      chosen[Json::json_pointer(pointer)] = value;
+    } catch (const Json::exception&) {
+      fail_usage("{} is not a part of a transform. They have weight, type and kwargs.", source);
+    }
+  }
+  return chosen;
+}
+
 Augmentation::Augmentation(const ImageTransformOptions& options)
     : random_order_(options.random_order) {
   if (!options.enable) return;
-  const Json descriptions = options.tfs.is_null() ? default_transforms() : options.tfs;
+  const Json descriptions = chosen_transforms(options.tfs);
   for (const auto& [name, description] : descriptions.items()) {
     const std::string source = "--dataset.image_transforms.tfs." + name;
     if (!description.is_object()) fail_usage("{} must hold weight, type and kwargs.", source);

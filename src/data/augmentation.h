@@ -12,8 +12,9 @@
 
 namespace sinew {
 
-/// LeRobot's default for `--dataset.image_transforms.tfs`.
-Json default_transforms();
+/// The transforms that `tfs` stands for. Null means LeRobot's defaults, and a dotted key, such as
+/// `hue.weight`, changes one value of them.
+Json chosen_transforms(const Json& tfs);
 
 /// LeRobot's image augmentation: each picture gets a few transforms, drawn by weight without
 /// replacement, each with parameters drawn from its ranges.

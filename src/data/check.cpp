@@ -144,7 +144,7 @@ class Checker {
     }
     if (!stale.empty()) {
       warn(
-          "The stored statistics of {} are off by over 5% of the range. Train with "
+          "The stored statistics of {} are damaged, or off by over 5% of the range. Train with "
           "--dataset.recompute_stats=true to use exact ones.",
           fmt::join(stale, ", "));
     }

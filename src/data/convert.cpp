@@ -165,6 +165,14 @@ void convert_dataset(const Dataset& source, const fs::path& destination) {
   require_new_folder(destination, "DEST");
   source.verify_files(feature_names(source.info().features), source.info().episode_indices());
 
+  try {
+    source.verify({.features = feature_names(source.info().features)},
+                  source.info().episode_indices());
+  } catch (const Error& error) {
+    // The files are whole, so this is a NaN, which a faithful copy keeps.
+    log::warn("{} The copy has the same fault.", error.what());
+  }
+
   const InterruptGuard guard;
   AtomicFolder folder(destination);
   const Converter converter(source, folder.temporary_path());

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "data/frame_tensors.h"
 #include "data/statistics.h"
 
@@ -49,12 +50,16 @@ std::vector<std::int64_t> chunk_frames(const DatasetInfo& info,
 }
 
 /// Drops stored values that cannot be this feature's.
-void drop_unusable(FeatureStatistics& statistics, const Feature& feature) {
+void drop_unusable(FeatureStatistics& statistics, const Feature& feature, std::string_view source) {
   const std::int64_t size = feature.is_camera() ? 3 : feature.value_count();
-  std::erase_if(statistics, [&](const auto& entry) {
+  const std::size_t dropped = std::erase_if(statistics, [&](const auto& entry) {
     return std::ssize(entry.second) != (entry.first == "count" ? 1 : size) ||
            !std::ranges::all_of(entry.second, [](double value) { return std::isfinite(value); });
   });
+  if (dropped > 0 && !feature.is_camera()) {
+    log::warn("{} stores statistics of {} that are not {} finite numbers. Exact ones replace them.",
+              source, feature.name, size);
+  }
 }
 
 }  // namespace
@@ -174,7 +179,7 @@ Statistics Dataset::statistics(std::span<const std::string> features) const {
   for (const std::string& name : features) {
     const Feature& feature = info().feature(name);
     FeatureStatistics& values = stored[name];
-    drop_unusable(values, feature);
+    drop_unusable(values, feature, info().source);
     const auto is_stored = [&](const char* key) { return values.contains(key); };
     if (!feature.is_camera() && !std::ranges::all_of(kStatisticNames, is_stored)) {
       values.merge(compute_statistics(column(feature)));

@@ -1,6 +1,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "data/dataset.h"
 #include "data/lerobot/reader.h"
 
@@ -45,6 +46,13 @@ std::unique_ptr<Dataset> open_dataset(const DatasetOptions& options) {
   if (options.root.empty() && options.repo_id.empty()) {
     fail_usage("No dataset was given. Name its folder with --dataset.root=DIR.");
   }
+  if (options.root.empty() && !options.revision.empty()) {
+    fail_usage(
+        "--dataset.revision would change the result and is not supported: download that "
+        "revision and name its folder with --dataset.root.");
+  }
+  if (!options.revision.empty())
+    log::warn("--dataset.revision has no effect: {} is read as it is.", options.root);
   const fs::path root = options.root.empty() ? find_in_lerobot_home(options.repo_id) : options.root;
   std::error_code error;
   if (!fs::is_directory(root, error)) {

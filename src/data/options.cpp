@@ -15,6 +15,7 @@ void ImageTransformOptions::describe(Options& options) {
 void DatasetOptions::describe(Options& options) {
   options.add("root", root, "the dataset's folder");
   options.add("repo_id", repo_id, "without root: a dataset in LeRobot's cache folder");
+  options.add("revision", revision, "of a download; with a root it changes nothing");
   options.add("episodes", episodes, "use only these episodes").at_least(0);
   options.add("eval_split", eval_split, "the share of each task's episodes to hold out")
       .at_least(0)
@@ -30,7 +31,7 @@ void DatasetOptions::describe(Options& options) {
   options.unused("return_uint8", "pictures are always loaded as uint8");
   options.unused("depth_output_unit", "depth cameras are not read");
   options.unused("streaming", "datasets are always read from disk as needed");
-  options.fixed("revision", nullptr, "download that revision and name it with --dataset.root");
+
   options.fixed("repo_type", "dataset", "download the bucket and name it with --dataset.root");
 }
 
@@ -44,7 +45,7 @@ Json DatasetOptions::to_lerobot_json() const {
        {{"enable", image_transforms.enable},
         {"max_num_transforms", image_transforms.max_num_transforms},
         {"random_order", image_transforms.random_order},
-        {"tfs", image_transforms.tfs.is_null() ? default_transforms() : image_transforms.tfs}}},
+        {"tfs", chosen_transforms(image_transforms.tfs)}}},
       {"use_imagenet_stats", use_imagenet_stats},
       {"eval_split", eval_split},
   };

@@ -24,6 +24,7 @@ struct ImageTransformOptions {
 struct DatasetOptions {
   fs::path root;
   std::string repo_id;
+  std::string revision;
   std::optional<std::vector<std::int64_t>> episodes;
   double eval_split = 0;
   ImageTransformOptions image_transforms;

@@ -51,9 +51,16 @@ fs::path find_checkpoint(const fs::path& path) {
 class LoadingPlan final : public PolicyPlan {
  public:
   LoadingPlan(std::unique_ptr<Policy> policy, ParameterSet::Fill fill)
-      : spec_(policy->spec()), policy_(std::move(policy)), fill_(std::move(fill)) {}
+      : spec_(policy->spec()), policy_(std::move(policy)), fill_(std::move(fill)) {
+    for (const Parameter& parameter : policy_->parameters().all()) {
+      checkpoint_bytes_ +=
+          parameter.size() * (parameter.trainable ? 3 : 1) * std::int64_t{sizeof(float)};
+    }
+  }
 
   [[nodiscard]] const PolicySpec& spec() const override { return spec_; }
+
+  [[nodiscard]] std::int64_t checkpoint_bytes() const override { return checkpoint_bytes_; }
 
   std::unique_ptr<Policy> build(PolicyUse use, std::uint64_t seed) override {
     if (!policy_) fail("This plan's policy has already been built.");
@@ -83,6 +90,7 @@ class LoadingPlan final : public PolicyPlan {
   PolicySpec spec_;
   std::unique_ptr<Policy> policy_;
   ParameterSet::Fill fill_;
+  std::int64_t checkpoint_bytes_ = 0;
 };
 
 std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
@@ -95,11 +103,17 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                       .rename_map = rename_map,
                       .data = data};
   std::string type = options.type;
-  const fs::path& path = options.path.empty() ? options.pretrained_path : options.path;
+  const fs::path& path = options.checkpoint();
   if (!path.empty()) {
     request.checkpoint = find_checkpoint(path);
     const fs::path config = request.checkpoint / "config.json";
-    type = json_get<std::string>(read_json(config), "type", config.string());
+    type = json_get_or<std::string>(read_json(config), "type", "", config.string());
+    if (type.empty()) {
+      fail(
+          "{} names no policy type, so it is not a LeRobot checkpoint. This version of Sinew runs "
+          "only LeRobot's: {}.",
+          config, fmt::join(policy_type_names(), ", "));
+    }
     if (!options.type.empty() && options.type != type) {
       fail_usage("--policy.type is {}, but {} holds a {} policy.", options.type, path, type);
     }

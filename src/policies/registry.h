@@ -25,6 +25,8 @@ struct PolicyOptions {
   Json settings = Json::object();
 
   void describe(Options& options);
+  /// Whichever of the two paths was given, or an empty one.
+  [[nodiscard]] const fs::path& checkpoint() const { return path.empty() ? pretrained_path : path; }
 };
 
 enum class PolicyUse : std::uint8_t { kInference, kTraining };
@@ -38,6 +40,8 @@ class PolicyPlan {
   virtual ~PolicyPlan() = default;
 
   [[nodiscard]] virtual const PolicySpec& spec() const = 0;
+  /// The size of the weights and of AdamW's state for those that are trained.
+  [[nodiscard]] virtual std::int64_t checkpoint_bytes() const = 0;
   /// Loads the weights, or draws them from `seed` where there is no checkpoint. Call it once.
   /// A policy built for inference has packed weights, and can be neither trained nor saved.
   virtual std::unique_ptr<Policy> build(PolicyUse use, std::uint64_t seed) = 0;

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <cctype>
+#include <utility>
 
 #include "base/log.h"
+#include "base/progress.h"
 
 namespace sinew {
 
@@ -31,13 +33,26 @@ fs::path last_checkpoint(const fs::path& output_dir) {
   return folder / newest;
 }
 
+void prepare_output(const fs::path& output_dir, std::int64_t bytes) {
+  const AtomicFile probe(output_dir / "metrics.jsonl");
+  std::error_code error;
+  const std::uintmax_t available = fs::space(output_dir, error).available;
+  if (!error && std::cmp_less(available, bytes)) {
+    fail(
+        "The disk of {} is too full: a checkpoint takes about {}, and {} is free. Free some space "
+        "or name another --output_dir.",
+        output_dir, format_bytes(static_cast<double>(bytes)),
+        format_bytes(static_cast<double>(available)));
+  }
+}
+
 Checkpointer::Checkpointer(const Learner& learner, const fs::path& output_dir, std::int64_t period,
                            WriteOptions write_options)
     : learner_(&learner),
       folder_(output_dir / "checkpoints"),
       period_(period),
       write_options_(std::move(write_options)) {
-  make_folder(folder_);
+  if (!fs::exists(folder_)) return;
   // What a killed run was writing.
   for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
     const std::string name = entry.path().filename().string();

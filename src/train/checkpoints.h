@@ -18,6 +18,9 @@ std::string step_name(std::int64_t step, std::int64_t total_steps);
 /// The newest complete checkpoint of a run. Fails if it has none.
 fs::path last_checkpoint(const fs::path& output_dir);
 
+/// Creates a run's folder. Fails unless it can be written and has `bytes` free.
+void prepare_output(const fs::path& output_dir, std::int64_t bytes);
+
 /// Saves OUTPUT/checkpoints/STEP every `period` steps, at the end and on a signal. A checkpoint
 /// appears whole or not at all, and only then does the link `last` move to it.
 class Checkpointer final : public Hook {

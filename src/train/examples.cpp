@@ -1,5 +1,6 @@
 #include "train/examples.h"
 
+#include "base/log.h"
 #include "policies/policy_features.h"
 
 namespace sinew {
@@ -7,6 +8,11 @@ namespace sinew {
 TrainingData describe_for_training(const Dataset& dataset, const DatasetOptions& options,
                                    const RenameMap& rename_map) {
   const DatasetInfo& info = dataset.info();
+  for (const auto& [from, to] : rename_map) {
+    if (find_feature(info.features, from) == nullptr) {
+      log::warn("--rename_map renames \"{}\", which the dataset does not have.", from);
+    }
+  }
   std::vector<std::string> normalized;
   for (const Feature& feature : info.features) {
     const std::string& name = renamed(feature.name, rename_map);

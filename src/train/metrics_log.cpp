@@ -9,7 +9,6 @@
 namespace sinew {
 
 MetricsLog::MetricsLog(Settings settings) : settings_(std::move(settings)) {
-  make_folder(settings_.path.parent_path());
   if (fs::exists(settings_.path)) drop_lines_after_resumed_step();
 }
 

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include <cmath>
+
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "policies/inputs.h"
@@ -42,6 +44,11 @@ std::optional<double> Validation::measure() const {
     std::vector<Random> streams = sample_streams(loader_.seed, "validation", count, batch.size());
     sum += policy_->loss(batch, streams).item<double>() * static_cast<double>(batch.size());
     count += batch.size();
+  }
+  if (!std::isfinite(sum)) {
+    fail(
+        "The held-out loss is NaN or infinite: the weights have diverged, and were not saved. "
+        "Lower --policy.optimizer_lr.");
   }
   return sum / static_cast<double>(count);
 }

@@ -155,6 +155,46 @@ TEST_F(TrainCommand, ResumingIsExactWithEveryOptimizerAndAugmentation) {
   EXPECT_TRUE(log_.warnings.empty()) << log_.warnings.front();
 }
 
+TEST_F(TrainCommand, AResumedFineTuneKeepsItsProcessorsAndTakesTheDatasetsJointNames) {
+  const TinyCheckpoint base;
+  base.edit_json("config.json",
+                 [](Json& json) { json["action_feature_names"] = {"old", "names"}; });
+  base.edit_json("policy_preprocessor.json",
+                 [](Json& json) { json["steps"][5]["config"]["max_length"] = 12; });
+  for (const Words& start : {Words{"--policy.type=pi05", "--policy.pretrained_path", base.path()},
+                             Words{"--policy.path", base.path()}}) {
+    const std::string name = std::to_string(start.size());
+    ASSERT_EQ(
+        run(Words{"train", path("dataset.root", "data"), path("output_dir", name), "--steps=2",
+                  "--save_freq=1", "--log_freq=2", "--batch_size=1", "--threads=1",
+                  R"(--rename_map={"observation.images.png":"observation.images.side"})"} +
+            start),
+        0);
+    const fs::path saved = folder_ / name / "checkpoints/000001/pretrained_model";
+    EXPECT_TRUE(read_json(saved / "config.json")["action_feature_names"].is_null());
+    ASSERT_EQ(
+        run({"train", "--resume=true", "--config_path", saved, path("output_dir", name + "r")}), 0);
+    const char* weights = "checkpoints/last/pretrained_model/model.safetensors";
+    EXPECT_TRUE(read_file(folder_ / name / weights) == read_file(folder_ / (name + "r") / weights));
+  }
+}
+
+TEST_F(TrainCommand, DivergedWeightsAreNotSavedAndLeaveTheFolderFreeForAnotherTry) {
+  EXPECT_TRUE(is_refused(
+      new_run("run") + Words{"--steps=1", "--policy.optimizer_lr=1e30", "--dataset.eval_split=0.5"},
+      1, {"held-out loss is NaN"}));
+  EXPECT_EQ(run(new_run("run") + Words{"--steps=1", "--dataset.revision=main",
+                                       "--dataset.image_transforms.enable=true",
+                                       "--dataset.image_transforms.tfs.hue.weight=0"}),
+            0);
+  const Json tfs = read_json(
+      folder_ /
+      "run/checkpoints/last/pretrained_model/train_config.json")["dataset"]["image_transforms"]
+                                                                ["tfs"];
+  EXPECT_EQ(tfs.size(), 6);
+  EXPECT_EQ(json_get<double>(tfs["hue"], "weight", "tfs"), 0);
+}
+
 TEST_F(TrainCommand, SignalsSaveAndStop) {
   for (const int signal : {SIGINT, SIGTERM}) {
     const std::string name = std::to_string(signal);
@@ -198,7 +238,7 @@ TEST_F(TrainCommand, APastedLeRobotLineRunsWithOneWarningPerUnusedFlag) {
   ASSERT_EQ(run(new_run("run") + Words{"--steps=2", "--dataset.repo_id=me/toys", "--job_name=j",
                                        "--num_workers=4", "--wandb.enable=true",
                                        "--wandb.project=p", "--policy.push_to_hub=false",
-                                       "--policy.dtype=bfloat16", "--optimizer.lr=0.5",
+                                       "--policy.dtype=bfloat16", "--optimizer.lr=1e-3",
                                        "--eval_freq=-1", "--policy.normalization_mapping",
                                        R"({"ACTION": "MEAN_STD", "STATE": "MEAN_STD"})"}),
             0);
@@ -224,10 +264,12 @@ TEST_F(TrainCommand, MistakesStopBeforeAnythingIsWritten) {
   EXPECT_TRUE(is_refused(base + Words{"--eval_steps=5"}, 2, {"--dataset.eval_split"}));
   EXPECT_TRUE(is_refused(base + Words{"--policy.device=cuda"}, 1, {"--policy.device=cpu"}));
   EXPECT_TRUE(is_refused(base + Words{"--resume=true"}, 1, {"no checkpoint"}));
+  EXPECT_TRUE(is_refused(base + Words{"--use_policy_training_preset=false"}, 2, {"--scheduler"}));
+  EXPECT_TRUE(is_refused(base + Words{"--env.episode_length=5"}, 2, {"--env.type"}));
   EXPECT_TRUE(is_refused({"trian"}, 2, {"sinew train"}));
   EXPECT_FALSE(fs::exists(folder_ / "run"));
   write_file(folder_ / "run/notes.txt", "mine");
-  EXPECT_TRUE(is_refused(base, 1, {"already exists", "--resume"}));
+  EXPECT_TRUE(is_refused(base, 1, {"already exists", "new folder with --output_dir."}));
 }
 
 TEST_F(TrainCommand, FineTunesALeRobotCheckpointUnderOtherCameraNamesAndPredicts) {

@@ -29,7 +29,9 @@ TEST(DatasetFlags, LeRobotsApplyWarnOrAreRefused) {
   EXPECT_EQ(options.episodes, (Indices{3, 1}));
   EXPECT_TRUE(options.image_transforms.enable);
   EXPECT_EQ(log.warnings.size(), 1);
-  EXPECT_TRUE(fails_with([] { parse_dataset_flags({"--dataset.revision=v2"}); }, {"revision"}));
+  EXPECT_TRUE(fails_with(
+      [] { open_dataset(parse_dataset_flags({"--dataset.repo_id=a/b", "--dataset.revision=v2"})); },
+      {"revision"}));
 
   DatasetOptions saved;
   Options reader;

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "support/tiny_pi05.h"
+#include "train/checkpoints.h"
 
 namespace sinew::test {
 namespace {
@@ -87,6 +88,14 @@ TEST(Optimizer, MuonFollowsPyTorchs) {
     EXPECT_LT((matrix.value - expected).norm().item<double>(),
               0.02 * expected.norm().item<double>());
   }
+}
+
+TEST(Checkpoints, ADiskWithoutRoomIsRefusedAtTheStart) {
+  const TemporaryFolder folder;
+  EXPECT_TRUE(fails_with([&] { prepare_output(folder / "run", std::int64_t{1} << 60); },
+                         {"too full", "--output_dir"}));
+  prepare_output(folder / "run", 1);
+  EXPECT_TRUE(fs::is_empty(folder / "run"));
 }
 
 TEST(Schedule, FollowsLeRobotsShapes) {

@@ -21,7 +21,7 @@ constexpr const char* kPrecisionAdvice =
 constexpr const char* kCompileAdvice = "the tuned kernels are on by default. See --opt.*.";
 
 /// In a checkpoint these only record how it was made, so there they get no warning.
-constexpr std::array<UnusedKey, 11> kUnusedKeys{{
+constexpr std::array<UnusedKey, 12> kUnusedKeys{{
     {"push_to_hub", kUploadAdvice},
     {"repo_id", kUploadAdvice},
     {"private", kUploadAdvice},
@@ -34,6 +34,7 @@ constexpr std::array<UnusedKey, 11> kUnusedKeys{{
     {"gradient_checkpointing",
      "activations are kept. To save memory, lower --batch_size and raise "
      "--gradient_accumulation_steps."},
+    {"rtc_config", "each chunk is predicted without regard to the one before."},
     {"pretrained_revision", "download that revision, and name its folder with --policy.path."},
 }};
 
@@ -106,7 +107,7 @@ void Config::describe(Options& options) {
   for (const auto& [name, advice] : kUnusedKeys) options.unused(name, advice);
   options.fixed("n_obs_steps", 1, "pi0.5 sees one observation.");
   options.fixed("use_peft", false, "merge the adapter into its base model first.");
-  options.fixed("rtc_config", nullptr, "leave it out, as real-time chunking is not available.");
+
   options.fixed("rtc_training_max_delay", 0, "leave it out.");
   options.fixed("use_visual_memory", false, "use a checkpoint without memory.");
   options.fixed("use_proprioceptive_memory", false, "use a checkpoint without memory.");
@@ -177,12 +178,7 @@ void Settings::write(const fs::path& folder) const {
     values.update(options.to_json());
     write_json(path, values);
   };
-  save(config,
-       {{"type", "pi05"},
-        {"n_obs_steps", 1},
-        {"device", "cpu"},
-        {"dtype", "float32"},
-        {"push_to_hub", false}},
+  save(config, {{"type", "pi05"}, {"n_obs_steps", 1}, {"device", "cpu"}, {"push_to_hub", false}},
        folder / "config.json");
   save(extras, {{"version", kExtrasVersion}}, folder / kExtrasFile);
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/log.h"
 #include "policies/pi05/policy.h"
 #include "policies/pi05/prompt.h"
 #include "policies/pi05/sizes.h"
@@ -39,6 +40,9 @@ class Planner {
     apply_flags();
     inputs_ = features_from_json(config().input_features, config_source());
     if (request_.data != nullptr) adopt_data(*request_.data);
+    // What is saved must say what the processors do.
+    config().tokenizer_max_length = processors_.max_tokens;
+    config().use_relative_actions = processors_.relative_actions.enabled;
     complete_features();
     const Tokenizer tokenizer = choose_tokenizer();
     choose_sizes(tokenizer);
@@ -46,6 +50,7 @@ class Planner {
     auto policy = std::make_unique<Pi05Policy>(spec(), flags_.settings, processors_, tokenizer);
     if (!weights_) return plan_to_load(std::move(policy), {});
     policy->parameters().check(weights_->shapes(), weights_->path().string());
+    check_sizes(flags_.settings.sizes, weights_->path().string());
     // Tokenizers add a few special tokens, such as PaliGemma's <image>, that have no embedding.
     constexpr std::int64_t kMostAddedTokens = 16;
     if (tokenizer.vocabulary_size() > flags_.settings.sizes.vocabulary + kMostAddedTokens) {
@@ -106,6 +111,14 @@ class Planner {
     if (given("normalization_mapping")) {
       processors_.normalizer.set_modes(chosen.normalization_mapping);
       processors_.unnormalizer.set_modes(chosen.normalization_mapping);
+      for (const char* type : {"STATE", "ACTION"}) {
+        if (chosen.normalization_mapping.contains(type)) continue;
+        log::warn(
+            "--policy.normalization_mapping leaves out {0}, which as in LeRobot is then not "
+            "normalised. Name it, or change one entry with "
+            "--policy.normalization_mapping.TYPE=MODE.",
+            type);
+      }
     }
     if (request_.data == nullptr && given("use_relative_actions") &&
         chosen.use_relative_actions != processors_.relative_actions.enabled) {
@@ -131,13 +144,19 @@ class Planner {
     inputs_.push_back(required(kState));
     const Feature action = required(kAction);
     config().output_features = features_to_json({action});
-    if (!config().action_feature_names && !action.names.empty()) {
-      config().action_feature_names = action.names;
+    if (!given("action_feature_names")) {
+      config().action_feature_names.reset();
+      if (!action.names.empty()) config().action_feature_names = action.names;
     }
     if (given("use_relative_actions") || config().use_relative_actions) {
       processors_.relative_actions = {.enabled = config().use_relative_actions,
                                       .exclude_joints = config().relative_exclude_joints,
                                       .action_names = config().action_feature_names};
+    }
+    if (processors_.relative_actions.enabled) {
+      log::warn(
+          "Actions are relative, and are normalised with the dataset's action statistics. As "
+          "in LeRobot, those must have been computed from relative actions.");
     }
     Statistics statistics;
     for (const auto& [name, values] : data.statistics)
@@ -228,7 +247,7 @@ class Planner {
     sizes.vision.image_size = config().image_resolution[0];
     sizes.min_period = config().min_period;
     sizes.max_period = config().max_period;
-    check_sizes(sizes, weights_ ? weights_->path().string() : "--policy.sizes");
+    if (!weights_) check_sizes(sizes, "--policy.sizes");
     if (action_.value_count() > sizes.action_dim) {
       fail(
           "Actions have {} values, and this model takes at most {}. A new model takes more with "

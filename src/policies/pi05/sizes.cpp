@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <initializer_list>
 
+#include "base/log.h"
+
 namespace sinew::pi05 {
 namespace {
 
@@ -89,6 +91,16 @@ Sizes StoredWeights::sizes() const {
   read_gemma_sizes(sizes.backbone, shapes_, kBackbonePrefix);
   read_gemma_sizes(sizes.expert, shapes_, kExpertPrefix);
   sizes.backbone.depth = sizes.expert.depth = std::max(sizes.backbone.depth, sizes.expert.depth);
+  // Layers that are missing at the end look like a shallower model, and no file says otherwise.
+  const Sizes published;
+  if ((vision.width == published.vision.width && vision.depth < published.vision.depth) ||
+      (sizes.expert.width == published.expert.width &&
+       sizes.expert.depth < published.expert.depth)) {
+    log::warn(
+        "{} has pi0.5's published widths, but {} vision and {} Gemma layers where that has {} "
+        "and {}. Unless it was made so, layers are missing.",
+        path(), vision.depth, sizes.expert.depth, published.vision.depth, published.expert.depth);
+  }
   vote(sizes.vocabulary, shapes_, "", {{"embed_tokens.weight", 0}, {"lm_head.weight", 0}});
   vote(sizes.action_dim, shapes_, "",
        {{"action_in_proj.weight", 1}, {"action_out_proj.weight", 0}, {"action_out_proj.bias", 0}});
