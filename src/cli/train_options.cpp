@@ -1,5 +1,7 @@
 #include "cli/train_options.h"
 
+#include <algorithm>
+
 #include "base/system.h"
 #include "base/versioned.h"
 #include "train/checkpoints.h"
@@ -33,11 +35,10 @@ void describe_lerobot_only(Options& options) {
 }
 
 bool is_group_given(const Options& options, const std::string& group) {
-  const Json values = options.to_json();
-  for (const auto& [name, value] : values[group].items()) {
-    if (options.given(fmt::format("{}.{}", group, name))) return true;
-  }
-  return false;
+  const auto members = options.to_json()[group].get<Json::object_t>();
+  return std::ranges::any_of(members, [&](const auto& member) {
+    return options.given(fmt::format("{}.{}", group, member.first));
+  });
 }
 
 bool is_recipe_given(const Options& options) {
