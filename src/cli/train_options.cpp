@@ -35,10 +35,10 @@ void describe_lerobot_only(Options& options) {
 }
 
 bool is_group_given(const Options& options, const std::string& group) {
-  const auto members = options.to_json()[group].get<Json::object_t>();
-  return std::ranges::any_of(members, [&](const auto& member) {
-    return options.given(fmt::format("{}.{}", group, member.first));
-  });
+  const Json values = options.to_json();
+  return std::ranges::any_of(
+      values[group].get_ref<const Json::object_t&>(),
+      [&](const auto& member) { return options.given(fmt::format("{}.{}", group, member.first)); });
 }
 
 bool is_recipe_given(const Options& options) {
