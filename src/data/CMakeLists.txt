@@ -4,4 +4,4 @@ sinew_library(data
           writer.cpp
           lerobot/frame_table.cpp lerobot/layout.cpp lerobot/metadata.cpp lerobot/packer.cpp
           lerobot/reader.cpp lerobot/video_camera.cpp
-  USES formats)
+  USES formats storage)

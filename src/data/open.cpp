@@ -1,25 +1,15 @@
-#include <cstdlib>
-
 #include "base/error.h"
 #include "base/log.h"
 #include "data/dataset.h"
 #include "data/lerobot/reader.h"
+#include "storage/hub_cache.h"
 
 namespace sinew {
 namespace {
 
-fs::path lerobot_home() {
-  const auto variable = [](const char* name, const fs::path& fallback) {
-    const char* value = std::getenv(name);
-    return value != nullptr && *value != '\0' ? options_detail::expand_home(value) : fallback;
-  };
-  const fs::path cache = variable("XDG_CACHE_HOME", options_detail::expand_home("~/.cache"));
-  return variable("HF_LEROBOT_HOME", variable("HF_HOME", cache / "huggingface") / "lerobot");
-}
-
 /// Where LeRobot has recorded or downloaded a dataset.
 fs::path find_in_lerobot_home(const std::string& repo_id) {
-  const fs::path home = lerobot_home();
+  const fs::path home = huggingface_folder("HF_LEROBOT_HOME", "lerobot");
   fs::path recorded = path_inside(home, repo_id, "--dataset.repo_id");
   std::error_code error;
   if (fs::exists(recorded / "meta", error)) return recorded;

@@ -1,31 +1,27 @@
 #include "storage/hub_cache.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 #include <cstdlib>
 
 #include "base/error.h"
+#include "base/options.h"
 #include "base/text.h"
 
 namespace sinew {
 namespace {
 
-fs::path hub_cache_folder() {
-  constexpr std::array<std::pair<const char*, const char*>, 4> kPlaces{{
-      {"HF_HUB_CACHE", ""},
-      {"HF_HOME", "hub"},
-      {"XDG_CACHE_HOME", "huggingface/hub"},
-      {"HOME", ".cache/huggingface/hub"},
-  }};
-  for (const auto& [variable, below] : kPlaces) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') return fs::path(value) / below;
-  }
-  return {};
+fs::path folder_named_by(const char* variable, const fs::path& fallback) {
+  const char* value = std::getenv(variable);
+  return value != nullptr && *value != '\0' ? options_detail::expand_home(value) : fallback;
 }
 
 }  // namespace
+
+fs::path huggingface_folder(const char* variable, const fs::path& below_home) {
+  const fs::path cache = folder_named_by("XDG_CACHE_HOME", options_detail::expand_home("~/.cache"));
+  return folder_named_by(variable, folder_named_by("HF_HOME", cache / "huggingface") / below_home);
+}
 
 bool is_hub_name(std::string_view name) {
   const auto is_allowed = [](char c) {
@@ -40,7 +36,7 @@ std::optional<fs::path> find_in_hub_cache(std::string_view name) {
   if (!is_hub_name(name)) return std::nullopt;
   const std::size_t slash = name.find('/');
   const fs::path repository =
-      hub_cache_folder() /
+      huggingface_folder("HF_HUB_CACHE", "hub") /
       fmt::format("models--{}--{}", name.substr(0, slash), name.substr(slash + 1));
   const fs::path reference = repository / "refs/main";
   if (!fs::exists(reference)) return std::nullopt;

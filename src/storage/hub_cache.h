@@ -7,6 +7,10 @@
 
 namespace sinew {
 
+/// The folder that the environment `variable` names, or else `below_home` in HF_HOME, which is by
+/// default `huggingface` in the user's cache folder.
+fs::path huggingface_folder(const char* variable, const fs::path& below_home);
+
 /// Whether `name` has the form of a Hub repository: OWNER/NAME.
 bool is_hub_name(std::string_view name);
 
