@@ -1,1 +1,8 @@
-sinew_library(device SOURCES runtime.cpp USES base)
+sinew_library(device SOURCES card.cpp gpu.cpp graph_cache.cpp graph_constants.cpp runtime.cpp transfer.cpp USES base)
+
+if(SINEW_WITH_CUDA)
+  target_sources(sinew_device PRIVATE cuda.cpp)
+  target_link_libraries(sinew_device PRIVATE sinew_cuda)
+else()
+  target_sources(sinew_device PRIVATE no_cuda.cpp)
+endif()

@@ -34,18 +34,26 @@ at::Tensor values_of(const Batch& batch, const std::string& name, at::IntArrayRe
   return values;
 }
 
-at::Tensor pictures_of(const Batch& batch, const std::string& name) {
+at::Tensor checked_pictures(const Batch& batch, const std::string& name) {
   const at::Tensor& pictures = batch.at(name);
   if (pictures.dim() != 4 || pictures.size(0) != batch.size() || pictures.size(3) != 3 ||
       pictures.numel() == 0) {
     fail("\"{}\" has the shape {}. Pictures must be [{}, height, width, 3]: channels last.", name,
          pictures.sizes().vec(), batch.size());
   }
-  if (pictures.scalar_type() == at::kByte) return pictures.to(at::kFloat).div_(255);
+  if (pictures.scalar_type() == at::kByte) return pictures;
   if (!pictures.is_floating_point() || !(pictures.ge(0) & pictures.le(1)).all().item<bool>()) {
     fail("\"{}\" must be uint8, or real numbers from 0 to 1. Convert it to uint8.", name);
   }
   return pictures.to(at::kFloat);
+}
+
+at::Tensor to_unit_range(const at::Tensor& pictures) {
+  return pictures.scalar_type() == at::kByte ? pictures.to(at::kFloat).div_(255) : pictures;
+}
+
+at::Tensor pictures_of(const Batch& batch, const std::string& name) {
+  return to_unit_range(checked_pictures(batch, name));
 }
 
 at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size) {

@@ -23,6 +23,11 @@ at::Tensor values_of(const Batch& batch, const std::string& name, at::IntArrayRe
 /// The pictures `name` as [B, height, width, 3] in 0..1.
 at::Tensor pictures_of(const Batch& batch, const std::string& name);
 
+/// The two halves of `pictures_of`, for pictures that travel to a device as bytes in between. The
+/// first checks them and keeps uint8 as it is; the second gives float32 in 0..1.
+at::Tensor checked_pictures(const Batch& batch, const std::string& name);
+at::Tensor to_unit_range(const at::Tensor& pictures);
+
 /// Scales pictures [B, height, width, 3] by one ratio to fit [B, size, size, 3], and centres them
 /// on black. Bilinear without antialiasing, as LeRobot and openpi do it.
 at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size);

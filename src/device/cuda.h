@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "device/card.h"
+
+/// CMake chooses between cuda.cpp and no_cuda.cpp.
+namespace sinew::cuda {
+
+/// Fails with the cause and the remedy if this build, the driver or the card will not do.
+std::unique_ptr<Card> open_card(c10::DeviceIndex index);
+
+/// Whether NVIDIA's driver has a card here, whatever this build can do with it.
+bool host_has_card();
+
+}  // namespace sinew::cuda
