@@ -21,6 +21,10 @@ dependencies:
   - ffmpeg=9.0.2=gpl*
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
+  # Downloads and hashes
+  - libcurl=8.23.0
+  - openssl=3.6.5
+  - xxhash=0.8.3
   # Simulation. Later MuJoCo versions change LIBERO's scores.
   - libmujoco=3.3.2
   - mesalib=26.2.3

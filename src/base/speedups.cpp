@@ -31,6 +31,23 @@ constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
      "rotary tables and the sampler's time modulations are made once", ""},
     {"frame_cache", Fidelity::kBitExact, "decoded frames are kept in memory",
      "up to the cache's budget"},
+    {"compact_weights", Fidelity::kBitExact,
+     "packed weights whose values all fit in bfloat16 are held in it, at half the memory",
+     "only fp32 inference on the CPU"},
+    {"fast_convolution", Fidelity::kWithinRounding, "tuned convolutions, with channels last",
+     "only on the CPU"},
+    {"fold_batch_norm", Fidelity::kWithinRounding,
+     "a batch norm with fixed statistics becomes part of its convolution", ""},
+    {"skip_unused_actions", Fidelity::kWithinRounding,
+     "rows of a chunk that are not executed, and that no executed row reads, are not computed", ""},
+    {"skip_frozen_backward", Fidelity::kWithinRounding,
+     "the backward pass leaves out tokens that depend on nothing trainable", ""},
+    {"feature_cache", Fidelity::kWithinRounding,
+     "what frozen layers make of a frame is computed once", "not under augmentation"},
+    {"cuda_graphs", Fidelity::kWithinRounding,
+     "a whole inference call is replayed as one graph per shape bucket", "only on a GPU"},
+    {"overlap_copies", Fidelity::kBitExact,
+     "inputs travel through pinned memory while the device computes", "only on a GPU"},
 }};
 
 SpeedupOptions selection;

@@ -26,8 +26,16 @@ enum class Speedup : std::uint8_t {
   kSkipUnreadLayer,
   kReuseTables,
   kFrameCache,
+  kCompactWeights,
+  kFastConvolution,
+  kFoldBatchNorm,
+  kSkipUnusedActions,
+  kSkipFrozenBackward,
+  kFeatureCache,
+  kCudaGraphs,
+  kOverlapCopies,
 };
-inline constexpr std::size_t kSpeedupCount = static_cast<std::size_t>(Speedup::kFrameCache) + 1;
+inline constexpr std::size_t kSpeedupCount = static_cast<std::size_t>(Speedup::kOverlapCopies) + 1;
 
 enum class Fidelity : std::uint8_t { kBitExact, kWithinRounding, kApproximate };
 

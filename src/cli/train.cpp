@@ -86,7 +86,8 @@ class TrainJob {
                  .batch_size = options_.batch_size,
                  .seed = options_.seed,
                  .image_transforms = options_.dataset.image_transforms,
-                 .threads = thread_count()} {
+                 .threads = thread_count(),
+                 .dropped_last_frames = plan_->spec().dropped_last_frames} {
     if (options_.eval_steps > 0 && split_.held_out.empty()) {
       fail_usage("--eval_steps needs held-out episodes. Add --dataset.eval_split=0.1.");
     }
@@ -116,6 +117,8 @@ class TrainJob {
     if (options_.resume) {
       learner.load_state(options_.resumed_checkpoint / kStateFolder);
       log::info("Resuming after step {} from {}", start_.step, options_.resumed_checkpoint);
+    } else if (const std::string part = plan_->pretrained_part(); !part.empty()) {
+      log::info("The weights start at random, except for {}.", part);
     } else if (options_.policy.checkpoint().empty()) {
       log::info("The weights start at random. To fine-tune, name a checkpoint with --policy.path.");
     }

@@ -17,6 +17,8 @@ struct LinearOptions {
   /// Unset: a deviation of 1 / sqrt(inputs), and zeros.
   Initializer weight_initializer;
   Initializer bias_initializer;
+  /// Computed in float32 at every `--precision`.
+  bool sensitive = false;
 };
 
 /// Every projection of every model. Packing and the fusion of neighbours live here, once.

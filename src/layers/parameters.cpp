@@ -172,4 +172,12 @@ Parameter& Scope::declare(std::string_view name, Shape shape, Initializer initia
   return parameter;
 }
 
+Parameter& Scope::declare_buffer(std::string_view name, Shape shape,
+                                 Initializer initializer) const {
+  Parameter& buffer = declare(name, std::move(shape), std::move(initializer));
+  buffer.trainable = false;
+  buffer.is_buffer = true;
+  return buffer;
+}
+
 }  // namespace sinew

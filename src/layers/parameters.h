@@ -12,6 +12,7 @@
 
 #include "base/random.h"
 #include "batch/batch.h"
+#include "device/placement.h"
 
 namespace sinew {
 
@@ -43,6 +44,12 @@ struct Parameter {
   bool hidden = false;
   /// Undefined until loaded, and for inference also where a layer has taken it.
   at::Tensor value;
+  /// A PyTorch buffer, such as a norm's running mean: saved, but no optimizer knows of it.
+  bool is_buffer = false;
+  /// Its optimizer group. Groups take their positions in the optimizer's file one after another.
+  int group = 0;
+  /// Its learning rate, as a multiple of the optimizer's.
+  double lr_scale = 1;
 
   [[nodiscard]] std::int64_t size() const;
 };
@@ -75,6 +82,10 @@ class ParameterSet {
   /// Fails with a list of every tensor of `source` that is missing, extra or misshapen.
   void check(const NamedShapes& stored, std::string_view source) const;
 
+  /// Where `load` puts the values, and how layers compute with them. Call it before loading.
+  void place(const Placement& placement) { placement_ = placement; }
+  [[nodiscard]] const Placement& placement() const { return placement_; }
+
   /// The memory that `load` takes and, in training, the gradients and optimizer state.
   [[nodiscard]] std::int64_t bytes_needed(WeightUse use) const;
 
@@ -85,6 +96,7 @@ class ParameterSet {
   void initialize(std::uint64_t seed, WeightUse use);
 
   [[nodiscard]] const std::deque<Parameter>& all() const { return parameters_; }
+  [[nodiscard]] std::deque<Parameter>& all() { return parameters_; }
   /// Whether the values can no longer change, so that what follows from them may be kept.
   [[nodiscard]] bool is_constant() const { return use_ == WeightUse::kInference; }
   /// The loaded values by name. Fails for a set that was loaded for inference.
@@ -94,6 +106,7 @@ class ParameterSet {
   std::deque<Parameter> parameters_;
   std::deque<JoinedParameters> joined_;
   WeightUse use_ = WeightUse::kTraining;
+  Placement placement_;
 };
 
 /// Where a layer declares its parameters: a set, a name prefix and a default presence.
@@ -108,6 +121,8 @@ class Scope {
 
   [[nodiscard]] Parameter& declare(std::string_view name, Shape shape,
                                    Initializer initializer) const;
+  // NOLINTNEXTLINE(modernize-use-nodiscard): a buffer may be declared only to be carried along.
+  Parameter& declare_buffer(std::string_view name, Shape shape, Initializer initializer) const;
   [[nodiscard]] ParameterSet& set() const { return *set_; }
   /// Ends in a dot, unless it is empty.
   [[nodiscard]] const std::string& prefix() const { return prefix_; }

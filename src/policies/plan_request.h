@@ -25,7 +25,8 @@ struct PlanRequest {
 };
 
 /// The plan of a policy whose parameters are declared but not loaded. `fill` reads the weights, or
-/// is empty for a new model.
-std::unique_ptr<PolicyPlan> plan_to_load(std::unique_ptr<Policy> policy, ParameterSet::Fill fill);
+/// is empty for a new model. See `PolicyPlan::pretrained_part` for the last argument.
+std::unique_ptr<PolicyPlan> plan_to_load(std::unique_ptr<Policy> policy, ParameterSet::Fill fill,
+                                         std::string pretrained_part = {});
 
 }  // namespace sinew

@@ -5,6 +5,7 @@
 #include <array>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,9 +19,16 @@
 namespace sinew {
 
 class ParameterSet;
+struct FeatureCacheOptions;
 
 /// From a dataset's or a simulator's feature names to a policy's.
 using RenameMap = std::map<std::string, std::string>;
+
+/// `size` consecutive actions, of which the first lies `first` frames after the sample's own.
+struct ActionWindow {
+  std::int64_t first = 0;
+  std::int64_t size = 1;
+};
 
 /// What a policy takes and gives.
 struct PolicySpec {
@@ -36,6 +44,18 @@ struct PolicySpec {
   std::int64_t n_action_steps = 1;
   /// Integration steps per call, or 0 for a policy without a sampler.
   std::int64_t sampler_steps = 0;
+  /// If set, every observation is [B, steps, ...]: the latest frames, oldest first.
+  std::optional<std::int64_t> history_steps;
+  /// If set, the actions of a training sample. Otherwise they are the chunk from its frame on.
+  std::optional<ActionWindow> training_actions;
+  /// Frames at the end of each episode that are never a training sample.
+  std::int64_t dropped_last_frames = 0;
+  /// If set, a chunk is predicted at every step, and the action is the mean of all predictions for
+  /// that step, weighted by exp(-coefficient * i), where i = 0 is the oldest.
+  std::optional<double> ensemble_coefficient;
+  bool reads_instruction = true;
+  /// Otherwise every camera must be given.
+  bool masks_absent_cameras = true;
 };
 
 /// How a policy is usually optimised: LeRobot's training preset.
@@ -49,6 +69,10 @@ struct TrainingPreset {
   std::int64_t warmup_steps = 0;
   std::int64_t decay_steps = 1;
   double decay_lr = 0;
+  /// A `--scheduler.type`.
+  std::string scheduler = "cosine_decay_with_warmup";
+  /// The `--scheduler.name` of the type "diffuser".
+  std::string scheduler_name = "cosine";
 };
 
 /// A model with its processors: raw observations in, unnormalised actions out. It keeps no episode
@@ -65,9 +89,19 @@ class Policy {
   /// [B, chunk_size, A], float32 on the CPU. A `noise` tensor in the batch replaces the first draw.
   virtual at::Tensor predict(const Batch& observations, std::span<Random> streams) = 0;
 
+  /// As `predict`, for a caller that reads only the first `rows` of each chunk: [B, rows, A].
+  virtual at::Tensor predict_first(const Batch& observations, std::span<Random> streams,
+                                   std::int64_t rows) {
+    return predict(observations, streams).narrow(1, 0, rows);
+  }
+
   /// The scalar training loss, for a batch with `action` [B, chunk_size, A]. Tensors named `noise`
   /// and `time` in the batch replace those draws.
   virtual at::Tensor loss(const Batch& batch, std::span<Random> streams) = 0;
+
+  /// Offers a cache for the output of frozen layers, for a run over `frames` distinct frames. A
+  /// policy that has no such layers ignores it.
+  virtual void cache_features(const FeatureCacheOptions& /*options*/, std::int64_t /*frames*/) {}
 
   virtual ParameterSet& parameters() = 0;
   [[nodiscard]] virtual TrainingPreset training_preset() const = 0;

@@ -96,6 +96,70 @@ void add_normalizer_step(Json& pipeline, std::string_view name, const Normalizer
   steps.back()["state_file"] = state_file;
 }
 
+void read_relative_step(Pipeline& before, RelativeActions& relative) {
+  const std::string source = before.path().string();
+  for (const char* name : {"relative_actions_processor", "delta_actions_processor"}) {
+    if (const auto step = before.take(name)) {
+      using Words = std::vector<std::string>;
+      relative = {.enabled = json_get_or(step->config, "enabled", false, source),
+                  .exclude_joints = json_get_or<Words>(step->config, "exclude_joints", {}, source),
+                  .action_names =
+                      json_get_or<std::optional<Words>>(step->config, "action_names", {}, source)};
+    }
+  }
+}
+
+void read_text_steps(Pipeline& before, std::string_view prompt_step, Processors& result) {
+  const std::string source = before.path().string();
+  require_setting(before.require(prompt_step).config, "task_key", "task", before.path());
+  const Json tokenizer = before.require("tokenizer_processor").config;
+  require_setting(tokenizer, "task_key", "task", before.path());
+  // Padding is masked and takes no position, so neither its side nor its length matters.
+  result.tokenizer_name = json_get_or<std::string>(tokenizer, "tokenizer_name", "", source);
+  result.max_tokens = json_get<std::int64_t>(tokenizer, "max_length", source);
+  if (result.max_tokens < 2 || result.max_tokens > kMostTokens ||
+      !json_get_or(tokenizer, "truncation", true, source)) {
+    fail("{}: the tokenizer needs truncation, and a max_length from 2 to {}.", source, kMostTokens);
+  }
+}
+
+Json device_step() {
+  return step_json("device_processor", {{"device", "cpu"}, {"float_dtype", nullptr}});
+}
+
+/// `text` holds the prompt's and the tokenizer's steps, or none.
+void write_pipelines(const Processors& processors, const fs::path& folder, Features features,
+                     const Feature& action, const std::vector<Json>& text, bool holds_state) {
+  features.push_back(action);
+  const auto& [is_relative, exclude_joints, action_names] = processors.relative_actions;
+
+  Json before{{"name", "policy_preprocessor"}, {"steps", Json::array()}};
+  const auto add = [&before](Json step) { before["steps"].push_back(std::move(step)); };
+  add(step_json("rename_observations_processor", {{"rename_map", processors.rename_map}}));
+  add(step_json("to_batch_processor", Json::object()));
+  if (holds_state) {
+    add(step_json("relative_actions_processor",
+                  {{"enabled", is_relative},
+                   {"exclude_joints", exclude_joints},
+                   {"action_names", action_names ? Json(*action_names) : Json()}}));
+    add_normalizer_step(before, "normalizer_processor", processors.normalizer, features, folder);
+  }
+  std::ranges::for_each(text, add);
+  add(device_step());
+  if (!holds_state) {
+    add_normalizer_step(before, "normalizer_processor", processors.normalizer, features, folder);
+  }
+  write_json(folder / "policy_preprocessor.json", before);
+
+  Json after{{"name", "policy_postprocessor"}, {"steps", Json::array()}};
+  add_normalizer_step(after, "unnormalizer_processor", processors.unnormalizer, {action}, folder);
+  if (holds_state) {
+    after["steps"].push_back(step_json("absolute_actions_processor", {{"enabled", is_relative}}));
+  }
+  after["steps"].push_back(device_step());
+  write_json(folder / "policy_postprocessor.json", after);
+}
+
 }  // namespace
 
 at::Tensor RelativeActions::offset(const at::Tensor& state, std::int64_t size) const {
@@ -115,35 +179,20 @@ at::Tensor RelativeActions::offset(const at::Tensor& state, std::int64_t size) c
   return (state.narrow(1, 0, size) * at::tensor(mask)).unsqueeze(1);
 }
 
-Processors Processors::read(const fs::path& folder, std::string_view prompt_step) {
+Processors Processors::read(const fs::path& folder, const ProcessorSteps& steps) {
   Processors result;
   Pipeline before(folder, "policy_preprocessor");
   const std::string source = before.path().string();
   if (const auto step = before.take("rename_observations_processor")) {
     result.rename_map = json_get_or<RenameMap>(step->config, "rename_map", {}, source);
   }
-  for (const char* name : {"relative_actions_processor", "delta_actions_processor"}) {
-    if (const auto step = before.take(name)) {
-      using Words = std::vector<std::string>;
-      result.relative_actions = {
-          .enabled = json_get_or(step->config, "enabled", false, source),
-          .exclude_joints = json_get_or<Words>(step->config, "exclude_joints", {}, source),
-          .action_names =
-              json_get_or<std::optional<Words>>(step->config, "action_names", {}, source)};
-    }
-  }
-  const Step normalizer = before.require("normalizer_processor");
-  result.normalizer = Normalizer::read(normalizer.config, normalizer.state_file, before.path());
-  require_setting(before.require(prompt_step).config, "task_key", "task", before.path());
-  const Json tokenizer = before.require("tokenizer_processor").config;
-  require_setting(tokenizer, "task_key", "task", before.path());
-  // Padding is masked and takes no position, so neither its side nor its length matters.
-  result.tokenizer_name = json_get_or<std::string>(tokenizer, "tokenizer_name", "", source);
-  result.max_tokens = json_get<std::int64_t>(tokenizer, "max_length", source);
-  if (result.max_tokens < 2 || result.max_tokens > kMostTokens ||
-      !json_get_or(tokenizer, "truncation", true, source)) {
-    fail("{}: the tokenizer needs truncation, and a max_length from 2 to {}.", source, kMostTokens);
-  }
+  if (steps.prompt_holds_state) read_relative_step(before, result.relative_actions);
+  // A prompt without the state may be written on either side of the normaliser.
+  std::optional<Step> normalizer = steps.prompt_holds_state ? before.require("normalizer_processor")
+                                                            : before.take("normalizer_processor");
+  if (!steps.prompt.empty()) read_text_steps(before, steps.prompt, result);
+  if (!normalizer) normalizer = before.require("normalizer_processor");
+  result.normalizer = Normalizer::read(normalizer->config, normalizer->state_file, before.path());
   before.finish();
 
   Pipeline after(folder, "policy_postprocessor");
@@ -160,6 +209,11 @@ Processors Processors::read(const fs::path& folder, std::string_view prompt_step
   return result;
 }
 
+void Processors::write(const fs::path& folder, const Features& inputs,
+                       const Feature& action) const {
+  write_pipelines(*this, folder, inputs, action, {}, false);
+}
+
 void Processors::write(const fs::path& folder, const fs::path& final_folder, const Features& inputs,
                        const Feature& action, const PromptStep& prompt,
                        const Tokenizer& tokenizer) const {
@@ -169,36 +223,14 @@ void Processors::write(const fs::path& folder, const fs::path& final_folder, con
       find_in_hub_cache(tokenizer_name)
           ? tokenizer_name
           : fs::absolute(final_folder / kTokenizerCopy).lexically_normal().string();
-  const Json device = step_json("device_processor", {{"device", "cpu"}, {"float_dtype", nullptr}});
-  Features features = inputs;
-  features.push_back(action);
-
-  Json before{{"name", "policy_preprocessor"}, {"steps", Json::array()}};
-  before["steps"].push_back(
-      step_json("rename_observations_processor", {{"rename_map", rename_map}}));
-  before["steps"].push_back(step_json("to_batch_processor", Json::object()));
-  const auto& [is_relative, exclude_joints, action_names] = relative_actions;
-  before["steps"].push_back(
-      step_json("relative_actions_processor",
-                {{"enabled", is_relative},
-                 {"exclude_joints", exclude_joints},
-                 {"action_names", action_names ? Json(*action_names) : Json()}}));
-  add_normalizer_step(before, "normalizer_processor", normalizer, features, folder);
-  before["steps"].push_back(step_json(prompt.name, prompt.config));
-  before["steps"].push_back(step_json("tokenizer_processor", {{"max_length", max_tokens},
-                                                              {"task_key", "task"},
-                                                              {"padding_side", "right"},
-                                                              {"padding", "max_length"},
-                                                              {"truncation", true},
-                                                              {"tokenizer_name", name}}));
-  before["steps"].push_back(device);
-  write_json(folder / "policy_preprocessor.json", before);
-
-  Json after{{"name", "policy_postprocessor"}, {"steps", Json::array()}};
-  add_normalizer_step(after, "unnormalizer_processor", unnormalizer, {action}, folder);
-  after["steps"].push_back(step_json("absolute_actions_processor", {{"enabled", is_relative}}));
-  after["steps"].push_back(device);
-  write_json(folder / "policy_postprocessor.json", after);
+  const Json tokenizer_step = step_json("tokenizer_processor", {{"max_length", max_tokens},
+                                                                {"task_key", "task"},
+                                                                {"padding_side", "right"},
+                                                                {"padding", prompt.padding},
+                                                                {"truncation", true},
+                                                                {"tokenizer_name", name}});
+  write_pipelines(*this, folder, inputs, action,
+                  {step_json(prompt.name, prompt.config), tokenizer_step}, prompt.holds_state);
 }
 
 Tokenizer find_tokenizer(const std::string& name, const fs::path& checkpoint) {

@@ -27,6 +27,18 @@ struct RelativeActions {
 struct PromptStep {
   std::string name;
   Json config;
+  /// As in `ProcessorSteps`.
+  bool holds_state = true;
+  /// How LeRobot is to pad the tokens.
+  std::string padding = "max_length";
+};
+
+/// The steps that a policy type has beside renaming and normalisation.
+struct ProcessorSteps {
+  /// The step that writes the prompt, which a tokenizer follows. Empty if the policy reads no text.
+  std::string_view prompt;
+  /// As in pi0.5: the prompt holds the normalised state, and actions may be relative.
+  bool prompt_holds_state = false;
 };
 
 /// LeRobot's policy_preprocessor.json and policy_postprocessor.json with their statistics. These
@@ -41,7 +53,13 @@ struct Processors {
   std::int64_t max_tokens = 0;
 
   /// Fails on any step, setting or order of steps that would not be applied as LeRobot does.
-  static Processors read(const fs::path& folder, std::string_view prompt_step);
+  static Processors read(const fs::path& folder, const ProcessorSteps& steps);
+  static Processors read(const fs::path& folder, std::string_view prompt_step) {
+    return read(folder, {.prompt = prompt_step, .prompt_holds_state = true});
+  }
+
+  /// For a policy that reads no text.
+  void write(const fs::path& folder, const Features& inputs, const Feature& action) const;
   /// Also saves a copy of `tokenizer`. See `Policy::save` for the folders.
   void write(const fs::path& folder, const fs::path& final_folder, const Features& inputs,
              const Feature& action, const PromptStep& prompt, const Tokenizer& tokenizer) const;

@@ -50,8 +50,11 @@ fs::path find_checkpoint(const fs::path& path) {
 
 class LoadingPlan final : public PolicyPlan {
  public:
-  LoadingPlan(std::unique_ptr<Policy> policy, ParameterSet::Fill fill)
-      : spec_(policy->spec()), policy_(std::move(policy)), fill_(std::move(fill)) {
+  LoadingPlan(std::unique_ptr<Policy> policy, ParameterSet::Fill fill, std::string pretrained_part)
+      : spec_(policy->spec()),
+        policy_(std::move(policy)),
+        fill_(std::move(fill)),
+        pretrained_part_(std::move(pretrained_part)) {
     for (const Parameter& parameter : policy_->parameters().all()) {
       checkpoint_bytes_ +=
           parameter.size() * (parameter.trainable ? 3 : 1) * std::int64_t{sizeof(float)};
@@ -61,6 +64,8 @@ class LoadingPlan final : public PolicyPlan {
   [[nodiscard]] const PolicySpec& spec() const override { return spec_; }
 
   [[nodiscard]] std::int64_t checkpoint_bytes() const override { return checkpoint_bytes_; }
+
+  [[nodiscard]] std::string pretrained_part() const override { return pretrained_part_; }
 
   std::unique_ptr<Policy> build(PolicyUse use, std::uint64_t seed) override {
     if (!policy_) fail("This plan's policy has already been built.");
@@ -90,6 +95,7 @@ class LoadingPlan final : public PolicyPlan {
   PolicySpec spec_;
   std::unique_ptr<Policy> policy_;
   ParameterSet::Fill fill_;
+  std::string pretrained_part_;
   std::int64_t checkpoint_bytes_ = 0;
 };
 
@@ -147,8 +153,10 @@ void PolicyOptions::describe(Options& options) {
   options.rest(settings);
 }
 
-std::unique_ptr<PolicyPlan> plan_to_load(std::unique_ptr<Policy> policy, ParameterSet::Fill fill) {
-  return std::make_unique<LoadingPlan>(std::move(policy), std::move(fill));
+std::unique_ptr<PolicyPlan> plan_to_load(std::unique_ptr<Policy> policy, ParameterSet::Fill fill,
+                                         std::string pretrained_part) {
+  return std::make_unique<LoadingPlan>(std::move(policy), std::move(fill),
+                                       std::move(pretrained_part));
 }
 
 std::unique_ptr<PolicyPlan> plan_policy(const PolicyOptions& options,

@@ -42,6 +42,8 @@ class PolicyPlan {
   [[nodiscard]] virtual const PolicySpec& spec() const = 0;
   /// The size of the weights and of AdamW's state for those that are trained.
   [[nodiscard]] virtual std::int64_t checkpoint_bytes() const = 0;
+  /// Of a new model: what does not start at random ("the backbone, from NAME"), or nothing.
+  [[nodiscard]] virtual std::string pretrained_part() const { return {}; }
   /// Loads the weights, or draws them from `seed` where there is no checkpoint. Call it once.
   /// A policy built for inference has packed weights, and can be neither trained nor saved.
   virtual std::unique_ptr<Policy> build(PolicyUse use, std::uint64_t seed) = 0;

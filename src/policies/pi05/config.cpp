@@ -1,69 +1,14 @@
 #include "policies/pi05/config.h"
 
-#include "base/versioned.h"
-
 namespace sinew::pi05 {
-namespace {
 
-constexpr const char* kExtrasFile = "sinew.json";
-constexpr int kExtrasVersion = 1;
-
-struct UnusedKey {
-  const char* name;
-  const char* advice;
-};
-
-constexpr const char* kUploadAdvice =
-    "Sinew does not upload. Use `hf upload REPO OUTPUT_DIR/checkpoints/last/pretrained_model`.";
-constexpr const char* kPrecisionAdvice =
-    "the policy is computed and saved in float32, whose results differ from bfloat16's by that "
-    "format's rounding. See --precision.";
-constexpr const char* kCompileAdvice = "the tuned kernels are on by default. See --opt.*.";
-
-/// In a checkpoint these only record how it was made, so there they get no warning.
-constexpr std::array<UnusedKey, 12> kUnusedKeys{{
-    {"push_to_hub", kUploadAdvice},
-    {"repo_id", kUploadAdvice},
-    {"private", kUploadAdvice},
-    {"tags", kUploadAdvice},
-    {"license", kUploadAdvice},
-    {"dtype", kPrecisionAdvice},
-    {"use_amp", kPrecisionAdvice},
-    {"compile_model", kCompileAdvice},
-    {"compile_mode", kCompileAdvice},
-    {"gradient_checkpointing",
-     "activations are kept. To save memory, lower --batch_size and raise "
-     "--gradient_accumulation_steps."},
-    {"rtc_config", "each chunk is predicted without regard to the one before."},
-    {"pretrained_revision", "download that revision, and name its folder with --policy.path."},
-}};
-
-void describe_training(Options& options, TrainingPreset& training) {
-  options.add("optimizer_lr", training.lr, "peak learning rate").above(0);
-  options.add("optimizer_betas", training.betas, "decay of AdamW's two moments")
-      .at_least(0)
-      .at_most(0.999999);
-  options.add("optimizer_eps", training.eps, "AdamW's epsilon").above(0);
-  options.add("optimizer_weight_decay", training.weight_decay, "decoupled weight decay")
-      .at_least(0);
-  options
-      .add("optimizer_grad_clip_norm", training.grad_clip_norm, "largest gradient norm; 0 is none")
-      .at_least(0);
-  options.add("scheduler_warmup_steps", training.warmup_steps, "steps of linear warm-up")
-      .at_least(0);
-  options
-      .add("scheduler_decay_steps", training.decay_steps,
-           "steps of cosine decay; a shorter run shrinks the whole schedule")
-      .at_least(1);
-  options.add("scheduler_decay_lr", training.decay_lr, "final learning rate").at_least(0);
+Config::Config() {
+  normalization_mapping = {{"VISUAL", "IDENTITY"}, {"STATE", "QUANTILES"}, {"ACTION", "QUANTILES"}};
 }
-
-}  // namespace
 
 void Config::describe(Options& options) {
   constexpr double kLongest = 4096;
-  options.add("input_features", input_features, "cameras and state; by default the dataset's");
-  options.add("output_features", output_features, "the action; training takes the dataset's");
+  describe_common(options);
   options.add("paligemma_variant", paligemma_variant, "backbone of a new full-size model")
       .one_of({"gemma_2b", "gemma_300m"});
   options.add("action_expert_variant", action_expert_variant, "expert of a new full-size model")
@@ -98,16 +43,11 @@ void Config::describe(Options& options) {
   options.add("tokenizer_max_length", tokenizer_max_length, "longer prompts are cut")
       .at_least(2)
       .at_most(kLongest);
-  options.add("normalization_mapping", normalization_mapping,
-              "per feature type: IDENTITY, MEAN_STD, MIN_MAX, QUANTILES or QUANTILE10");
   options.add("freeze_vision_encoder", freeze_vision_encoder, "do not train the vision tower");
   options.add("train_expert_only", train_expert_only, "do not train PaliGemma at all");
-  describe_training(options, training);
+  describe_flow_training(options, training);
 
-  for (const auto& [name, advice] : kUnusedKeys) options.unused(name, advice);
   options.fixed("n_obs_steps", 1, "pi0.5 sees one observation.");
-  options.fixed("use_peft", false, "merge the adapter into its base model first.");
-
   options.fixed("rtc_training_max_delay", 0, "leave it out.");
   options.fixed("use_visual_memory", false, "use a checkpoint without memory.");
   options.fixed("use_proprioceptive_memory", false, "use a checkpoint without memory.");
@@ -150,37 +90,14 @@ Settings Settings::preset(std::string_view size) {
 }
 
 void Settings::read(const fs::path& folder) {
-  const auto apply = [](auto& part, const Json& values, const fs::path& path) {
-    Options options;
-    part.describe(options);
-    try {
-      options.apply(values, path.string(), Options::Unknown::kWarn);
-    } catch (const UsageError& error) {
-      throw Error(error.what());  // The fault is the checkpoint's, not the command line's.
-    }
-  };
-  Json values = read_json(folder / "config.json");
-  for (const char* key : {"type", "device", "pretrained_path"}) values.erase(key);
-  for (const UnusedKey& key : kUnusedKeys) values.erase(key.name);
-  apply(config, values, folder / "config.json");
-
-  const fs::path extras_path = folder / kExtrasFile;
-  if (!fs::exists(extras_path)) return;
-  values = read_versioned_json(extras_path, kExtrasVersion);
-  values.erase("version");
-  apply(extras, values, extras_path);
+  read_config(folder, [this](Options& options) { config.describe(options); });
+  read_extras(folder, [this](Options& options) { extras.describe(options); });
 }
 
 void Settings::write(const fs::path& folder) const {
-  const auto save = [](auto part, Json values, const fs::path& path) {
-    Options options;
-    part.describe(options);
-    values.update(options.to_json());
-    write_json(path, values);
-  };
-  save(config, {{"type", "pi05"}, {"n_obs_steps", 1}, {"device", "cpu"}, {"push_to_hub", false}},
-       folder / "config.json");
-  save(extras, {{"version", kExtrasVersion}}, folder / kExtrasFile);
+  Settings copy = *this;
+  write_config(folder, "pi05", [&](Options& options) { copy.config.describe(options); });
+  write_extras(folder, [&](Options& options) { copy.extras.describe(options); });
 }
 
 }  // namespace sinew::pi05

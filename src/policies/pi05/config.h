@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/options.h"
-#include "policies/normalizer.h"
+#include "policies/common_config.h"
 #include "policies/pi05/model.h"
 #include "policies/policy.h"
 
@@ -15,9 +15,7 @@ namespace sinew::pi05 {
 
 /// The keys of LeRobot's config.json, with its defaults. It refuses any other, so Sinew's own
 /// settings are in `Extras`.
-struct Config {
-  Json input_features = Json::object();
-  Json output_features = Json::object();
+struct Config : CommonConfig {
   std::string paligemma_variant = "gemma_2b";
   std::string action_expert_variant = "gemma_300m";
   std::int64_t chunk_size = 50;
@@ -37,8 +35,6 @@ struct Config {
   std::array<std::int64_t, 2> image_resolution{224, 224};
   std::int64_t empty_cameras = 0;
   std::int64_t tokenizer_max_length = 200;
-  NormalizationModes normalization_mapping{
-      {"VISUAL", "IDENTITY"}, {"STATE", "QUANTILES"}, {"ACTION", "QUANTILES"}};
   bool freeze_vision_encoder = false;
   bool train_expert_only = false;
   TrainingPreset training{.lr = 2.5e-5,
@@ -49,6 +45,7 @@ struct Config {
                           .decay_steps = 30000,
                           .decay_lr = 2.5e-6};
 
+  Config();
   void describe(Options& options);
 };
 

@@ -1,95 +1,46 @@
 #include "policies/pi05/sizes.h"
 
 #include <algorithm>
-#include <initializer_list>
 
 #include "base/log.h"
 
 namespace sinew::pi05 {
 namespace {
 
-/// The tensors whose names end in `suffix` show a size along `axis`.
-struct Witness {
-  std::string_view suffix;
-  std::size_t axis;
-};
-
-void vote(std::int64_t& size, const NamedShapes& shapes, std::string_view prefix,
-          std::initializer_list<Witness> witnesses) {
-  std::map<std::int64_t, int> votes;
-  int most = 0;
-  for (const auto& [suffix, axis] : witnesses) {
-    for (const auto& [name, shape] : shapes) {
-      if (name.starts_with(prefix) && name.ends_with(suffix) && axis < shape.size() &&
-          shape[axis] > 0 && ++votes[shape[axis]] > most) {
-        most = votes[shape[axis]];
-        size = shape[axis];
-      }
-    }
-  }
-}
-
-/// A stray tensor or two does not make a layer.
-std::int64_t count_layers(const NamedShapes& shapes, const std::string& layers) {
-  constexpr int kFewestTensors = 3;
-  for (std::int64_t depth = 0;; ++depth) {
-    const std::string prefix = fmt::format("{}.{}.", layers, depth);
-    auto tensor = shapes.lower_bound(prefix);
-    for (int i = 0; i < kFewestTensors; ++i, ++tensor) {
-      if (tensor == shapes.end() || !tensor->first.starts_with(prefix)) {
-        return std::max<std::int64_t>(depth, 1);
-      }
-    }
-  }
-}
-
-void read_gemma_sizes(GemmaSizes& sizes, const NamedShapes& shapes, std::string_view prefix) {
-  sizes.depth = count_layers(shapes, fmt::format("{}.layers", prefix));
-  vote(sizes.width, shapes, prefix,
-       {{"q_proj.weight", 1}, {"o_proj.weight", 0}, {"up_proj.weight", 1}});
-  vote(sizes.mlp_width, shapes, prefix,
-       {{"gate_proj.weight", 0}, {"up_proj.weight", 0}, {"down_proj.weight", 1}});
-  vote(sizes.head_dim, shapes, "model.paligemma_with_expert",
-       {{"gemma_expert.model.layers.0.self_attn.k_proj.weight", 0},
-        {"gemma_expert.model.layers.0.self_attn.v_proj.weight", 0},
-        {"language_model.layers.0.self_attn.k_proj.weight", 0},
-        {"language_model.layers.0.self_attn.v_proj.weight", 0}});
+void read_gemma_sizes(GemmaSizes& sizes, const StoredWeights& weights, std::string_view prefix) {
+  sizes.depth = weights.count_layers(fmt::format("{}.layers", prefix));
+  weights.vote(sizes.width, prefix,
+               {{"q_proj.weight", 1}, {"o_proj.weight", 0}, {"up_proj.weight", 1}});
+  weights.vote(sizes.mlp_width, prefix,
+               {{"gate_proj.weight", 0}, {"up_proj.weight", 0}, {"down_proj.weight", 1}});
+  weights.vote(sizes.head_dim, "model.paligemma_with_expert",
+               {{"gemma_expert.model.layers.0.self_attn.k_proj.weight", 0},
+                {"gemma_expert.model.layers.0.self_attn.v_proj.weight", 0},
+                {"language_model.layers.0.self_attn.k_proj.weight", 0},
+                {"language_model.layers.0.self_attn.v_proj.weight", 0}});
 }
 
 }  // namespace
 
-StoredWeights::StoredWeights(const fs::path& path) : file_(path) {
-  for (const auto& [stored, entry] : file_.entries()) {
-    if (!at::isFloatingType(entry.dtype)) {
-      fail("{}: tensor {} holds integers. Use a checkpoint that is not quantised.", path, stored);
-    }
-    // Files converted by openpi lack the first part of each name.
+void use_lerobot_names(StoredWeights& weights) {
+  // Files converted by openpi lack the first part of each name.
+  weights.rename([&](const std::string& stored) {
     std::string name = "model." + stored;
-    if (stored.starts_with("model.") || file_.entries().contains(name)) name = stored;
-    shapes_[name] = entry.shape;
-    stored_names_[name] = stored;
-  }
-  // Tied tensors are stored once, and often under the head's name.
-  if (!shapes_.contains(kEmbeddingName) && shapes_.contains(kBackboneHeadName)) {
-    shapes_[kEmbeddingName] = shapes_[kBackboneHeadName];
-    stored_names_[kEmbeddingName] = stored_names_[kBackboneHeadName];
-  }
+    return stored.starts_with("model.") || weights.shapes().contains(name) ? stored : name;
+  });
+  weights.tie(kEmbeddingName, kBackboneHeadName);
 }
 
-void StoredWeights::read_into(const std::string& name, const at::Tensor& destination) const {
-  file_.read_into(stored_names_.at(name), destination);
-}
-
-Sizes StoredWeights::sizes() const {
+Sizes stored_sizes(const StoredWeights& weights) {
   Sizes sizes;
   SiglipSizes& vision = sizes.vision;
-  vision.depth = count_layers(shapes_, fmt::format("{}.encoder.layers", kVisionPrefix));
-  vote(vision.width, shapes_, kVisionPrefix, {{"_proj.weight", 0}, {"fc1.weight", 1}});
-  vote(vision.mlp_width, shapes_, kVisionPrefix,
-       {{"fc1.weight", 0}, {"fc1.bias", 0}, {"fc2.weight", 1}});
-  vote(vision.patch_size, shapes_, kVisionPrefix, {{"patch_embedding.weight", 2}});
-  read_gemma_sizes(sizes.backbone, shapes_, kBackbonePrefix);
-  read_gemma_sizes(sizes.expert, shapes_, kExpertPrefix);
+  vision.depth = weights.count_layers(fmt::format("{}.encoder.layers", kVisionPrefix));
+  weights.vote(vision.width, kVisionPrefix, {{"_proj.weight", 0}, {"fc1.weight", 1}});
+  weights.vote(vision.mlp_width, kVisionPrefix,
+               {{"fc1.weight", 0}, {"fc1.bias", 0}, {"fc2.weight", 1}});
+  weights.vote(vision.patch_size, kVisionPrefix, {{"patch_embedding.weight", 2}});
+  read_gemma_sizes(sizes.backbone, weights, kBackbonePrefix);
+  read_gemma_sizes(sizes.expert, weights, kExpertPrefix);
   sizes.backbone.depth = sizes.expert.depth = std::max(sizes.backbone.depth, sizes.expert.depth);
   // Layers that are missing at the end look like a shallower model, and no file says otherwise.
   const Sizes published;
@@ -99,11 +50,13 @@ Sizes StoredWeights::sizes() const {
     log::warn(
         "{} has pi0.5's published widths, but {} vision and {} Gemma layers where that has {} "
         "and {}. Unless it was made so, layers are missing.",
-        path(), vision.depth, sizes.expert.depth, published.vision.depth, published.expert.depth);
+        weights.path(), vision.depth, sizes.expert.depth, published.vision.depth,
+        published.expert.depth);
   }
-  vote(sizes.vocabulary, shapes_, "", {{"embed_tokens.weight", 0}, {"lm_head.weight", 0}});
-  vote(sizes.action_dim, shapes_, "",
-       {{"action_in_proj.weight", 1}, {"action_out_proj.weight", 0}, {"action_out_proj.bias", 0}});
+  weights.vote(sizes.vocabulary, "", {{"embed_tokens.weight", 0}, {"lm_head.weight", 0}});
+  weights.vote(
+      sizes.action_dim, "",
+      {{"action_in_proj.weight", 1}, {"action_out_proj.weight", 0}, {"action_out_proj.bias", 0}});
   return sizes;
 }
 

@@ -1,32 +1,18 @@
 #pragma once
 
-#include <map>
-#include <string>
+#include <string_view>
 
 #include "base/options.h"
-#include "formats/safetensors.h"
 #include "policies/pi05/model.h"
+#include "policies/stored_weights.h"
 
 namespace sinew::pi05 {
 
-/// A checkpoint's weights under LeRobot 0.6's names, whichever way the file spells them.
-class StoredWeights {
- public:
-  explicit StoredWeights(const fs::path& path);
+/// Renames the tensors as LeRobot 0.6 does, whichever way the file spells them.
+void use_lerobot_names(StoredWeights& weights);
 
-  [[nodiscard]] const fs::path& path() const { return file_.path(); }
-  [[nodiscard]] const NamedShapes& shapes() const { return shapes_; }
-  void read_into(const std::string& name, const at::Tensor& destination) const;
-
-  /// Widths, depths and the vocabulary. Each is what most of the tensors that show it agree on, so
-  /// that a misshapen tensor is blamed and not the others. Head counts are the published ones.
-  [[nodiscard]] Sizes sizes() const;
-
- private:
-  SafetensorsFile file_;
-  NamedShapes shapes_;
-  std::map<std::string, std::string> stored_names_;
-};
+/// Widths, depths and the vocabulary, as the tensors show them. Head counts are the published ones.
+Sizes stored_sizes(const StoredWeights& weights);
 
 /// `--policy.sizes.*`, for a model that starts without a checkpoint.
 struct SizeOptions {
