@@ -11,6 +11,7 @@ option(SINEW_WITH_MUJOCO "MuJoCo simulators, rendered through EGL" ON)
 option(SINEW_WITH_SENTENCEPIECE "SentencePiece tokenizer files" ON)
 option(SINEW_WITH_PCRE2 "Tokenizers that split text by a pattern" ON)
 option(SINEW_WITH_YAML "Options in YAML files" ON)
+option(SINEW_WITH_CURL "Downloads from the Hub, through libcurl and OpenSSL" ON)
 option(SINEW_BUILD_TESTS "Build the tests" ON)
 
 include(cmake/toolchain.cmake)

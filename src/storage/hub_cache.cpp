@@ -4,9 +4,8 @@
 #include <cctype>
 #include <cstdlib>
 
-#include "base/error.h"
 #include "base/options.h"
-#include "base/text.h"
+#include "storage/cached_repository.h"
 
 namespace sinew {
 namespace {
@@ -32,17 +31,17 @@ bool is_hub_name(std::string_view name) {
          !name.starts_with('/') && !name.starts_with('.') && !name.ends_with('/');
 }
 
+std::pair<std::string, std::string> split_revision(std::string_view name) {
+  const std::size_t at = std::min(name.find('@'), name.size());
+  return {std::string(name.substr(0, at)), std::string(name.substr(std::min(at + 1, name.size())))};
+}
+
 std::optional<fs::path> find_in_hub_cache(std::string_view name) {
   if (!is_hub_name(name)) return std::nullopt;
-  const std::size_t slash = name.find('/');
-  const fs::path repository =
-      huggingface_folder("HF_HUB_CACHE", "hub") /
-      fmt::format("models--{}--{}", name.substr(0, slash), name.substr(slash + 1));
-  const fs::path reference = repository / "refs/main";
-  if (!fs::exists(reference)) return std::nullopt;
-  fs::path snapshot = path_inside(repository / "snapshots", trim(read_file(reference)), reference);
-  if (!fs::is_directory(snapshot)) return std::nullopt;
-  return snapshot;
+  const hub::CachedRepository cache(hub::Repository::of({.name = std::string(name)}), {});
+  const std::optional<std::string> commit = cache.commit_of("main");
+  if (!commit) return std::nullopt;
+  return cache.snapshot(*commit);
 }
 
 }  // namespace sinew

@@ -1,0 +1,32 @@
+#include "storage/digest.h"
+
+#include <openssl/evp.h>
+
+#include <array>
+#include <span>
+
+#include "base/error.h"
+
+namespace sinew {
+
+Digest::Digest(Kind kind) : state_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+  auto* context = static_cast<EVP_MD_CTX*>(state_.get());
+  const EVP_MD* algorithm = kind == Kind::kSha1 ? EVP_sha1() : EVP_sha256();
+  if (context == nullptr || EVP_DigestInit_ex(context, algorithm, nullptr) != 1) {
+    fail("OpenSSL refuses to compute {}, which downloads are checked with. See its openssl.cnf.",
+         kind == Kind::kSha1 ? "SHA-1" : "SHA-256");
+  }
+}
+
+void Digest::add(std::string_view bytes) {
+  EVP_DigestUpdate(static_cast<EVP_MD_CTX*>(state_.get()), bytes.data(), bytes.size());
+}
+
+std::string Digest::finish() {
+  std::array<unsigned char, EVP_MAX_MD_SIZE> hash{};
+  unsigned size = 0;
+  EVP_DigestFinal_ex(static_cast<EVP_MD_CTX*>(state_.get()), hash.data(), &size);
+  return fmt::format("{:02x}", fmt::join(std::span(hash).first(size), ""));
+}
+
+}  // namespace sinew

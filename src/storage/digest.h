@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+namespace sinew {
+
+/// A running hash, for checking downloads.
+class Digest {
+ public:
+  enum class Kind : std::uint8_t { kSha1, kSha256 };
+
+  explicit Digest(Kind kind);
+
+  void add(std::string_view bytes);
+  /// The hash in lower-case hexadecimal. Nothing can be added afterwards.
+  std::string finish();
+
+ private:
+  std::shared_ptr<void> state_;
+};
+
+}  // namespace sinew

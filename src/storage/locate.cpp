@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "base/options.h"
+#include "base/text.h"
+#include "storage/hub.h"
+#include "storage/hub_cache.h"
+
+namespace sinew {
+namespace {
+
+bool is_there(const fs::path& path) {
+  std::error_code error;
+  return fs::exists(fs::symlink_status(path, error));
+}
+
+/// A clone of LeRobot in the current folder must not hide `lerobot/smolvla_base`.
+bool is_source_folder(const fs::path& folder) {
+  return is_there(folder / "pyproject.toml") || is_there(folder / "__init__.py");
+}
+
+/// Whether FIRST/SECOND is, or is one slip away from, a path into a folder that `base` has.
+bool leads_into(const fs::path& base, const std::string& first, const std::string& second) {
+  if (is_there(base / first)) return !is_source_folder(base / first);
+  std::vector<std::string> holders;
+  std::error_code error;
+  for (const auto& entry : fs::directory_iterator(base, error)) {
+    if (is_there(entry.path() / second)) holders.push_back(entry.path().filename());
+  }
+  return !nearest_word(first, holders).empty();
+}
+
+bool is_spelt_like_a_path(const fs::path& name) {
+  constexpr std::array<std::string_view, 2> kFirstParts{"outputs", "checkpoints"};
+  constexpr std::array<std::string_view, 7> kEndings{
+      "/pretrained_model", ".json", ".safetensors", ".model", ".pt", ".pth", "/."};
+  return std::ranges::count(kFirstParts, name.begin()->native()) > 0 || name.filename() == ".." ||
+         std::ranges::any_of(kEndings, [&](auto end) { return name.native().ends_with(end); });
+}
+
+}  // namespace
+
+bool means_hub_repository(std::string_view name, const fs::path& beside) {
+  const auto [repository, revision] = split_revision(name);
+  if (!is_hub_name(repository)) return false;
+  if (!revision.empty()) return true;
+  const fs::path path = repository;
+  const auto is_local = [&](const fs::path& base) {
+    return !base.empty() && leads_into(base, path.parent_path(), path.filename());
+  };
+  return !is_spelt_like_a_path(path) && !is_local(".") && !is_local(beside);
+}
+
+fs::path locate_model(const ModelSource& source) {
+  if (source.name.empty()) fail_usage("{} is empty. Name a folder or OWNER/NAME.", source.what);
+  fs::path path = options_detail::expand_home(source.name);
+  if (!source.beside.empty() && is_there(source.beside / path)) return source.beside / path;
+  if (is_there(path)) return path;
+
+  const bool has_hub_form = is_hub_name(split_revision(source.name).first);
+  if (means_hub_repository(source.name, source.beside) ||
+      (has_hub_form && !source.revision.empty())) {
+    try {
+      return fetch_from_hub({.name = source.name,
+                             .revision = source.revision,
+                             .files = source.files,
+                             .prefer_cache = !source.beside.empty()});
+    } catch (const UsageError&) {
+      throw;
+    } catch (const Error& error) {
+      fail("{}: {}", source.what, error.what());
+    }
+  }
+  if (const auto cached = find_in_hub_cache(source.name)) return *cached;
+  fail("{}: {} does not exist{}. Check the path{}.", source.what, source.name,
+       source.beside.empty() || path.is_absolute() ? ""
+                                                   : fmt::format(", here or in {}", source.beside),
+       has_hub_form ? fmt::format(", or write {}@main if the Hub is meant", source.name) : "");
+}
+
+}  // namespace sinew

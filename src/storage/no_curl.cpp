@@ -1,0 +1,26 @@
+#include "base/error.h"
+#include "storage/digest.h"
+#include "storage/http.h"
+
+namespace sinew {
+namespace {
+
+[[noreturn]] void fail_without_curl() {
+  fail(
+      "This build cannot download: it was configured with -DSINEW_WITH_CURL=OFF. Build with that "
+      "option on, or fill the cache with `hf download`.");
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-convert-member-functions-to-static)
+HttpResponse HttpClient::get(const HttpRequest&) { fail_without_curl(); }
+std::string url_origin(const std::string&) { fail_without_curl(); }
+std::string resolve_url(const std::string&, const std::string&) { fail_without_curl(); }
+
+Digest::Digest(Kind) { fail_without_curl(); }
+void Digest::add(std::string_view) { fail_without_curl(); }
+std::string Digest::finish() { fail_without_curl(); }
+// NOLINTEND(readability-convert-member-functions-to-static)
+
+}  // namespace sinew
