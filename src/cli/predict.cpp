@@ -6,6 +6,7 @@
 #include "device/runtime.h"
 #include "formats/safetensors.h"
 #include "policies/inputs.h"
+#include "policies/policy_features.h"
 #include "policies/registry.h"
 
 namespace sinew {
@@ -24,7 +25,8 @@ struct PredictOptions {
     options.group("policy", policy);
     options
         .add("input", input,
-             "safetensors with observation.* [B, ...], the metadata `task`, and optionally `noise`")
+             "safetensors with observation.* [B, ...] or, for a policy with a history, [B, steps, "
+             "...]; the metadata `task`; and optionally `noise`")
         .required();
     options.add("output", output, "safetensors to write, with `action` [B, chunk, A]").required();
     options.add("rename_map", rename_map, "from the input's names to the policy's");
@@ -34,8 +36,11 @@ struct PredictOptions {
   }
 };
 
-Batch read_observations(const fs::path& path) {
-  Batch batch = read_batch(path);
+void check_rows(Batch& batch, const fs::path& path, const PolicySpec& spec) {
+  if (batch.task.empty() && !spec.reads_instruction && !batch.tensors.empty()) {
+    const at::Tensor& first = batch.tensors.begin()->second;
+    batch.task.resize(first.dim() > 0 ? first.size(0) : 1);
+  }
   if (batch.task.empty()) {
     fail(
         "{} has no instructions. Put a JSON list with one per observation under `task` in its "
@@ -50,15 +55,28 @@ Batch read_observations(const fs::path& path) {
           path, name, tensor.sizes().vec(), batch.size());
     }
   }
-  return batch;
 }
 
-Features features_of(const Batch& batch) {
+/// Of one frame. Fails if the policy has a history and one of its inputs lacks that axis.
+Features features_of(const Batch& batch, const fs::path& path, const PolicySpec& spec) {
   Features features;
   for (const auto& [name, tensor] : batch.tensors) {
-    features.push_back({.name = name,
-                        .dtype = tensor.dim() == 4 ? "image" : "float32",
-                        .shape = tensor.sizes().slice(1).vec()});
+    at::IntArrayRef shape = tensor.sizes().slice(1);
+    const Feature* input = find_feature(spec.inputs, renamed(name, spec.rename_map));
+    if (const auto steps = spec.history_steps) {
+      const bool has_steps = !shape.empty() && shape[0] == *steps &&
+                             shape.size() > (input != nullptr ? input->shape.size() : 1);
+      if (has_steps) {
+        shape = shape.slice(1);
+      } else if (input != nullptr && *steps > 1) {
+        fail(
+            "{0}: \"{1}\" has the shape {2}, but this policy reads the latest {3} frames. Give "
+            "[{4}, {3}, ...], oldest first; at an episode's start, repeat its first frame.",
+            path, name, tensor.sizes().vec(), *steps, batch.size());
+      }
+    }
+    features.push_back(
+        {.name = name, .dtype = shape.size() == 3 ? "image" : "float32", .shape = shape.vec()});
   }
   return features;
 }
@@ -104,9 +122,10 @@ int predict_command(Arguments arguments) {
     fail_usage("--output is the input file, {}. Name another.", chosen.input);
   }
   start_runtime(chosen.runtime);
-  const Batch input = read_observations(chosen.input);
+  Batch input = read_batch(chosen.input);
   const std::unique_ptr<PolicyPlan> plan = plan_policy(chosen.policy, chosen.rename_map);
-  match_inputs(plan->spec(), features_of(input), chosen.input.string());
+  check_rows(input, chosen.input, plan->spec());
+  match_inputs(plan->spec(), features_of(input, chosen.input, plan->spec()), chosen.input.string());
   const AtomicFile can_write(chosen.output);  // Fails now, and not after the work.
 
   const std::unique_ptr<Policy> policy = plan->build(PolicyUse::kInference, chosen.seed);

@@ -32,18 +32,19 @@ at::Tensor read_frames(const Dataset& dataset, const Feature& feature,
   return values;
 }
 
-/// The frames of each sample's chunk, clamped to its episode. Fills the mask `is_pad`.
-std::vector<std::int64_t> chunk_frames(const DatasetInfo& info,
-                                       std::span<const std::int64_t> frames,
-                                       std::int64_t chunk_size, bool* is_pad) {
+/// The frames at these offsets from each sample's, clamped to its episode. Fills the mask `is_pad`
+/// unless that is null.
+std::vector<std::int64_t> window_frames(const DatasetInfo& info,
+                                        std::span<const std::int64_t> frames, std::int64_t start,
+                                        std::int64_t size, bool* is_pad) {
   std::vector<std::int64_t> rows;
-  rows.reserve(frames.size() * chunk_size);
+  rows.reserve(frames.size() * size);
   for (const std::int64_t frame : frames) {
     const Episode& episode = info.episode_of_frame(frame);
     const std::int64_t last = episode.first_frame + episode.length - 1;
-    for (std::int64_t row = frame; row < frame + chunk_size; ++row) {
-      is_pad[rows.size()] = row > last;
-      rows.push_back(std::min(row, last));
+    for (std::int64_t row = frame + start; row < frame + start + size; ++row) {
+      rows.push_back(std::clamp(row, episode.first_frame, last));
+      if (is_pad != nullptr) is_pad[rows.size() - 1] = rows.back() != row;
     }
   }
   return rows;
@@ -107,6 +108,9 @@ Batch Dataset::allocate(std::int64_t size, const SampleSpec& spec) const {
       batch.tensors[name] = empty_frames(feature, size * spec.chunk_size)
                                 .view({size, spec.chunk_size, feature.value_count()});
       batch.tensors[kActionIsPad] = at::empty({size, spec.chunk_size}, at::kBool);
+    } else if (spec.history_steps > 0) {
+      batch.tensors[name] =
+          empty_frames(feature, size * spec.history_steps).unflatten(0, {size, spec.history_steps});
     } else {
       batch.tensors[name] = empty_frames(feature, size);
     }
@@ -127,7 +131,11 @@ void Dataset::read_into(Batch& batch, std::int64_t first_row, std::span<const st
   for (const std::string& name : sampled_features(spec)) {
     if (name == spec.action && spec.chunk_size > 0) {
       auto* is_pad = rows_of(kActionIsPad).mutable_data_ptr<bool>();
-      read_feature(info().feature(name), chunk_frames(info(), frames, spec.chunk_size, is_pad),
+      read_feature(info().feature(name),
+                   window_frames(info(), frames, spec.chunk_start, spec.chunk_size, is_pad),
+                   rows_of(name).flatten(0, 1));
+    } else if (const std::int64_t steps = spec.history_steps; steps > 0) {
+      read_feature(info().feature(name), window_frames(info(), frames, 1 - steps, steps, nullptr),
                    rows_of(name).flatten(0, 1));
     } else {
       read_feature(info().feature(name), frames, rows_of(name));

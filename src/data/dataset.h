@@ -58,6 +58,12 @@ struct SampleSpec {
   std::int64_t chunk_size = 0;
   /// The feature that the chunk is made of, and whose name it keeps.
   std::string action = kAction;
+  /// How many frames after the sample's own the chunk begins. Before the episode's start its first
+  /// action repeats, and the mask is true.
+  std::int64_t chunk_start = 0;
+  /// Above 0, every other feature is [history_steps, ...]: the latest frames, oldest first. Before
+  /// the episode's start its first frame repeats.
+  std::int64_t history_steps = 0;
 };
 
 /// One episode of a camera or text feature as its files hold it, to be copied without loss.

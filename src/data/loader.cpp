@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "data/augmentation.h"
 #include "data/sample_order.h"
@@ -37,11 +38,7 @@ class Loader::Pipeline {
       fail("A loader needs a batch size of at least 1 and a start of at least 0.");
     }
     dataset.verify(settings_.sample, episodes);
-    for (const std::int64_t index : episodes) {
-      const Episode& episode = dataset.info().episode(index);
-      first_frames_.push_back(episode.first_frame);
-      first_items_.push_back(first_items_.back() + episode.length);
-    }
+    list_samples(episodes);
     std::int64_t sample_bytes = 1;
     for (const auto& [name, tensor] : dataset.allocate(1, settings_.sample).tensors) {
       sample_bytes += static_cast<std::int64_t>(tensor.nbytes());
@@ -90,6 +87,26 @@ class Loader::Pipeline {
 
     [[nodiscard]] bool is_done() const { return finished == size; }
   };
+
+  void list_samples(std::span<const std::int64_t> episodes) {
+    const std::int64_t dropped = settings_.dropped_last_frames;
+    for (const std::int64_t index : episodes) {
+      const Episode& episode = dataset_.info().episode(index);
+      if (episode.length <= dropped) continue;
+      first_frames_.push_back(episode.first_frame);
+      first_items_.push_back(first_items_.back() + episode.length - dropped);
+    }
+    if (first_frames_.empty()) {
+      fail(
+          "No episode of {} is longer than the {} frames that are dropped from its end. Lower "
+          "--policy.drop_n_last_frames.",
+          dataset_.info().source, dropped);
+    }
+    if (const std::size_t lost = episodes.size() - first_frames_.size(); lost > 0) {
+      log::warn("{} of {} episodes give no sample, as --policy.drop_n_last_frames is {}.", lost,
+                episodes.size(), dropped);
+    }
+  }
 
   [[nodiscard]] bool at_end() const { return settings_.end && next_position_ >= *settings_.end; }
 
@@ -146,8 +163,13 @@ class Loader::Pipeline {
     for (const Feature& camera : dataset_.info().features) {
       if (!camera.is_camera() || !slot.batch.contains(camera.name)) continue;
       for (std::int64_t row = first; row < first + count; ++row) {
-        Random random(settings_.seed, "augment " + camera.name, 0, slot.position + row);
-        augmentation_.apply(slot.batch.at(camera.name)[row], random);
+        const at::Tensor sample = slot.batch.at(camera.name)[row];
+        // As in LeRobot, the frames of one history are changed alike.
+        for (const at::Tensor& picture :
+             sample.dim() == 3 ? std::vector{sample} : sample.unbind()) {
+          Random random(settings_.seed, "augment " + camera.name, 0, slot.position + row);
+          augmentation_.apply(picture, random);
+        }
       }
     }
   }

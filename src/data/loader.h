@@ -21,6 +21,8 @@ struct LoaderSettings {
   std::optional<std::int64_t> end;
   ImageTransformOptions image_transforms;
   int threads = 1;
+  /// Frames at the end of each episode that are no sample, though other samples' windows see them.
+  std::int64_t dropped_last_frames = 0;
 };
 
 /// Reads batches on its own threads, a bounded number ahead of the caller.

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -12,6 +13,7 @@
 #include "base/error.h"
 #include "base/interrupt.h"
 #include "base/progress.h"
+#include "eval/ensemble.h"
 
 namespace sinew {
 namespace {
@@ -25,6 +27,9 @@ struct Slot {
   std::uint64_t policy_calls = 0;
   /// The rows of the last chunk that are still to be executed, the next one last.
   std::vector<std::vector<float>> queued;
+  /// What the next call reads, oldest first: one frame, or as many as the policy's history has.
+  std::deque<NamedTensors> frames;
+  std::optional<TemporalEnsemble> ensemble;
 };
 
 class Rollouts {
@@ -75,10 +80,7 @@ class Rollouts {
     while (!failed_ && !stop_requested() && (slot.episode || begin_episode(slot))) {
       RunningEpisode& episode = slot.episode.value();
       if (policy_ == nullptr) slot.queued = {slot.env->expert_action()};
-      if (slot.queued.empty()) {
-        for (const std::string& name : inputs_) episode.observe(name);
-        return;
-      }
+      if (slot.queued.empty()) return;
       if (slot.watcher) slot.watcher->before_step(episode, slot.queued.back());
       const StepResult step = episode.step(slot.queued.back());
       slot.queued.pop_back();
@@ -87,8 +89,22 @@ class Rollouts {
         if (slot.watcher) slot.watcher->finish(episode);
         hand_in(slot.position, {.result = episode.result(), .watcher = std::move(slot.watcher)});
         slot.episode.reset();
+      } else {
+        keep_frame_if_read(slot);
       }
     }
+  }
+
+  /// Makes the present observation only if the policy's next call is near enough to read it. An
+  /// episode's first frame fills the whole history, as in LeRobot.
+  void keep_frame_if_read(Slot& slot) const {
+    if (policy_ == nullptr) return;
+    const std::int64_t steps = policy_->spec().history_steps.value_or(1);
+    if (std::ssize(slot.queued) >= steps) return;
+    NamedTensors frame;
+    for (const std::string& name : inputs_) frame[name] = slot.episode->observe(name);
+    if (!slot.frames.empty()) slot.frames.pop_front();
+    slot.frames.resize(steps, frame);
   }
 
   bool begin_episode(Slot& slot) {
@@ -100,6 +116,9 @@ class Rollouts {
     slot.watcher = plan_->watch ? plan_->watch(start) : nullptr;
     slot.policy_calls = 0;
     slot.queued.clear();
+    slot.frames.clear();
+    slot.ensemble.reset();
+    keep_frame_if_read(slot);
     return true;
   }
 
@@ -122,19 +141,37 @@ class Rollouts {
     std::vector<Random> streams;
     for (Slot* slot : slots) {
       RunningEpisode& episode = slot->episode.value();
-      for (const std::string& name : inputs_) rows[name].push_back(episode.observe(name));
+      for (const NamedTensors& frame : slot->frames) {
+        for (const auto& [name, value] : frame) rows[name].push_back(value);
+      }
       batch.task.push_back(episode.result().instruction);
       streams.emplace_back(episode.result().seed, "policy call", slot->policy_calls++);
     }
-    for (const auto& [name, values] : rows) batch.tensors[name] = at::stack(values);
+    const PolicySpec& spec = policy_->spec();
+    for (const auto& [name, values] : rows) {
+      const at::Tensor stacked = at::stack(values);
+      batch.tensors[name] = spec.history_steps ? stacked.unflatten(0, {batch.size(), -1}) : stacked;
+    }
 
-    const at::Tensor chunks = policy_->predict(batch, streams);
+    if (spec.ensemble_coefficient) {
+      queue_ensembled(slots, policy_->predict(batch, streams), *spec.ensemble_coefficient);
+      return;
+    }
+    const at::Tensor chunks = policy_->predict_first(batch, streams, spec.n_action_steps);
     for (std::int64_t i = 0; i < std::ssize(slots); ++i) {
-      for (std::int64_t row = policy_->spec().n_action_steps - 1; row >= 0; --row) {
+      for (std::int64_t row = spec.n_action_steps - 1; row >= 0; --row) {
         const at::Tensor action = chunks[i][row].contiguous();
         const auto* values = action.const_data_ptr<float>();
         slots[i]->queued.emplace_back(values, values + action.numel());
       }
+    }
+  }
+
+  static void queue_ensembled(std::span<Slot* const> slots, const at::Tensor& chunks,
+                              double coefficient) {
+    for (std::int64_t i = 0; i < std::ssize(slots); ++i) {
+      if (!slots[i]->ensemble) slots[i]->ensemble.emplace(coefficient);
+      slots[i]->queued = {slots[i]->ensemble->next_action(chunks[i])};
     }
   }
 

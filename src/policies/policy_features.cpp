@@ -52,7 +52,7 @@ std::vector<std::string> match_cameras(const PolicySpec& spec, const Features& o
   if (cameras.empty() && !wanted.empty()) {
     fail("The policy needs at least one of the cameras {}, and {} has none.", absent, source);
   }
-  if (!unknown.empty() && (!absent.empty() || used.empty())) {
+  if (!unknown.empty() && !wanted.empty() && (!absent.empty() || used.empty())) {
     RenameMap ready = propose_renaming(unknown, absent);
     ready.insert(spec.rename_map.begin(), spec.rename_map.end());
     std::erase_if(ready, [](const auto& pair) { return pair.first == pair.second; });
@@ -61,6 +61,10 @@ std::vector<std::string> match_cameras(const PolicySpec& spec, const Features& o
         "pairs are right, add:\n  --rename_map={}",
         source, fmt::join(feature_names(wanted), ", "), fmt::join(feature_names(cameras), ", "),
         shell_quote(dump_json(ready)));
+  }
+  if (!absent.empty() && !spec.masks_absent_cameras) {
+    fail("The policy needs the cameras {}, which {} lacks. Add them, or train one without them.",
+         absent, source);
   }
   if (!absent.empty()) log::warn("{} are not in {}, and are masked.", absent, source);
   if (!unknown.empty()) log::warn("The policy does not use {} of {}.", unknown, source);

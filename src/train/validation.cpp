@@ -20,6 +20,7 @@ Validation::Validation(Policy& policy, const Dataset& dataset,
   const std::int64_t frames = std::ssize(frames_of(dataset.info(), episodes));
   loader_.shuffle = settings.max_samples > 0 && settings.max_samples < frames;
   loader_.start = 0;
+  loader_.dropped_last_frames = 0;
   loader_.end = loader_.shuffle ? settings.max_samples : frames;
   loader_.image_transforms.enable = false;
 }

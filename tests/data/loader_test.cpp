@@ -54,6 +54,41 @@ TEST_F(LoaderTest, GivesTheDatasetsSamplesWithOnlyTheNamedFeatures) {
   EXPECT_EQ(Loader(*dataset, episodes, settings).frame_at(41), frames[41]);
 }
 
+TEST_F(LoaderTest, WindowsAreClampedToTheEpisodeAndSeeItsDroppedFrames) {
+  episodes = {1, 2};  // Frames 4 to 8 and 9 to 14.
+  settings.sample.chunk_size = 5;
+  settings.sample.chunk_start = -1;
+  settings.sample.history_steps = 2;
+  settings.dropped_last_frames = 2;
+  settings.shuffle = false;
+  settings.end = 8;
+  const Batch stream = load(settings);
+  const auto values = [](const at::Tensor& tensor) {
+    const at::Tensor dense = tensor.to(at::kLong).contiguous();
+    return std::vector(dense.data_ptr<std::int64_t>(),
+                       dense.data_ptr<std::int64_t>() + dense.numel());
+  };
+  using Values = std::vector<std::int64_t>;
+  EXPECT_EQ(values(stream.at("index")),
+            (Values{4, 4, 4, 5, 5, 6, 9, 9, 9, 10, 10, 11, 11, 12, 4, 4}));
+  EXPECT_TRUE(stream.at(kPngCamera)[2].equal(toy_episode(1).at(kPngCamera).slice(0, 1, 3)));
+  EXPECT_EQ(values(stream.at(kAction)[0].select(1, 1)), (Values{0, 0, 1, 2, 3}));
+  EXPECT_EQ(values(stream.at(kActionIsPad)[0]), (Values{1, 0, 0, 0, 0}));
+  EXPECT_EQ(values(stream.at(kAction)[2].select(1, 1)), (Values{1, 2, 3, 4, 4}));
+  EXPECT_EQ(values(stream.at(kActionIsPad)[2]), (Values{0, 0, 0, 0, 1}));
+
+  settings.image_transforms.enable = true;
+  const at::Tensor repeated = load(settings).at(kPngCamera)[0];
+  EXPECT_TRUE(repeated[0].equal(repeated[1]));
+  EXPECT_FALSE(repeated.equal(stream.at(kPngCamera)[0]));
+
+  const CapturedLog log;
+  settings.dropped_last_frames = 5;
+  EXPECT_EQ(Loader(*dataset, episodes, settings).frame_at(1), 9);
+  settings.dropped_last_frames = 6;
+  EXPECT_TRUE(fails_with([&] { Loader(*dataset, episodes, settings); }, {"drop_n_last_frames"}));
+}
+
 TEST_F(LoaderTest, EachPassShowsTheChosenEpisodesOnceInANewOrder) {
   episodes = {4, 1};
   const at::Tensor passes = load(settings).at("index").slice(0, 0, 70).view({7, 10});

@@ -83,7 +83,8 @@ class CountingPolicy final : public Policy {
 
   at::Tensor predict(const Batch& observations, std::span<Random> streams) override {
     batch_sizes.push_back(observations.size());
-    at::Tensor chunks = observations.at(kState).unsqueeze(1) +
+    const at::Tensor& states = seen_states.emplace_back(observations.at(kState));
+    at::Tensor chunks = (declared.history_steps ? states.select(1, -1) : states).unsqueeze(1) +
                         at::arange(1, declared.chunk_size + 1).view({1, -1, 1});
     for (std::int64_t i = 0; i < observations.size(); ++i) chunks[i] += noise * streams[i].normal();
     return chunks;
@@ -101,6 +102,7 @@ class CountingPolicy final : public Policy {
                       .n_action_steps = 2};
   double noise = 0;
   std::vector<std::int64_t> batch_sizes;
+  std::vector<at::Tensor> seen_states;
 
  private:
   [[noreturn]] static void unused() { fail("A rollout only predicts."); }

@@ -84,6 +84,30 @@ TEST_F(EvaluateTest, DetailsHoldRowsScoresAndTheProtocol) {
   }
 }
 
+TEST_F(EvaluateTest, AHistoryStartsRepeatedAndOnlyItsFramesAreDrawn) {
+  simulator_.declared.tasks[0].max_steps = 6;
+  const auto histories = [&](std::int64_t history_steps, std::int64_t n_action_steps) {
+    policy_.declared.history_steps = history_steps;
+    policy_.declared.n_action_steps = n_action_steps;
+    policy_.seen_states.clear();
+    simulator_.pictures_drawn = 0;
+    // Episodes of six and of two steps, one after the other in the same place of the batch.
+    evaluate(simulator_, &policy_, {.eval = {.n_episodes = 2, .batch_size = 1}, .seed = 4});
+    return at::cat(policy_.seen_states).flatten().to(at::kInt);
+  };
+  EXPECT_TRUE(histories(2, 4).equal(at::tensor({0, 0, 3, 4, 0, 0})));
+  EXPECT_EQ(simulator_.pictures_drawn, 4);
+  EXPECT_TRUE(histories(4, 2).equal(at::tensor({0, 0, 0, 0, 0, 0, 1, 2, 1, 2, 3, 4, 0, 0, 0, 0})));
+}
+
+TEST_F(EvaluateTest, APolicyWithoutCamerasHasNoneDrawn) {
+  const test::CapturedLog log;
+  policy_.declared.inputs = {{.name = kState, .shape = {1}}};
+  EXPECT_EQ(evaluate(simulator_, &policy_, {.eval = {.n_episodes = 3}}).episodes.size(), 3);
+  EXPECT_EQ(policy_.batch_sizes.front(), 3);
+  EXPECT_EQ(simulator_.pictures_drawn, 0);
+}
+
 TEST_F(EvaluateTest, BatchSizeThreadsAndOtherEpisodesChangeNoNoise) {
   policy_.noise = 1;
   const auto run = [&](std::int64_t batch_size, int threads, std::uint64_t seed) {
