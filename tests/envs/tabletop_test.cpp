@@ -69,6 +69,20 @@ TEST_F(TabletopTest, ASwappedInstructionChangesOnlyTheWordsAndObeyingItFails) {
   }
 }
 
+TEST_F(TabletopTest, WithOneObjectOnlyTheRedCubeIsSeenAndAskedFor) {
+  const std::unique_ptr<Simulator> simple = make_tabletop({.n_objects = 1});
+  const std::unique_ptr<Env> env = simple->make_env();
+  for (std::uint64_t seed = 0; seed < 6; ++seed) {
+    env->reset({.seed = seed, .varied = seed >= 3});
+    EXPECT_EQ(env->instruction(), "pick up the red cube");
+    const at::Tensor view = env->observe(kCameras[0]);
+    EXPECT_EQ(coloured_pixels(view, 1) + coloured_pixels(view, 2), 0);
+    EXPECT_TRUE(run_expert(*env).success);
+  }
+  EXPECT_TRUE(test::fails_with([] { make_tabletop({.swap_instruction = true, .n_objects = 1}); },
+                               {"--env.n_objects"}));
+}
+
 TEST_F(TabletopTest, AnEpisodeDependsOnItsSeedAlone) {
   const auto last_view = [](Env& env, std::uint64_t seed) {
     env.reset({.seed = seed, .varied = true});

@@ -14,6 +14,9 @@ void TabletopOptions::describe(Options& options) {
       .at_most(2048);
   options.add("swap_instruction", swap_instruction,
               "as a control, name another cube than the one that is scored");
+  options.add("n_objects", n_objects, "cubes on the table; with 1, the instruction never changes")
+      .at_least(1)
+      .at_most(3);
   options.fixed("fps", kFps, "tabletop takes 10 actions a second");
   options.fixed("task", nullptr, "tabletop has one task, and each episode's seed names the cube");
   options.fixed("obs_type", "pixels_agent_pos", "tabletop gives cameras and the hand's state");

@@ -38,7 +38,7 @@ bool cubes_are_apart(const std::array<Point, kCubeCount>& cubes) {
   return true;
 }
 
-Placement draw_placement(Random& random) {
+Placement draw_placement(Random& random, int cube_count) {
   Placement placement;
   while (!cubes_are_apart(placement.cubes)) {
     for (Point& cube : placement.cubes) {
@@ -47,6 +47,8 @@ Placement draw_placement(Random& random) {
               .z = kCubeHalfSide};
     }
   }
+  // Absent cubes wait far out of sight and reach, so that one model serves every count.
+  for (int cube = cube_count; cube < kCubeCount; ++cube) placement.cubes[cube].y -= 10;
   for (double& yaw : placement.cube_yaws) yaw = random.uniform(-kMaxCubeYaw, kMaxCubeYaw);
   placement.hand = {
       .x = random.uniform(-0.04, 0.04), .y = random.uniform(-0.04, 0.04), .z = kHoverHeight};
@@ -55,8 +57,8 @@ Placement draw_placement(Random& random) {
 
 /// Starts with the hand near any cube, at any height, sometimes shut. Without such starts, going
 /// to the nearest cube explains most of a demonstration, and a policy ignores its instruction.
-void place_near_a_cube(World& world, Placement placement, Random& random) {
-  const Point near = placement.cubes[random.below(kCubeCount)];
+void place_near_a_cube(World& world, Placement placement, int cube_count, Random& random) {
+  const Point near = placement.cubes[random.below(cube_count)];
   const double height = random.uniform(0.02, kHoverHeight + 0.02);
   do {
     placement.hand = {.x = near.x + random.uniform(-0.04, 0.04),
@@ -97,13 +99,15 @@ class TabletopEnv final : public Env {
 
   void reset(const EpisodeStart& start) override {
     Random random(start.seed, "tabletop start");
-    const Placement placement = draw_placement(random);
+    const int count = stage_->options.n_objects;
+    const Placement placement = draw_placement(random, count);
     // Consecutive seeds name the cubes in turn, so that an evaluation is balanced.
-    scored_ = static_cast<int>(start.seed % kCubeCount);
-    const int other = (scored_ + 1 + static_cast<int>(random.below(kCubeCount - 1))) % kCubeCount;
+    scored_ = static_cast<int>(start.seed % count);
+    const int other =
+        (scored_ + 1 + static_cast<int>(random.below(std::max(count - 1, 1)))) % count;
     named_ = stage_->options.swap_instruction ? other : scored_;
     if (start.varied) {
-      place_near_a_cube(world_, placement, random);
+      place_near_a_cube(world_, placement, count, random);
     } else {
       world_.place(placement);
     }
@@ -173,6 +177,7 @@ EnvSpec describe_tabletop(const TabletopOptions& options, const std::string& ren
                        {"observation_height", options.observation_height},
                        {"observation_width", options.observation_width},
                        {"swap_instruction", options.swap_instruction},
+                       {"n_objects", options.n_objects},
                        {"engine", fmt::format("MuJoCo {}", mj_versionString())},
                        {"renderer", renderer}}};
 }
@@ -200,6 +205,9 @@ class Tabletop final : public Simulator {
 }  // namespace tabletop
 
 std::unique_ptr<Simulator> make_tabletop(const TabletopOptions& options) {
+  if (options.swap_instruction && options.n_objects == 1) {
+    fail_usage("--env.swap_instruction needs another cube to name. Raise --env.n_objects.");
+  }
   return std::make_unique<tabletop::Tabletop>(options);
 }
 

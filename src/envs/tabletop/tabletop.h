@@ -15,6 +15,7 @@ struct TabletopOptions {
   int observation_height = 32;
   int observation_width = 32;
   bool swap_instruction = false;
+  int n_objects = 3;
 
   void describe(Options& options);
 };
