@@ -3,20 +3,42 @@
 #include <ATen/Parallel.h>
 #include <malloc.h>
 
+#include <algorithm>
+
 #include "base/options.h"
 #include "base/system.h"
 
 namespace sinew {
+namespace {
+
+std::optional<PrecisionRequest> precision_request;
+
+PrecisionRequest parse_precision(std::string_view name) {
+  if (name == "auto") return {};
+  const auto* found = std::ranges::find(kPrecisionNames, name);
+  if (found == kPrecisionNames.end()) {
+    fail_usage("The precision \"{}\" is unknown. Use auto, {}.", name,
+               fmt::join(kPrecisionNames, ", "));
+  }
+  return {static_cast<Precision>(found - kPrecisionNames.begin())};
+}
+
+}  // namespace
 
 void RuntimeOptions::describe(Options& options) {
   options.add("threads", threads, "CPU threads; 0 means the cores that this process may use")
       .at_least(0)
       .at_most(4096);
-  options.add("precision", precision, "arithmetic; fp32 matches the reference").one_of({"fp32"});
+  options
+      .add("precision", precision,
+           "of large products: fp32 matches the reference, int8 is for inference, and auto is the "
+           "faster of fp32 and bf16")
+      .one_of({"auto", "fp32", "bf16", "fp16", "int8"});
   options.group("opt", opt);
 }
 
 void start_runtime(const RuntimeOptions& options) {
+  precision_request = parse_precision(options.precision);
   select_speedups(options.opt);
   at::set_num_threads(options.threads > 0 ? options.threads : usable_cores());
   // By default the allocator returns large blocks to the system at once, so that every step pays
@@ -27,6 +49,8 @@ void start_runtime(const RuntimeOptions& options) {
   mallopt(M_TRIM_THRESHOLD, kKeptFreeBytes);
   mallopt(M_TOP_PAD, kLargestHeapBlock / 2);
 }
+
+std::optional<PrecisionRequest> requested_precision() { return precision_request; }
 
 int thread_count() { return at::get_num_threads(); }
 

@@ -2,10 +2,12 @@
 
 #include <c10/core/Device.h>
 
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/speedups.h"
+#include "device/placement.h"
 
 namespace sinew {
 
@@ -13,7 +15,7 @@ namespace sinew {
 struct RuntimeOptions {
   /// 0 means the cores that this process may use.
   int threads = 0;
-  std::string precision = "fp32";
+  std::string precision = "auto";
   SpeedupOptions opt;
 
   void describe(Options& options);
@@ -24,6 +26,14 @@ void start_runtime(const RuntimeOptions& options);
 
 /// The number of threads that `start_runtime` chose.
 int thread_count();
+
+struct PrecisionRequest {
+  /// Empty for "auto".
+  std::optional<Precision> named;
+};
+
+/// What `start_runtime` was asked for. Empty if it has not been called.
+std::optional<PrecisionRequest> requested_precision();
 
 /// The device that `--policy.device` names. Fails if this build or machine lacks it.
 c10::Device find_device(std::string_view name);

@@ -1,13 +1,24 @@
 sinew_library(kernels
   SOURCES activation.cpp attention.cpp fast_path.cpp fused_attention.cpp matmul.cpp norm.cpp
           optimizer.cpp product.cpp rope.cpp work.cpp
-  USES base)
+          convolution.cpp convolution_patches.cpp convolution_winograd.cpp
+          group_norm.cpp windows.cpp
+          int8_product.cpp
+  USES device)
+
+target_sources(sinew_kernels PRIVATE
+  residual_norm.cpp cuda/attention.cpp cuda/operators.cpp cuda/tensors.cpp)
+if(SINEW_WITH_CUDA)
+  sinew_cuda_sources(sinew_kernels cuda/launch.cu)
+else()
+  target_sources(sinew_kernels PRIVATE cuda/no_launch.cpp)
+endif()
 
 if(SINEW_WITH_HIGHWAY)
   find_package(hwy REQUIRED)
-  target_sources(sinew_kernels PRIVATE simd/loops.cpp)
+  target_sources(sinew_kernels PRIVATE simd/int8.cpp simd/loops.cpp simd/picture_loops.cpp)
   target_link_libraries(sinew_kernels PRIVATE hwy::hwy)
-  set_source_files_properties(simd/loops.cpp PROPERTIES
+  set_source_files_properties(simd/int8.cpp simd/loops.cpp simd/picture_loops.cpp PROPERTIES
     SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -fno-math-errno)
 else()
   target_sources(sinew_kernels PRIVATE simd/no_highway.cpp)

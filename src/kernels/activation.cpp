@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "kernels/cuda/operators.h"
 #include "kernels/fast_path.h"
 
 namespace sinew::kernels {
@@ -31,6 +32,9 @@ at::Tensor activate(const at::Tensor& x, std::int64_t columns, decltype(simd::Lo
 
 at::Tensor gelu_tanh(const at::Tensor& x) {
   TORCH_CHECK(x.dim() == 2, "gelu_tanh: x is ", x.sizes());
+  if (cuda::takes_kernels(Speedup::kFusedActivation, x)) {
+    return cuda::activate(cuda::Activation::kGeluTanh, x);
+  }
   if (!takes_fast_path(Speedup::kFusedActivation, x)) return plain::gelu_tanh(x);
   return activate(x, x.size(1), simd::loops()->gelu, simd::loops()->gelu_backward);
 }
@@ -38,9 +42,23 @@ at::Tensor gelu_tanh(const at::Tensor& x) {
 at::Tensor gated_gelu_tanh(const at::Tensor& gate_up) {
   TORCH_CHECK(gate_up.dim() == 2 && gate_up.size(1) % 2 == 0, "gated_gelu_tanh: gate_up is ",
               gate_up.sizes());
+  if (cuda::takes_halves(Speedup::kFusedActivation, gate_up)) {
+    return cuda::activate_gated(cuda::Activation::kGeluTanh, gate_up);
+  }
   if (!takes_fast_path(Speedup::kFusedActivation, gate_up)) return plain::gated_gelu_tanh(gate_up);
   return activate(gate_up, gate_up.size(1) / 2, simd::loops()->gated_gelu,
                   simd::loops()->gated_gelu_backward);
+}
+
+at::Tensor gated_silu(const at::Tensor& gate_up) {
+  TORCH_CHECK(gate_up.dim() == 2 && gate_up.size(1) % 2 == 0, "gated_silu: gate_up is ",
+              gate_up.sizes());
+  if (cuda::takes_halves(Speedup::kFusedActivation, gate_up)) {
+    return cuda::activate_gated(cuda::Activation::kSilu, gate_up);
+  }
+  if (!takes_fast_path(Speedup::kFusedActivation, gate_up)) return plain::gated_silu(gate_up);
+  return activate(gate_up, gate_up.size(1) / 2, simd::loops()->gated_silu,
+                  simd::loops()->gated_silu_backward);
 }
 
 at::Tensor plain::gelu_tanh(const at::Tensor& x) { return at::gelu(x, "tanh"); }
@@ -48,6 +66,11 @@ at::Tensor plain::gelu_tanh(const at::Tensor& x) { return at::gelu(x, "tanh"); }
 at::Tensor plain::gated_gelu_tanh(const at::Tensor& gate_up) {
   const Tensors halves = gate_up.chunk(2, -1);
   return at::gelu(halves[0], "tanh") * halves[1];
+}
+
+at::Tensor plain::gated_silu(const at::Tensor& gate_up) {
+  const Tensors halves = gate_up.chunk(2, -1);
+  return at::silu(halves[0]) * halves[1];
 }
 
 }  // namespace sinew::kernels

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "device/transfer.h"
+#include "kernels/cuda/operators.h"
 #include "kernels/fast_path.h"
 #include "kernels/fused_attention.h"
 #include "kernels/work.h"
@@ -28,18 +30,36 @@ void check_key_values(const at::Tensor& queries, const KeyValues& source) {
               "attention: valid must be bool [", keys.size(0), "]");
 }
 
-/// Of a query and a key, valid or not.
-std::int64_t count_pairs(const Sequences& own, const Sequences* context) {
+void check_attention(const at::Tensor& queries, const AttentionKeys& keys) {
+  const std::vector<std::int64_t>& starts = keys.sequences->starts;
+  check_key_values(queries, keys.first());
+  TORCH_CHECK(starts.size() > 1 && starts.front() == 0 && starts.back() == queries.size(0) &&
+                  std::ranges::is_sorted(starts),
+              "attention: the queries' sequences must rise from 0 to ", queries.size(0));
+  if (keys.context == nullptr) return;
+  check_key_values(queries, *keys.context);
+  TORCH_CHECK(keys.context->keys.size(1) == keys.first().keys.size(1) &&
+                  keys.sequences->count() % keys.context->sequences.count() == 0,
+              "attention: the context's heads or sequences do not fit");
+}
+
+/// Counts the products of every query with its keys, valid or not.
+void count_attention(const at::Tensor& queries, const AttentionKeys& keys) {
   const auto length = [](const Sequences& sequences, std::int64_t i) {
     return sequences.starts[i + 1] - sequences.starts[i];
   };
-  std::int64_t pairs = 0;
-  for (std::int64_t i = 0; i < own.count(); ++i) {
-    const std::int64_t before =
-        context == nullptr ? 0 : length(*context, i * context->count() / own.count());
-    pairs += length(own, i) * (before + length(own, i));
+  std::int64_t own_pairs = 0;
+  std::int64_t context_pairs = 0;
+  for (std::int64_t i = 0; i < keys.sequences->count(); ++i) {
+    const std::int64_t rows = length(*keys.sequences, i);
+    own_pairs += keys.causal ? rows * (rows + 1) / 2 : rows * rows;
+    if (keys.context == nullptr) continue;
+    const Sequences& context = keys.context->sequences;
+    context_pairs += rows * length(context, i * context.count() / keys.sequences->count());
   }
-  return pairs;
+  const std::int64_t per_pair = 2 * queries.size(1) * queries.size(2);
+  if (keys.own != nullptr) count_product(own_pairs * per_pair, queries, keys.own->keys);
+  if (keys.context != nullptr) count_product(context_pairs * per_pair, queries, keys.context->keys);
 }
 
 /// Between packed rows and the rectangle [S, longest] that eager attention works on.
@@ -50,11 +70,15 @@ class Padding {
     for (std::int64_t i = 0; i < count_; ++i) {
       longest_ = std::max(longest_, starts[i + 1] - starts[i]);
     }
-    const at::Tensor offsets = at::tensor(starts).to(device);
-    const at::Tensor rows = offsets.slice(0, 0, -1).unsqueeze(1) + at::arange(longest_, device);
-    present_ = rows < offsets.slice(0, 1).unsqueeze(1);
-    if (count_ * longest_ != starts.back()) rows_ = rows.clamp_max(starts.back() - 1).flatten();
-    visible_ = sequences.valid.defined() ? present_ & pad(sequences.valid.to(device)) : present_;
+    const at::Tensor offsets = at::tensor(starts);
+    const at::Tensor rows = offsets.slice(0, 0, -1).unsqueeze(1) + at::arange(longest_);
+    const at::Tensor present = rows < offsets.slice(0, 1).unsqueeze(1);
+    if (count_ * longest_ != starts.back()) {
+      rows_ = to_device(rows.clamp_max(starts.back() - 1).flatten(), device);
+      present_ = to_device(present.flatten().nonzero().squeeze(1), device);
+    }
+    visible_ = to_device(present, device);
+    if (sequences.valid.defined()) visible_ = visible_ & pad(to_device(sequences.valid, device));
   }
 
   [[nodiscard]] at::Tensor pad(const at::Tensor& packed) const {
@@ -70,7 +94,7 @@ class Padding {
   /// [S, H, longest, D] to [T, H * D].
   [[nodiscard]] at::Tensor pack_heads(const at::Tensor& padded) const {
     const at::Tensor rows = padded.transpose(1, 2).flatten(2).flatten(0, 1);
-    return rows_.defined() ? rows.index_select(0, present_.flatten().nonzero().squeeze(1)) : rows;
+    return rows_.defined() ? rows.index_select(0, present_) : rows;
   }
 
   [[nodiscard]] const at::Tensor& visible() const { return visible_; }
@@ -92,6 +116,58 @@ at::Tensor repeat_each(const at::Tensor& tensor, std::int64_t times, std::int64_
   return tensor.unsqueeze(axis + 1).expand(sizes).flatten(axis, axis + 1);
 }
 
+at::Tensor eager_attention(const at::Tensor& queries, const AttentionKeys& seen) {
+  const Padding padding(*seen.sequences, queries.device());
+  const at::Tensor padded = padding.pad_heads(queries);
+  const std::int64_t group = queries.size(1) / seen.first().keys.size(1);
+  Tensors keys;
+  Tensors values;
+  // [S, queries, keys].
+  Tensors visible;
+  const auto for_all_queries = [&](const at::Tensor& per_key) {
+    return per_key.unsqueeze(1).expand({-1, seen.causal ? padded.size(2) : 1, -1});
+  };
+  if (seen.context != nullptr) {
+    const Padding before(seen.context->sequences, queries.device());
+    const std::int64_t times = seen.sequences->count() / seen.context->sequences.count();
+    keys.push_back(repeat_each(before.pad_heads(seen.context->keys), times, 0));
+    values.push_back(repeat_each(before.pad_heads(seen.context->values), times, 0));
+    visible.push_back(for_all_queries(repeat_each(before.visible(), times, 0)));
+  }
+  if (seen.own != nullptr) {
+    keys.push_back(padding.pad_heads(seen.own->keys));
+    values.push_back(padding.pad_heads(seen.own->values));
+    // The reference's vision tower, which has no mask, goes this way; its Gemma layers are eager.
+    if (seen.context == nullptr && !seen.causal && group == 1 && !padding.is_ragged() &&
+        !seen.sequences->valid.defined()) {
+      return padding.pack_heads(at::scaled_dot_product_attention(padded, keys[0], values[0]));
+    }
+    const at::Tensor own = for_all_queries(padding.visible());
+    visible.push_back(seen.causal ? own.tril() : own);
+  }
+
+  constexpr double kMasked = -2.3819763e38;
+  const at::Tensor mask = at::where(at::cat(visible, 2), 0.0, kMasked).unsqueeze(1);
+  const double scale = 1 / std::sqrt(static_cast<double>(queries.size(2)));
+  const auto per_query_head = [&](const Tensors& parts) {
+    return repeat_each(at::cat(parts, 2), group, 1).type_as(queries);
+  };
+  const at::Tensor scores = padded.matmul(per_query_head(keys).transpose(2, 3)) * scale + mask;
+  const at::Tensor weights = scores.softmax(-1).type_as(queries);
+  return padding.pack_heads(weights.matmul(per_query_head(values)));
+}
+
+at::Tensor attend(const at::Tensor& queries, const AttentionKeys& keys) {
+  check_attention(queries, keys);
+  count_attention(queries, keys);
+  if (cuda::takes_attention(queries)) return cuda::attend(queries, keys);
+  if (!takes_fast_path(Speedup::kFusedAttention, {queries, keys.first().keys, keys.first().values,
+                                                  keys.last().keys, keys.last().values})) {
+    return eager_attention(queries, keys);
+  }
+  return fused_attention(queries, keys);
+}
+
 }  // namespace
 
 Sequences Sequences::uniform(std::int64_t count, std::int64_t length) {
@@ -101,52 +177,36 @@ Sequences Sequences::uniform(std::int64_t count, std::int64_t length) {
 }
 
 at::Tensor attention(const at::Tensor& queries, const KeyValues& own, const KeyValues* context) {
-  check_key_values(queries, own);
-  TORCH_CHECK(own.keys.size(0) == queries.size(0), "attention: every query needs its own key");
-  if (context != nullptr) {
-    check_key_values(queries, *context);
-    TORCH_CHECK(context->keys.size(1) == own.keys.size(1) &&
-                    own.sequences.count() % context->sequences.count() == 0,
-                "attention: the context's heads or sequences do not fit");
-  }
-  const std::int64_t pairs =
-      count_pairs(own.sequences, context == nullptr ? nullptr : &context->sequences);
-  count_product(2 * pairs * queries.size(1) * queries.size(2), queries, own.keys);
-  const KeyValues& other = context == nullptr ? own : *context;
-  if (!takes_fast_path(Speedup::kFusedAttention,
-                       {queries, own.keys, own.values, other.keys, other.values})) {
-    return plain::attention(queries, own, context);
-  }
-  return fused_attention(queries, own, context);
+  return attend(queries, {.sequences = &own.sequences, .own = &own, .context = context});
+}
+
+at::Tensor causal_attention(const at::Tensor& queries, const KeyValues& own,
+                            const KeyValues* context) {
+  return attend(queries,
+                {.sequences = &own.sequences, .own = &own, .context = context, .causal = true});
+}
+
+at::Tensor cross_attention(const at::Tensor& queries, const Sequences& query_sequences,
+                           const KeyValues& context) {
+  const Sequences rows{.starts = query_sequences.starts};
+  return attend(queries, {.sequences = &rows, .context = &context});
 }
 
 at::Tensor plain::attention(const at::Tensor& queries, const KeyValues& own,
                             const KeyValues* context) {
-  const Padding padding(own.sequences, queries.device());
-  const at::Tensor padded = padding.pad_heads(queries);
-  at::Tensor keys = padding.pad_heads(own.keys);
-  at::Tensor values = padding.pad_heads(own.values);
-  const std::int64_t group = queries.size(1) / own.keys.size(1);
-  // The reference's vision tower, which has no mask, goes this way; its Gemma layers are eager.
-  if (context == nullptr && group == 1 && !padding.is_ragged() && !own.sequences.valid.defined()) {
-    return padding.pack_heads(at::scaled_dot_product_attention(padded, keys, values));
-  }
+  return eager_attention(queries, {.sequences = &own.sequences, .own = &own, .context = context});
+}
 
-  at::Tensor visible = padding.visible();
-  if (context != nullptr) {
-    const Padding before(context->sequences, queries.device());
-    const std::int64_t times = own.sequences.count() / context->sequences.count();
-    keys = at::cat({repeat_each(before.pad_heads(context->keys), times, 0), keys}, 2);
-    values = at::cat({repeat_each(before.pad_heads(context->values), times, 0), values}, 2);
-    visible = at::cat({repeat_each(before.visible(), times, 0), visible}, 1);
-  }
-  constexpr double kMasked = -2.3819763e38;
-  const at::Tensor mask = at::where(visible, 0.0, kMasked).unsqueeze(1).unsqueeze(1);
-  const double scale = 1 / std::sqrt(static_cast<double>(queries.size(2)));
-  const at::Tensor scores =
-      padded.matmul(repeat_each(keys, group, 1).transpose(2, 3)) * scale + mask;
-  const at::Tensor weights = scores.softmax(-1).type_as(queries);
-  return padding.pack_heads(weights.matmul(repeat_each(values, group, 1)));
+at::Tensor plain::causal_attention(const at::Tensor& queries, const KeyValues& own,
+                                   const KeyValues* context) {
+  return eager_attention(
+      queries, {.sequences = &own.sequences, .own = &own, .context = context, .causal = true});
+}
+
+at::Tensor plain::cross_attention(const at::Tensor& queries, const Sequences& query_sequences,
+                                  const KeyValues& context) {
+  const Sequences rows{.starts = query_sequences.starts};
+  return eager_attention(queries, {.sequences = &rows, .context = &context});
 }
 
 }  // namespace sinew::kernels

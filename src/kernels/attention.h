@@ -35,10 +35,23 @@ struct KeyValues {
 at::Tensor attention(const at::Tensor& queries, const KeyValues& own,
                      const KeyValues* context = nullptr);
 
+/// As `attention`, but of its own sequence a query sees only the keys up to its own.
+at::Tensor causal_attention(const at::Tensor& queries, const KeyValues& own,
+                            const KeyValues* context = nullptr);
+
+/// As `attention`, but the queries have no keys of their own: sequence i of `query_sequences`,
+/// whose `valid` is ignored, sees only context sequence i / (query count / context count).
+at::Tensor cross_attention(const at::Tensor& queries, const Sequences& query_sequences,
+                           const KeyValues& context);
+
 namespace plain {
 
 at::Tensor attention(const at::Tensor& queries, const KeyValues& own,
                      const KeyValues* context = nullptr);
+at::Tensor causal_attention(const at::Tensor& queries, const KeyValues& own,
+                            const KeyValues* context = nullptr);
+at::Tensor cross_attention(const at::Tensor& queries, const Sequences& query_sequences,
+                           const KeyValues& context);
 
 }  // namespace plain
 }  // namespace sinew::kernels

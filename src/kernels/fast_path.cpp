@@ -7,12 +7,15 @@
 #include <algorithm>
 #include <cstddef>
 #include <memory>
+#include <mutex>
+#include <new>
 #include <utility>
 
 namespace sinew::kernels {
 namespace {
 
 constexpr std::int64_t kFloatsPerLine = 16;
+constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 
 struct BackwardHolder : torch::CustomClassHolder {
   explicit BackwardHolder(Backward function) : backward(std::move(function)) {}
@@ -51,10 +54,16 @@ struct Fused : torch::autograd::Function<Fused> {
 };
 
 void ask_for_huge_pages(void* memory, std::size_t bytes) {
-  constexpr std::size_t kHugePage = std::size_t{2} << 20U;
   if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
     madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
   }
+}
+
+std::shared_ptr<std::byte> allocate_aligned(std::size_t bytes, std::size_t alignment) {
+  const std::align_val_t boundary{alignment};
+  auto* memory = static_cast<std::byte*>(::operator new(bytes, boundary));
+  ask_for_huge_pages(memory, bytes);
+  return {memory, [boundary](std::byte* block) { ::operator delete(block, boundary); }};
 }
 
 }  // namespace
@@ -101,6 +110,26 @@ at::Tensor allocate_zeros(at::IntArrayRef sizes) {
   at::Tensor tensor = allocate(sizes);
   std::fill_n(tensor.mutable_data_ptr<float>(), tensor.numel(), 0.0F);
   return tensor;
+}
+
+std::shared_ptr<std::byte> allocate_for_weight(std::int64_t bytes) {
+  constexpr std::size_t kLine = kFloatsPerLine * sizeof(float);
+  constexpr std::size_t kShelfBytes = 32 * kHugePage;
+  const auto size = static_cast<std::size_t>(round_up(bytes, kLine));
+  if (size < kHugePage / 16) return allocate_aligned(size, kLine);
+  if (size > kShelfBytes / 2) return allocate_aligned(size, kHugePage);
+
+  // Weights are put side by side on a shelf, which is freed with the last of them.
+  static std::mutex mutex;
+  static std::weak_ptr<std::byte> open_shelf;
+  static std::size_t used = 0;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<std::byte> shelf = open_shelf.lock();
+  if (shelf == nullptr || used + size > kShelfBytes) {
+    open_shelf = shelf = allocate_aligned(kShelfBytes, kHugePage);
+    used = 0;
+  }
+  return {shelf, shelf.get() + std::exchange(used, used + size)};
 }
 
 float* thread_scratch(std::int64_t count) {

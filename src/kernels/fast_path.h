@@ -4,8 +4,10 @@
 #include <ATen/core/Tensor.h>
 #include <c10/util/FunctionRef.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <vector>
 
 #include "base/speedups.h"
@@ -39,6 +41,9 @@ simd::Output output_rows(const at::Tensor& tensor);
 /// Uninitialised float32. A large one asks for huge pages, which are far cheaper to fault in.
 at::Tensor allocate(at::IntArrayRef sizes);
 at::Tensor allocate_zeros(at::IntArrayRef sizes);
+
+/// Uninitialised memory for a packed weight, on a cache line's boundary. Weights share huge pages.
+std::shared_ptr<std::byte> allocate_for_weight(std::int64_t bytes);
 
 /// At least `count` floats on a cache line's boundary, this thread's until it asks again.
 float* thread_scratch(std::int64_t count);

@@ -40,6 +40,7 @@ struct AttentionPlan {
   std::int64_t heads = 0;
   std::int64_t key_heads = 0;
   std::int64_t head_dim = 0;
+  bool causal = false;
 
   [[nodiscard]] std::int64_t sequences() const { return std::ssize(visible); }
   [[nodiscard]] std::int64_t threads() const {
@@ -64,19 +65,21 @@ Sequences readable(const Sequences& sequences) {
           sequences.valid.defined() ? sequences.valid.cpu().contiguous() : sequences.valid};
 }
 
-AttentionPlan plan_attention(const at::Tensor& queries, const KeyValues& own,
-                             const KeyValues* context) {
-  const Sequences own_rows = readable(own.sequences);
-  const Sequences context_rows = context == nullptr ? Sequences{} : readable(context->sequences);
-  AttentionPlan plan{.starts = own_rows.starts,
-                     .sharing = context == nullptr ? 1 : own_rows.count() / context_rows.count(),
-                     .heads = queries.size(1),
-                     .key_heads = own.keys.size(1),
-                     .head_dim = queries.size(2)};
+AttentionPlan plan_attention(const at::Tensor& queries, const AttentionKeys& seen) {
+  const Sequences own_rows = readable(*seen.sequences);
+  const Sequences context_rows =
+      seen.context == nullptr ? Sequences{} : readable(seen.context->sequences);
+  AttentionPlan plan{
+      .starts = own_rows.starts,
+      .sharing = seen.context == nullptr ? 1 : own_rows.count() / context_rows.count(),
+      .heads = queries.size(1),
+      .key_heads = seen.first().keys.size(1),
+      .head_dim = queries.size(2),
+      .causal = seen.causal};
   for (std::int64_t i = 0; i < own_rows.count(); ++i) {
     std::vector<KeyRun>& runs = plan.visible.emplace_back();
-    if (context != nullptr) append_visible(context_rows, i / plan.sharing, kContext, runs);
-    append_visible(own_rows, i, kOwn, runs);
+    if (seen.context != nullptr) append_visible(context_rows, i / plan.sharing, kContext, runs);
+    if (seen.own != nullptr) append_visible(own_rows, i, kOwn, runs);
     std::int64_t keys = 0;
     for (const KeyRun& run : runs) keys += run.rows.size();
     plan.most_keys = std::max(plan.most_keys, keys);
@@ -157,29 +160,34 @@ class AttentionWorker {
     mix(block, weights_, values_, rows_of(block, result));
   }
 
-  /// Writes the gradient of the queries, and adds to those of the keys and values.
+  /// Writes the gradient of the queries, and adds to those of the keys and values. Null is skipped.
   void backward(std::int64_t sequence, std::int64_t key_head, Input grad,
                 const Operands<Output>& gradients) {
     gather(sequence, key_head);
+    const Range learning = keys_with_gradient(sequence, gradients);
     bool first = true;
     for_each_block(plan_, sequence, key_head, block_size(), [&](const QueryBlock& block) {
       const Input incoming = rows_of(block, grad);
       weigh(block);
       against(values_, incoming, block.count, grad_weights_);
       loops_.softmax_backward({count_, block.count}, scale_, weights_, grad_weights_);
-      mix(block, grad_weights_, keys_, rows_of(block, gradients[0]));
-      collect(weights_, incoming, block.count, grad_values_, first);
-      collect(grad_weights_, rows_of(block, inputs_[0]), block.count, grad_keys_, first);
+      if (gradients[0].data != nullptr) {
+        mix(block, grad_weights_, keys_, rows_of(block, gradients[0]));
+      }
+      collect(learning, weights_, incoming, block.count, grad_values_, first);
+      collect(learning, grad_weights_, rows_of(block, inputs_[0]), block.count, grad_keys_, first);
       first = false;
     });
     if (first) return;
     std::int64_t key = 0;
     for (const auto& [source, rows] : plan_.visible[sequence]) {
       const simd::Extent extent{rows.size(), dim_};
-      loops_.add(extent, grad_keys_.from(key),
-                 gradients[1 + (2 * source)].from(rows.begin, key_head * dim_));
-      loops_.add(extent, grad_values_.from(key),
-                 gradients[2 + (2 * source)].from(rows.begin, key_head * dim_));
+      if (gradients[1 + (2 * source)].data != nullptr) {
+        loops_.add(extent, grad_keys_.from(key),
+                   gradients[1 + (2 * source)].from(rows.begin, key_head * dim_));
+        loops_.add(extent, grad_values_.from(key),
+                   gradients[2 + (2 * source)].from(rows.begin, key_head * dim_));
+      }
       key += rows.size();
     }
   }
@@ -188,6 +196,17 @@ class AttentionWorker {
   template <class Rows>
   [[nodiscard]] Rows rows_of(const QueryBlock& block, Rows tokens) const {
     return {tokens[block.token] + (block.head * dim_), plan_.key_heads == 1 ? dim_ : tokens.stride};
+  }
+
+  /// Among the gathered keys, where the context's come first.
+  [[nodiscard]] Range keys_with_gradient(std::int64_t sequence,
+                                         const Operands<Output>& gradients) const {
+    std::int64_t of_context = 0;
+    for (const auto& [source, rows] : plan_.visible[sequence]) {
+      if (source == kContext) of_context += rows.size();
+    }
+    return {gradients[1 + (2 * kContext)].data == nullptr ? of_context : 0,
+            gradients[1 + (2 * kOwn)].data == nullptr ? of_context : count_};
   }
 
   void gather(std::int64_t sequence, std::int64_t key_head) {
@@ -218,9 +237,25 @@ class AttentionWorker {
                      .c = scores});
   }
 
+  /// Hides from each query the keys of its sequence that come after it.
+  void hide_later_keys(const QueryBlock& block) {
+    constexpr float kHidden = -1e37F;
+    const std::int64_t per_token = plan_.key_heads == 1 ? plan_.heads : 1;
+    const std::int64_t skipped = plan_.key_heads == 1 ? block.head : 0;
+    std::int64_t key = 0;
+    for (const auto& [source, rows] : plan_.visible[block.sequence]) {
+      for (std::int64_t row = rows.begin; source == kOwn && row < rows.end; ++row) {
+        const std::int64_t earlier = ((row - block.token) * per_token) - skipped;
+        std::fill_n(weights_[key + row - rows.begin], std::min(earlier, block.count), kHidden);
+      }
+      key += rows.size();
+    }
+  }
+
   void weigh(const QueryBlock& block) {
     if (count_ == 0) return;
     against(keys_, rows_of(block, inputs_[0]), block.count, weights_);
+    if (plan_.causal) hide_later_keys(block);
     loops_.softmax({count_, block.count}, scale_, weights_);
   }
 
@@ -239,12 +274,16 @@ class AttentionWorker {
   }
 
   /// per_key [key, D] += weights [key, query] per_query [query, D], from zero if `first`.
-  void collect(Input weights, Input per_query, std::int64_t queries, Output per_key, bool first) {
+  void collect(Range keys, Input weights, Input per_query, std::int64_t queries, Output per_key,
+               bool first) {
+    if (keys.size() == 0) return;
+    weights = weights.from(keys.begin);
+    per_key = per_key.from(keys.begin);
     if (dim_ % loops_.lanes != 0) {
       loops_.copy({queries, dim_}, per_query, block_);
       per_query = block_;
     }
-    loops_.multiply({.extent = {count_, round_up(dim_, loops_.lanes)},
+    loops_.multiply({.extent = {keys.size(), round_up(dim_, loops_.lanes)},
                      .depth = queries,
                      .a = Matrix::of(weights),
                      .b = per_query,
@@ -295,9 +334,12 @@ at::Tensor attention_forward(const AttentionPlan& plan, const Tensors& inputs) {
 Tensors attention_backward(const AttentionPlan& plan, const at::Tensor& grad,
                            const Tensors& inputs) {
   const at::Tensor dense_grad = grad.contiguous();
-  Tensors gradients{allocate(inputs[0].sizes())};
-  for (std::size_t i = 1; i < inputs.size(); ++i) {
-    gradients.push_back(allocate_zeros(inputs[i].sizes()));
+  Tensors gradients(inputs.size());
+  if (inputs[0].requires_grad()) gradients[0] = allocate(inputs[0].sizes());
+  for (std::size_t i = 1; i < inputs.size(); i += 2) {
+    if (!inputs[i].requires_grad() && !inputs[i + 1].requires_grad()) continue;
+    gradients[i] = allocate_zeros(inputs[i].sizes());
+    gradients[i + 1] = allocate_zeros(inputs[i].sizes());
   }
   Operands<Output> rows;
   std::ranges::transform(gradients, rows.begin(), output_rows);
@@ -319,14 +361,13 @@ Tensors attention_backward(const AttentionPlan& plan, const at::Tensor& grad,
 
 }  // namespace
 
-at::Tensor fused_attention(const at::Tensor& queries, const KeyValues& own,
-                           const KeyValues* context) {
-  Tensors inputs{own.keys.size(1) == 1 ? queries.contiguous() : with_dense_rows(queries),
-                 with_dense_rows(own.keys), with_dense_rows(own.values)};
-  if (context != nullptr) {
-    inputs.insert(inputs.end(), {with_dense_rows(context->keys), with_dense_rows(context->values)});
+at::Tensor fused_attention(const at::Tensor& queries, const AttentionKeys& keys) {
+  Tensors inputs{keys.first().keys.size(1) == 1 ? queries.contiguous() : with_dense_rows(queries)};
+  for (const KeyValues* source : {keys.own, keys.context}) {
+    inputs.push_back(source == nullptr ? at::Tensor() : with_dense_rows(source->keys));
+    inputs.push_back(source == nullptr ? at::Tensor() : with_dense_rows(source->values));
   }
-  AttentionPlan plan = plan_attention(queries, own, context);
+  AttentionPlan plan = plan_attention(queries, keys);
   at::Tensor result = attention_forward(plan, inputs);
   return with_gradient(std::move(result), inputs,
                        [plan = std::move(plan)](const at::Tensor& grad, const Tensors& saved) {

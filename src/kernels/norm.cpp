@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/operators.h"
 #include "kernels/fast_path.h"
 
 namespace sinew::kernels {
@@ -144,6 +145,10 @@ at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::T
                       double eps) {
   check_weight("layer_norm", x, weight);
   if (bias.defined()) check_weight("layer_norm", x, bias);
+  if (cuda::takes_kernels(Speedup::kFusedNorm, {x, weight, bias})) {
+    return cuda::norm({.eps = static_cast<float>(eps), .centered = true}, x, weight, bias,
+                      x.scalar_type());
+  }
   if (!takes_fast_path(Speedup::kFusedNorm, {x, weight, bias})) {
     return plain::layer_norm(x, weight, bias, eps);
   }
@@ -152,14 +157,33 @@ at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::T
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double eps) {
   check_weight("rms_norm", x, weight);
+  if (cuda::takes_kernels(Speedup::kFusedNorm, {x, weight})) {
+    return cuda::norm({.gain_offset = 1, .eps = static_cast<float>(eps)}, x, weight, {},
+                      x.scalar_type());
+  }
   if (!takes_fast_path(Speedup::kFusedNorm, {x, weight})) return plain::rms_norm(x, weight, eps);
   return fused_norm({.gain_offset = 1, .eps = static_cast<float>(eps)}, x, weight, {});
+}
+
+at::Tensor scaled_rms_norm(const at::Tensor& x, const at::Tensor& weight, double eps) {
+  check_weight("scaled_rms_norm", x, weight);
+  if (cuda::takes_kernels(Speedup::kFusedNorm, {x, weight})) {
+    return cuda::norm({.eps = static_cast<float>(eps)}, x, weight, {}, x.scalar_type());
+  }
+  if (!takes_fast_path(Speedup::kFusedNorm, {x, weight})) {
+    return plain::scaled_rms_norm(x, weight, eps);
+  }
+  return fused_norm({.eps = static_cast<float>(eps)}, x, weight, {});
 }
 
 at::Tensor adaptive_rms_norm(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& shift,
                              double eps) {
   check_modulation("adaptive_rms_norm", x, scale);
   TORCH_CHECK(shift.sizes() == scale.sizes(), "adaptive_rms_norm: scale and shift differ in shape");
+  if (cuda::takes_kernels(Speedup::kFusedNorm, {x, scale, shift})) {
+    return cuda::norm({.gain_offset = 1, .eps = static_cast<float>(eps)}, x, scale, shift,
+                      x.scalar_type());
+  }
   if (!takes_fast_path(Speedup::kFusedNorm, {x, scale, shift})) {
     return plain::adaptive_rms_norm(x, scale, shift, eps);
   }
@@ -169,6 +193,9 @@ at::Tensor adaptive_rms_norm(const at::Tensor& x, const at::Tensor& scale, const
 at::Tensor gated_residual(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& gate) {
   check_modulation("gated_residual", x, gate);
   TORCH_CHECK(branch.sizes() == x.sizes(), "gated_residual: x and branch differ in shape");
+  if (cuda::takes_kernels(Speedup::kFusedNorm, {x, branch, gate})) {
+    return cuda::residual(x, branch, gate);
+  }
   if (!takes_fast_path(Speedup::kFusedNorm, {x, branch, gate})) {
     return plain::gated_residual(x, branch, gate);
   }
@@ -195,6 +222,11 @@ at::Tensor plain::layer_norm(const at::Tensor& x, const at::Tensor& weight, cons
 at::Tensor plain::rms_norm(const at::Tensor& x, const at::Tensor& weight, double eps) {
   const at::Tensor normed = over_root_mean_square(x, eps);
   return (normed * (1 + weight.type_as(normed))).type_as(x);
+}
+
+at::Tensor plain::scaled_rms_norm(const at::Tensor& x, const at::Tensor& weight, double eps) {
+  const at::Tensor normed = over_root_mean_square(x, eps);
+  return (normed * weight.type_as(normed)).type_as(x);
 }
 
 at::Tensor plain::adaptive_rms_norm(const at::Tensor& x, const at::Tensor& scale,

@@ -16,70 +16,91 @@ const dnnl::engine& cpu_engine() {
   return engine;
 }
 
-Layout matrix_layout(std::int64_t rows, std::int64_t columns, Tag tag = Tag::ab) {
-  return {{rows, columns}, dnnl::memory::data_type::f32, tag};
+Layout matrix_layout(std::int64_t rows, std::int64_t columns, at::ScalarType type = at::kFloat,
+                     Tag tag = Tag::ab) {
+  using Type = dnnl::memory::data_type;
+  return {{rows, columns}, type == at::kBFloat16 ? Type::bf16 : Type::f32, tag};
+}
+
+Layout layout_of(const at::Tensor& matrix) {
+  return matrix_layout(matrix.size(0), matrix.size(1), matrix.scalar_type(),
+                       matrix.is_contiguous() ? Tag::ab : Tag::ba);
 }
 
 dnnl::memory memory_of(const Layout& layout, const at::Tensor& tensor) {
   return {layout, cpu_engine(), tensor.data_ptr()};
 }
 
-at::Tensor allocate_for(const Layout& layout) {
-  return allocate({divide_up(static_cast<std::int64_t>(layout.get_size()), sizeof(float))});
+dnnl::matmul::primitive_desc describe_product(const Layout& a, const Layout& b, bool has_bias) {
+  at::internal::lazy_init_num_threads();  // oneDNN asks OpenMP how many threads to plan for.
+  dnnl::primitive_attr attributes;
+  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  const std::int64_t columns = b.get_dims()[1];
+  const Layout bias = has_bias ? matrix_layout(1, columns) : Layout();
+  return {cpu_engine(), a, b, bias, matrix_layout(a.get_dims()[0], columns), attributes};
+}
+
+at::Tensor run_product(const at::Tensor& a, const dnnl::memory& b, const at::Tensor& bias) {
+  const dnnl::matmul::primitive_desc product =
+      describe_product(layout_of(a), b.get_desc(), bias.defined());
+  const auto scratch_bytes = static_cast<std::int64_t>(product.scratchpad_desc().get_size());
+  const at::Tensor scratch = allocate({divide_up(scratch_bytes, sizeof(float))});
+  at::Tensor c = allocate(product.dst_desc().get_dims());
+  std::unordered_map<int, dnnl::memory> arguments{
+      {DNNL_ARG_SRC, memory_of(product.src_desc(), a)},
+      {DNNL_ARG_WEIGHTS, b},
+      {DNNL_ARG_DST, memory_of(product.dst_desc(), c)},
+      {DNNL_ARG_SCRATCHPAD, memory_of(product.scratchpad_desc(), scratch)}};
+  if (bias.defined()) arguments.emplace(DNNL_ARG_BIAS, memory_of(product.bias_desc(), bias));
+  dnnl::stream stream(cpu_engine());
+  // oneDNN keeps the code that it generates for a shape.
+  dnnl::matmul(product).execute(stream, arguments);
+  stream.wait();
+  return c;
 }
 
 class OneDnnWeight : public PackedWeight {
  public:
-  explicit OneDnnWeight(const at::Tensor& weight) : PackedWeight(weight) {
+  explicit OneDnnWeight(const at::Tensor& weight)
+      : PackedWeight(weight), type_(weight.scalar_type()) {
     // The layout that oneDNN chooses for many tokens serves any number of them.
     constexpr std::int64_t kTypicalTokens = 512;
-    const Layout undecided = matrix_layout(inputs(), outputs(), Tag::any);
-    layout_ = describe(kTypicalTokens, undecided, {}).weights_desc();
-    packed_ = allocate_for(layout_);
-    dnnl::memory from = memory_of(matrix_layout(inputs(), outputs(), Tag::ba), weight);
-    dnnl::memory to = memory_of(layout_, packed_);
+    const Layout layout = describe_product(matrix_layout(kTypicalTokens, inputs(), type_),
+                                           matrix_layout(inputs(), outputs(), type_, Tag::any),
+                                           /*has_bias=*/false)
+                              .weights_desc();
+    values_ = allocate_for_weight(static_cast<std::int64_t>(layout.get_size()));
+    packed_ = {layout, cpu_engine(), values_.get()};
+    dnnl::memory from = memory_of(matrix_layout(inputs(), outputs(), type_, Tag::ba), weight);
     dnnl::stream stream(cpu_engine());
-    dnnl::reorder(from, to).execute(stream, from, to);
+    dnnl::reorder(from, packed_).execute(stream, from, packed_);
     stream.wait();
   }
 
   [[nodiscard]] at::Tensor multiply(const at::Tensor& x, const at::Tensor& bias) const override {
-    const dnnl::matmul::primitive_desc product =
-        describe(x.size(0), layout_, bias.defined() ? matrix_layout(1, outputs()) : Layout());
-    const at::Tensor dense = x.contiguous();
-    const at::Tensor scratch = allocate_for(product.scratchpad_desc());
-    at::Tensor y = allocate({x.size(0), outputs()});
-    std::unordered_map<int, dnnl::memory> arguments{
-        {DNNL_ARG_SRC, memory_of(product.src_desc(), dense)},
-        {DNNL_ARG_WEIGHTS, memory_of(layout_, packed_)},
-        {DNNL_ARG_DST, memory_of(product.dst_desc(), y)},
-        {DNNL_ARG_SCRATCHPAD, memory_of(product.scratchpad_desc(), scratch)}};
-    if (bias.defined()) arguments.emplace(DNNL_ARG_BIAS, memory_of(product.bias_desc(), bias));
-    dnnl::stream stream(cpu_engine());
-    // oneDNN keeps the code that it generates for a shape.
-    dnnl::matmul(product).execute(stream, arguments);
-    stream.wait();
-    return y;
+    return run_product(x.detach().to(type_).contiguous(), packed_, bias);
   }
 
  private:
-  [[nodiscard]] dnnl::matmul::primitive_desc describe(std::int64_t tokens, const Layout& weight,
-                                                      const Layout& bias) const {
-    at::internal::lazy_init_num_threads();  // oneDNN asks OpenMP how many threads to plan for.
-    dnnl::primitive_attr attributes;
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-    return {cpu_engine(), matrix_layout(tokens, inputs()),  weight,
-            bias,         matrix_layout(tokens, outputs()), attributes};
-  }
-
-  Layout layout_;
-  at::Tensor packed_;
+  at::ScalarType type_;
+  std::shared_ptr<std::byte> values_;
+  dnnl::memory packed_;
 };
 
 }  // namespace
 
+bool onednn_has_bf16() {
+  // The value of an instruction set holds the bits of all that it includes.
+  constexpr auto kNeeded = static_cast<unsigned>(dnnl::cpu_isa::avx512_core_bf16);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & kNeeded) == kNeeded;
+}
+
 std::unique_ptr<PackedWeight> pack_for_onednn(const at::Tensor& weight) {
   return std::make_unique<OneDnnWeight>(weight);
+}
+
+at::Tensor multiply_with_onednn(const at::Tensor& a, const at::Tensor& b, const at::Tensor& bias) {
+  return run_product(a, memory_of(layout_of(b), b), bias);
 }
 
 }  // namespace sinew::kernels

@@ -18,11 +18,8 @@ constexpr std::int64_t kMaxRows = 1024;
 constexpr std::int64_t kMaxDepthAcrossRows = 64;
 // From this many columns on, a is read often enough to repay copying it.
 constexpr std::int64_t kColumnsWorthCopying = 384;
-
-/// Equal steps of at most `limit` that cover `count`.
-std::int64_t even_step(std::int64_t count, std::int64_t limit, std::int64_t unit) {
-  return round_up(divide_up(count, divide_up(count, limit)), unit);
-}
+// From this many rows on, a block of 16-bit values is read often enough to repay widening it first.
+constexpr std::int64_t kRowsWorthWidening = 19;
 
 std::int64_t depth_step(std::int64_t depth) { return even_step(depth, kMaxDepth, 4); }
 
@@ -48,23 +45,69 @@ void pack_panels(simd::Extent extent, simd::Matrix b, float* panels) {
 /// A b that was packed beforehand, as [depth step, panel, depth, panel width].
 class PackedBlocks {
  public:
-  PackedBlocks(const float* values, const Product& product)
-      : values_(values),
-        depth_(product.depth),
+  explicit PackedBlocks(const at::Tensor& weight)
+      : type_(weight.scalar_type()),
+        value_bytes_(weight.element_size()),
+        depth_(weight.size(1)),
         step_(depth_step(depth_)),
-        padded_columns_(round_up(product.extent.columns, simd::loops()->panel_width)) {}
-
-  /// The block that starts at this corner, or null past the last.
-  [[nodiscard]] const float* at(std::int64_t k, std::int64_t column) const {
-    if (k >= depth_) return nullptr;
-    return values_ + (k * padded_columns_) + (column * std::min(step_, depth_ - k));
+        padded_columns_(round_up(weight.size(0), simd::loops()->panel_width)),
+        values_(allocate_for_weight(depth_ * padded_columns_ * value_bytes_)) {
+    const std::int64_t width = simd::loops()->panel_width;
+    for_each_share({padded_columns_ / width, width * depth_}, [&](Range panels) {
+      for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
+        for (std::int64_t k = 0; k < depth_; k += step_) pack_panel(weight, k, panel * width);
+      }
+    });
   }
 
+  /// Makes the block at this corner the b of `block`, widened into `scratch` if that pays.
+  void select(std::int64_t k, std::int64_t column, simd::Block& block, float* scratch) const {
+    if (type_ == at::kFloat) {
+      block.b.data = at<float>(k, column);
+      return;
+    }
+    const simd::ShortFloats values{at<std::uint16_t>(k, column), type_ == at::kBFloat16};
+    if (block.extent.rows < kRowsWorthWidening) {
+      block.short_b = values;
+      return;
+    }
+    const simd::Loops& loops = *simd::loops();
+    loops.widen(values, block.depth * round_up(block.extent.columns, loops.panel_width), scratch);
+  }
+
+  /// The block that starts at this corner, or null past the last.
+  template <class T>
+  [[nodiscard]] T* at(std::int64_t k, std::int64_t column) const {
+    if (k >= depth_) return nullptr;
+    const std::int64_t offset = (k * padded_columns_) + (column * std::min(step_, depth_ - k));
+    return reinterpret_cast<T*>(values_.get() + (offset * value_bytes_));
+  }
+
+  [[nodiscard]] std::int64_t value_bytes() const { return value_bytes_; }
+
  private:
-  const float* values_;
+  void pack_panel(const at::Tensor& weight, std::int64_t k, std::int64_t column) const {
+    const std::int64_t width = simd::loops()->panel_width;
+    const std::int64_t depth = std::min(step_, depth_ - k);
+    const std::int64_t columns = std::min(width, weight.size(0) - column);
+    if (type_ == at::kFloat) {
+      pack_panels({depth, columns},
+                  simd::Matrix::of(input_rows(weight).from(column, k)).transposed(),
+                  at<float>(k, column));
+      return;
+    }
+    auto* panel = at<std::uint16_t>(k, column);
+    if (columns < width) std::fill_n(panel, width * depth, 0);
+    const simd::Rows<const std::uint16_t> rows{short_floats_of(weight).data, depth_};
+    simd::loops()->transpose_shorts({columns, depth}, rows.from(column, k), {panel, width});
+  }
+
+  at::ScalarType type_;
+  std::int64_t value_bytes_;
   std::int64_t depth_;
   std::int64_t step_;
   std::int64_t padded_columns_;
+  std::shared_ptr<std::byte> values_;
 };
 
 /// One thread's part of a product. With `packed`, `product.b` is not read.
@@ -95,10 +138,11 @@ void multiply_part(const Product& product, const PackedBlocks* packed, Range row
       block.c = product.c.from(rows.begin, column);
       block.start = k == 0 ? product.start.from(rows.begin, column) : simd::Input(block.c);
       if (packed != nullptr) {
-        block.b.data = packed->at(k, column);
-        block.upcoming = column + column_step < columns.end ? packed->at(k, column + column_step)
-                                                            : packed->at(k + depth, columns.begin);
-        block.upcoming_size = depth * column_step;
+        packed->select(k, column, block, b_copy);
+        block.upcoming = column + column_step < columns.end
+                             ? packed->at<void>(k, column + column_step)
+                             : packed->at<void>(k + depth, columns.begin);
+        block.upcoming_bytes = depth * column_step * packed->value_bytes();
       } else {
         pack_panels({depth, block.extent.columns}, product.b.from(k, column), b_copy);
       }
@@ -107,23 +151,21 @@ void multiply_part(const Product& product, const PackedBlocks* packed, Range row
   }
 }
 
-std::int64_t threads_for_product(const Product& product) {
+std::int64_t threads_for_product(simd::Extent extent, std::int64_t depth) {
   constexpr std::int64_t kMultipliesPerCycle = 16;
-  return threads_for(product.extent.rows * product.extent.columns * product.depth /
-                     kMultipliesPerCycle);
+  return threads_for(extent.rows * extent.columns * depth / kMultipliesPerCycle);
 }
 
 /// How many parts along each axis of c. Every thread reads its rows of a and its columns of b, so
 /// the squarest parts read least. Ties go to rows, which is how the other operators share tokens.
-simd::Extent thread_grid(simd::Extent extent, std::int64_t threads) {
+simd::Extent thread_grid(simd::Extent extent, simd::Extent unit, std::int64_t threads) {
   constexpr std::int64_t kMultipliesPerRead = 16;
-  const std::int64_t width = simd::loops()->panel_width;
   simd::Extent best;
   std::int64_t least = std::numeric_limits<std::int64_t>::max();
   for (std::int64_t across = 1; across <= threads; ++across) {
-    const std::int64_t rows = round_up(divide_up(extent.rows, threads / across), 2);
-    const std::int64_t columns = round_up(divide_up(extent.columns, across), width);
-
+    const std::int64_t rows =
+        round_up(divide_up(extent.rows, threads / across), std::max<std::int64_t>(2, unit.rows));
+    const std::int64_t columns = round_up(divide_up(extent.columns, across), unit.columns);
     const std::int64_t cost = (rows * columns) + (kMultipliesPerRead * (rows + columns));
     if (cost < least) {
       least = cost;
@@ -134,12 +176,8 @@ simd::Extent thread_grid(simd::Extent extent, std::int64_t threads) {
 }
 
 void multiply_on_grid(const Product& product, const PackedBlocks* packed) {
-  const simd::Extent grid = thread_grid(product.extent, threads_for_product(product));
-  for_each_part(grid.rows * grid.columns, [&](std::int64_t part) {
-    const Range rows = share_of(product.extent.rows, part / grid.columns, grid.rows);
-    const Range columns = share_of(product.extent.columns, part % grid.columns, grid.columns,
-                                   simd::loops()->panel_width);
-    if (rows.size() == 0 || columns.size() == 0) return;
+  const simd::Extent unit{1, simd::loops()->panel_width};
+  for_each_part_of_product(product.extent, product.depth, unit, [&](Range rows, Range columns) {
     const std::int64_t step = even_step(rows.size(), kMaxRows, 1);
     for (std::int64_t row = rows.begin; row < rows.end; row += step) {
       multiply_part(product, packed, {row, std::min(row + step, rows.end)}, columns);
@@ -175,21 +213,7 @@ void multiply_by_depth(const Product& product, std::int64_t parts) {
 
 class PanelWeight : public PackedWeight {
  public:
-  explicit PanelWeight(const at::Tensor& weight) : PackedWeight(weight) {
-    const std::int64_t width = simd::loops()->panel_width;
-    const std::int64_t padded = round_up(outputs(), width);
-    panels_ = allocate({inputs() * padded});
-    const simd::Matrix b = simd::Matrix::of(input_rows(weight)).transposed();
-    const std::int64_t step = depth_step(inputs());
-    for_each_share({padded / width, width * inputs()}, [&](Range share) {
-      const Range columns{share.begin * width, std::min(outputs(), share.end * width)};
-      for (std::int64_t k = 0; k < inputs(); k += step) {
-        const std::int64_t depth = std::min(step, inputs() - k);
-        pack_panels({depth, columns.size()}, b.from(k, columns.begin),
-                    panels_.mutable_data_ptr<float>() + (k * padded) + (columns.begin * depth));
-      }
-    });
-  }
+  explicit PanelWeight(const at::Tensor& weight) : PackedWeight(weight), blocks_(weight) {}
 
   [[nodiscard]] at::Tensor multiply(const at::Tensor& x, const at::Tensor& bias) const override {
     at::Tensor y = allocate({x.size(0), outputs()});
@@ -198,19 +222,37 @@ class PanelWeight : public PackedWeight {
                           .a = simd::Matrix::of(input_rows(x)),
                           .c = output_rows(y),
                           .start = input_rows(bias)};
-    const PackedBlocks blocks(panels_.const_data_ptr<float>(), product);
-    multiply_on_grid(product, &blocks);
+    multiply_on_grid(product, &blocks_);
     return y;
   }
 
  private:
-  at::Tensor panels_;
+  PackedBlocks blocks_;
 };
 
 }  // namespace
 
+std::int64_t even_step(std::int64_t count, std::int64_t limit, std::int64_t unit) {
+  return round_up(divide_up(count, divide_up(count, limit)), unit);
+}
+
+void for_each_part_of_product(simd::Extent extent, std::int64_t depth, simd::Extent unit,
+                              c10::function_ref<void(Range, Range)> work) {
+  const simd::Extent grid = thread_grid(extent, unit, threads_for_product(extent, depth));
+  for_each_part(grid.rows * grid.columns, [&](std::int64_t part) {
+    const Range rows = share_of(extent.rows, part / grid.columns, grid.rows, unit.rows);
+    const Range columns = share_of(extent.columns, part % grid.columns, grid.columns, unit.columns);
+    if (rows.size() > 0 && columns.size() > 0) work(rows, columns);
+  });
+}
+
+simd::ShortFloats short_floats_of(const at::Tensor& tensor) {
+  return {static_cast<const std::uint16_t*>(tensor.const_data_ptr()),
+          tensor.scalar_type() == at::kBFloat16};
+}
+
 void multiply(const Product& product) {
-  const std::int64_t threads = threads_for_product(product);
+  const std::int64_t threads = threads_for_product(product.extent, product.depth);
   const auto [rows, columns] = product.extent;
   const bool deep = product.depth >= threads * std::max(rows, columns);
   if (threads > 1 && deep && rows * columns <= 2 * kBlockValues) {

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <memory>
 
+#include "kernels/fast_path.h"
+#include "kernels/simd/int8.h"
 #include "kernels/simd/loops.h"
 
 /// Blocking and threading of matrix products. Not for use outside this folder.
@@ -22,6 +24,16 @@ struct Product {
 };
 
 void multiply(const Product& product);
+
+/// Equal steps of at most `limit`, rounded up to `unit`, that cover `count`.
+std::int64_t even_step(std::int64_t count, std::int64_t limit, std::int64_t unit);
+
+/// Divides a product's result among threads, at multiples of `unit`, and runs `work` on each part.
+void for_each_part_of_product(simd::Extent extent, std::int64_t depth, simd::Extent unit,
+                              c10::function_ref<void(Range rows, Range columns)> work);
+
+/// Of a contiguous bfloat16 or float16 tensor.
+simd::ShortFloats short_floats_of(const at::Tensor& tensor);
 
 /// A weight [N, K] in the layout of whatever multiplies by it.
 class PackedWeight {
@@ -43,7 +55,11 @@ class PackedWeight {
   std::int64_t inputs_;
 };
 
-/// Packs a contiguous weight into the panels of the vector loops.
+/// Packs a contiguous float32, bfloat16 or float16 weight into the panels of the vector loops. It
+/// keeps its type, which does not change the arithmetic: that is float32.
 std::unique_ptr<PackedWeight> pack_into_panels(const at::Tensor& weight);
+
+/// Quantises such a weight for `loops`, which must not be null.
+std::unique_ptr<PackedWeight> pack_as_int8(const at::Tensor& weight, const simd::Int8Loops* loops);
 
 }  // namespace sinew::kernels

@@ -1,1 +1,1 @@
-sinew_library(layers SOURCES gemma.cpp linear.cpp parameters.cpp siglip.cpp USES kernels batch)
+sinew_library(layers SOURCES dropout.cpp gemma.cpp linear.cpp parameters.cpp precision.cpp llama.cpp resnet.cpp resnet_unit.cpp resnet_weights.cpp siglip.cpp transformer.cpp USES kernels batch formats storage)

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <torch/csrc/autograd/custom_function.h>
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 
@@ -41,6 +42,36 @@ at::Tensor differentiable_value(const JoinedParameters& joined) {
   return JoinInPlace::apply(at::TensorList(parts), &joined);
 }
 
+/// A product's weight or bias. While others train, a frozen one is rounded once and not every step.
+class Operand {
+ public:
+  Operand() = default;
+  explicit Operand(const JoinedParameters& joined) : joined_(&joined) {}
+
+  /// Undefined if there is none. One that trains stays float32, as its gradient must.
+  [[nodiscard]] at::Tensor value(at::ScalarType type) const {
+    if (joined_ == nullptr) return {};
+    const at::Tensor& whole = joined_->value;
+    if (std::ranges::any_of(joined_->parts,
+                            [](const Parameter* part) { return part->value.requires_grad(); })) {
+      rounded_.reset();
+      return differentiable_value(*joined_);
+    }
+    if (whole.scalar_type() == type) return whole;
+    if (!rounded_.defined() || rounded_version_ != whole._version()) {
+      const c10::InferenceMode lasting(/*enabled=*/false);
+      rounded_ = whole.to(type);
+      rounded_version_ = whole._version();
+    }
+    return rounded_;
+  }
+
+ private:
+  const JoinedParameters* joined_ = nullptr;
+  mutable at::Tensor rounded_;
+  mutable std::int64_t rounded_version_ = 0;
+};
+
 }  // namespace
 
 /// One matrix product, which computes one or several of the layer's outputs.
@@ -53,22 +84,33 @@ class Linear::Product {
     if (bias != nullptr) biases_.push_back(bias);
   }
 
-  void join_in(ParameterSet& set) {
-    weight_ = &set.join(weights_);
-    if (!biases_.empty()) bias_ = &set.join(biases_);
-    weight_->take = [this](const at::Tensor& value) {
+  void join_in(ParameterSet& set, bool is_sensitive) {
+    set_ = &set;
+    is_sensitive_ = is_sensitive;
+    const WeightRole role = is_sensitive ? WeightRole::kPlain : WeightRole::kProduct;
+    JoinedParameters& weight = set.join(weights_);
+    weight_ = Operand(weight);
+    weight.role = role;
+    weight.takes_stored_type = true;
+    weight.take = [this](const at::Tensor& value) {
       const at::Tensor matrix = value.flatten(1);
-      if (enabled(Speedup::kPackWeights) && kernels::PackedMatrix::supports(matrix)) {
-        packed_.emplace(matrix);
+      if (set_->placement().device.is_cpu() && enabled(Speedup::kPackWeights) &&
+          kernels::PackedMatrix::supports(matrix)) {
+        packed_.emplace(matrix, precision());
       }
       return packed_.has_value();
     };
+    if (biases_.empty()) return;
+    JoinedParameters& bias = set.join(biases_);
+    bias_ = Operand(bias);
+    bias.role = role;
   }
 
   [[nodiscard]] at::Tensor apply(const at::Tensor& x) const {
-    const at::Tensor bias = bias_ == nullptr ? at::Tensor() : differentiable_value(*bias_);
+    const at::ScalarType type = operand_type(precision());
+    const at::Tensor bias = bias_.value(x.is_cpu() ? at::kFloat : type);
     if (packed_) return packed_->multiply(x, bias);
-    return kernels::linear(x, differentiable_value(*weight_).flatten(1), bias);
+    return kernels::linear(x, weight_.value(type).flatten(1), bias, precision());
   }
 
   void apply_into(const at::Tensor& x, std::vector<at::Tensor>& results) const {
@@ -79,12 +121,18 @@ class Linear::Product {
   }
 
  private:
+  [[nodiscard]] Precision precision() const {
+    return is_sensitive_ ? Precision::kFp32 : set_->placement().precision;
+  }
+
+  const ParameterSet* set_ = nullptr;
+  bool is_sensitive_ = false;
   std::vector<std::size_t> outputs_;
   std::vector<std::int64_t> sizes_;
   std::vector<Parameter*> weights_;
   std::vector<Parameter*> biases_;
-  JoinedParameters* weight_ = nullptr;
-  JoinedParameters* bias_ = nullptr;
+  Operand weight_;
+  Operand bias_;
   std::optional<kernels::PackedMatrix> packed_;
 };
 
@@ -111,7 +159,9 @@ Linear::Linear(const std::vector<Output>& outputs, const Shape& inputs,
     }
     products_.back()->add(i, weight, bias);
   }
-  for (const auto& product : products_) product->join_in(outputs.front().scope.set());
+  for (const auto& product : products_) {
+    product->join_in(outputs.front().scope.set(), options.sensitive);
+  }
 }
 
 at::Tensor Linear::operator()(const at::Tensor& x) const {

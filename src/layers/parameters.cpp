@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "base/speedups.h"
 
 namespace sinew {
 namespace {
@@ -18,30 +19,101 @@ bool is_loaded_for(const Parameter& parameter, WeightUse use) {
          (parameter.presence == Presence::kUnread && use == WeightUse::kTraining);
 }
 
-/// A value that a layer may take is read into `staging`, which all of them share. Allocating and
-/// freeing one for each strands hundreds of megabytes of heap among the packed weights.
-void load_joined(JoinedParameters& joined, const ParameterSet::Fill& fill, WeightUse use,
-                 at::Tensor& staging) {
+Shape joined_shape(const JoinedParameters& joined) {
   Shape shape = joined.parts.front()->shape;
-  shape[0] = 0;
-  for (const Parameter* part : joined.parts) shape[0] += part->shape[0];
-  const bool is_offered = use == WeightUse::kInference && joined.take;
-  const at::Tensor whole = is_offered ? staging.resize_(shape) : at::empty(shape, at::kFloat);
+  for (std::size_t i = 1; i < joined.parts.size(); ++i) shape[0] += joined.parts[i]->shape[0];
+  return shape;
+}
 
+std::vector<at::Tensor> pieces_of(const JoinedParameters& joined, const at::Tensor& whole) {
+  if (joined.parts.size() == 1) return {whole};
   std::vector<std::int64_t> rows(joined.parts.size());
   for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = joined.parts[i]->shape[0];
-  std::vector<at::Tensor> pieces = whole.split_with_sizes(rows);
-  for (std::size_t i = 0; i < pieces.size(); ++i) fill(*joined.parts[i], pieces[i]);
-  if (is_offered && joined.take(whole)) return;
-
-  joined.value = is_offered ? whole.clone() : whole;
-  pieces = joined.value.split_with_sizes(rows);
-  for (std::size_t i = 0; i < pieces.size(); ++i) {
-    Parameter& part = *joined.parts[i];
-    part.value = pieces[i].detach();
-    part.value.set_requires_grad(use == WeightUse::kTraining && part.trainable);
-  }
+  return whole.split_with_sizes(rows);
 }
+
+/// The 16-bit type that all the parts are stored in, or else float32.
+at::ScalarType stored_type(const JoinedParameters& joined) {
+  const at::ScalarType type = joined.parts.front()->stored_type;
+  const bool is_shared = std::ranges::all_of(
+      joined.parts, [type](const Parameter* part) { return part->stored_type == type; });
+  return is_shared && (type == at::kBFloat16 || type == at::kHalf) ? type : at::kFloat;
+}
+
+/// The type of a value that no layer takes.
+at::ScalarType held_type(const JoinedParameters& joined, WeightUse use,
+                         const Placement& placement) {
+  if (use == WeightUse::kTraining || joined.role == WeightRole::kPlain) return at::kFloat;
+  if (joined.role == WeightRole::kLookup) {
+    return enabled(Speedup::kCompactWeights) ? stored_type(joined) : at::kFloat;
+  }
+  // The CPU adds a bias to float32 sums.
+  const bool is_cpu_bias = placement.device.is_cpu() && joined.parts.front()->shape.size() < 2;
+  return is_cpu_bias ? at::kFloat : operand_type(placement.precision);
+}
+
+double inference_bytes_per_value(const JoinedParameters& joined, const Placement& placement) {
+  constexpr double kInt8WithScales = 1.125;
+  const auto held = at::elementSize(held_type(joined, WeightUse::kInference, placement));
+  if (!joined.take || !placement.device.is_cpu() || !enabled(Speedup::kPackWeights)) {
+    return static_cast<double>(held);
+  }
+  if (joined.role == WeightRole::kProduct && placement.precision == Precision::kInt8) {
+    return kInt8WithScales;
+  }
+  const bool is_compact = joined.takes_stored_type && enabled(Speedup::kCompactWeights);
+  return static_cast<double>(is_compact ? std::min(held, at::elementSize(stored_type(joined)))
+                                        : held);
+}
+
+/// Reads values, and puts them in their places one at a time.
+class WeightLoader {
+ public:
+  WeightLoader(const ParameterSet::Fill& fill, WeightUse use, const Placement& placement)
+      : fill_(fill), use_(use), placement_(placement) {}
+
+  void load(JoinedParameters& joined) {
+    const bool is_offered = use_ == WeightUse::kInference && joined.take;
+    const at::ScalarType held = held_type(joined, use_, placement_);
+    const bool keeps_type = is_offered ? joined.takes_stored_type : held == stored_type(joined);
+    const at::ScalarType read = keeps_type ? stored_type(joined) : at::kFloat;
+    const bool is_staged = is_offered || read != held || !placement_.device.is_cpu();
+    const Shape shape = joined_shape(joined);
+    const at::Tensor whole = is_staged ? staged(shape, read) : at::empty(shape, read);
+
+    std::vector<at::Tensor> pieces = pieces_of(joined, whole);
+    for (std::size_t i = 0; i < pieces.size(); ++i) fill_(*joined.parts[i], pieces[i]);
+    if (is_offered && joined.take(whole)) return;
+
+    // Converting on the host leaves no wider copy in the device's memory.
+    joined.value = whole.to(held).to(placement_.device, held, /*non_blocking=*/false,
+                                     /*copy=*/is_staged && read == held);
+    pieces = pieces_of(joined, joined.value);
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      Parameter& part = *joined.parts[i];
+      part.value = pieces[i].detach();
+      part.value.set_requires_grad(use_ == WeightUse::kTraining && part.trainable);
+    }
+  }
+
+ private:
+  /// Values that do not stay where they are read share one buffer. Allocating and freeing one for
+  /// each strands hundreds of megabytes of heap among the packed weights.
+  at::Tensor staged(const Shape& shape, at::ScalarType type) {
+    const auto bytes =
+        c10::multiply_integers(shape) * static_cast<std::int64_t>(at::elementSize(type));
+    if (!staging_.defined() || staging_.numel() < bytes) {
+      staging_.reset();
+      staging_ = at::empty({bytes}, at::kByte);
+    }
+    return at::from_blob(staging_.data_ptr(), shape, type);
+  }
+
+  const ParameterSet::Fill& fill_;
+  WeightUse use_;
+  Placement placement_;
+  at::Tensor staging_;
+};
 
 }  // namespace
 
@@ -109,13 +181,26 @@ void ParameterSet::check(const NamedShapes& stored, std::string_view source) con
 }
 
 std::int64_t ParameterSet::bytes_needed(WeightUse use) const {
-  std::int64_t values = 0;
-  for (const Parameter& parameter : parameters_) {
-    // A gradient and AdamW's two moments stand beside each trained value.
-    const int copies = use == WeightUse::kTraining && parameter.trainable ? 4 : 1;
-    if (is_loaded_for(parameter, use)) values += parameter.size() * copies;
+  std::map<const Parameter*, const JoinedParameters*> joined_of;
+  for (const JoinedParameters& joined : joined_) {
+    for (const Parameter* part : joined.parts) joined_of[part] = &joined;
   }
-  return values * static_cast<std::int64_t>(sizeof(float));
+  double bytes = 0;
+  for (const Parameter& parameter : parameters_) {
+    if (!is_loaded_for(parameter, use)) continue;
+    const JoinedParameters* joined = joined_of[&parameter];
+    double each = sizeof(float);
+    if (use == WeightUse::kInference) {
+      if (joined != nullptr) each = inference_bytes_per_value(*joined, placement_);
+    } else if (parameter.trainable) {
+      each *= 4;  // A gradient and AdamW's two moments stand beside each trained value.
+    } else if (joined != nullptr && joined->role == WeightRole::kProduct &&
+               placement_.precision != Precision::kFp32) {
+      each += sizeof(std::uint16_t);  // A rounded copy stands beside a frozen one.
+    }
+    bytes += each * static_cast<double>(parameter.size());
+  }
+  return static_cast<std::int64_t>(bytes);
 }
 
 void ParameterSet::load(const Fill& fill, WeightUse use) {
@@ -127,15 +212,16 @@ void ParameterSet::load(const Fill& fill, WeightUse use) {
   for (Parameter& parameter : parameters_) {
     if (!joined_parts.contains(&parameter)) join({&parameter});
   }
-  at::Tensor staging = at::empty({0}, at::kFloat);
+  WeightLoader loader(fill, use, placement_);
   Progress progress("loading", std::ssize(joined_), "tensors");
   for (JoinedParameters& joined : joined_) {
-    if (is_loaded_for(*joined.parts.front(), use)) load_joined(joined, fill, use, staging);
+    if (is_loaded_for(*joined.parts.front(), use)) loader.load(joined);
     progress.advance();
   }
 }
 
 void ParameterSet::initialize(std::uint64_t seed, WeightUse use) {
+  for (Parameter& parameter : parameters_) parameter.stored_type = at::kFloat;
   load(
       [seed](const Parameter& parameter, const at::Tensor& destination) {
         Random random(seed, parameter.name);
@@ -170,6 +256,13 @@ Parameter& Scope::declare(std::string_view name, Shape shape, Initializer initia
       set_->declare(prefix_ + std::string(name), std::move(shape), std::move(initializer));
   parameter.presence = presence_;
   return parameter;
+}
+
+Parameter& Scope::declare_lookup(std::string_view name, Shape shape,
+                                 Initializer initializer) const {
+  Parameter& table = declare(name, std::move(shape), std::move(initializer));
+  set_->join({&table}).role = WeightRole::kLookup;
+  return table;
 }
 
 Parameter& Scope::declare_buffer(std::string_view name, Shape shape,

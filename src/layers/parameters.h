@@ -50,16 +50,32 @@ struct Parameter {
   int group = 0;
   /// Its learning rate, as a multiple of the optimizer's.
   double lr_scale = 1;
+  /// A type that holds what `load` will be given exactly: the checkpoint's, if that is known.
+  at::ScalarType stored_type = at::kFloat;
 
   [[nodiscard]] std::int64_t size() const;
+};
+
+/// What a layer does with a value, which decides the type that it is held in for inference.
+enum class WeightRole : std::uint8_t {
+  /// Float32.
+  kPlain,
+  /// An operand or bias of a product in the placement's precision, so it may be bf16 or fp16.
+  kProduct,
+  /// A table whose rows are widened after they are looked up, so it may keep its stored type.
+  kLookup,
 };
 
 /// Parameters that lie one after another along their first axis, in one allocation.
 struct JoinedParameters {
   std::vector<Parameter*> parts;
   at::Tensor value;
-  /// For inference, offered the loaded value. If it returns true, the set lets go of the value.
+  /// For inference, offered the loaded value as float32 on the CPU, in memory that is reused
+  /// afterwards. If it returns true, the set does not keep the value.
   std::function<bool(const at::Tensor&)> take;
+  WeightRole role = WeightRole::kPlain;
+  /// Whether `take` would rather have the value in its stored type.
+  bool takes_stored_type = false;
 };
 
 enum class WeightUse : std::uint8_t { kInference, kTraining };
@@ -86,10 +102,11 @@ class ParameterSet {
   void place(const Placement& placement) { placement_ = placement; }
   [[nodiscard]] const Placement& placement() const { return placement_; }
 
-  /// The memory that `load` takes and, in training, the gradients and optimizer state.
+  /// The device's memory that `load` takes and, in training, the gradients and optimizer state.
   [[nodiscard]] std::int64_t bytes_needed(WeightUse use) const;
 
-  /// Allocates the parameters one after another, and has `fill` write each.
+  /// Allocates the parameters in the order in which they were joined, then the others, and has
+  /// `fill` write each into a CPU tensor that is float32 or of its `stored_type`.
   using Fill = std::function<void(const Parameter&, const at::Tensor& destination)>;
   void load(const Fill& fill, WeightUse use);
   /// `load` from the initializers. Each draws from a stream of its own, named after it.
@@ -121,6 +138,9 @@ class Scope {
 
   [[nodiscard]] Parameter& declare(std::string_view name, Shape shape,
                                    Initializer initializer) const;
+  /// A table in the role `kLookup`.
+  [[nodiscard]] Parameter& declare_lookup(std::string_view name, Shape shape,
+                                          Initializer initializer) const;
   // NOLINTNEXTLINE(modernize-use-nodiscard): a buffer may be declared only to be carried along.
   Parameter& declare_buffer(std::string_view name, Shape shape, Initializer initializer) const;
   [[nodiscard]] ParameterSet& set() const { return *set_; }

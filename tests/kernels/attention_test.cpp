@@ -14,11 +14,13 @@ using kernels::KeyValues;
 using kernels::Sequences;
 
 /// Some are empty, and every other one keeps at least one valid row.
-Sequences random_sequences(Random& random, std::int64_t count, std::int64_t longest) {
+Sequences random_sequences(Random& random, std::int64_t count, std::int64_t longest,
+                           std::int64_t shortest = 0) {
   if (random.below(4) == 0) return Sequences::uniform(count, longest);
   Sequences sequences{.starts = {0}};
   for (std::int64_t i = 0; i < count; ++i) {
-    sequences.starts.push_back(sequences.starts.back() + between(random, i == 0 ? 1 : 0, longest));
+    sequences.starts.push_back(sequences.starts.back() +
+                               between(random, i == 0 ? 1 : shortest, longest));
   }
   if (random.below(2) == 0) return sequences;
   sequences.valid = scattered(random, {sequences.starts.back()}) > -0.5;
@@ -29,7 +31,10 @@ Sequences random_sequences(Random& random, std::int64_t count, std::int64_t long
   return sequences;
 }
 
-void expect_attention_twins(Random& random, std::int64_t own_length, std::int64_t context_length) {
+enum class Kind : std::uint8_t { kFull, kCausal, kCross };
+
+void expect_attention_twins(Random& random, std::int64_t own_length, std::int64_t context_length,
+                            Kind kind = Kind::kFull) {
   const std::int64_t key_heads = random.below(2) == 0 ? 1 : between(random, 2, 17);
   const std::int64_t heads = key_heads * between(random, 1, key_heads > 3 ? 1 : 4);
   const std::int64_t dim =
@@ -38,8 +43,11 @@ void expect_attention_twins(Random& random, std::int64_t own_length, std::int64_
   const bool has_context = context_length > 0;
   const Sequences own =
       random_sequences(random, count * between(random, 1, has_context ? 3 : 1), own_length);
-  const Sequences context =
-      random_sequences(random, count, std::max<std::int64_t>(1, context_length));
+  for (std::int64_t i = 0; kind == Kind::kCausal && own.valid.defined() && i < own.count(); ++i) {
+    own.valid.slice(0, own.starts[i], own.starts[i] + 1).fill_(true);
+  }
+  const Sequences context = random_sequences(
+      random, count, std::max<std::int64_t>(1, context_length), kind == Kind::kCross ? 1 : 0);
   Tensors inputs{scattered(random, {own.starts.back(), heads, dim}).mul_(2)};
   for (int i = 0; i < (has_context ? 4 : 2); ++i) {
     inputs.push_back(scattered(random, {(i < 2 ? own : context).starts.back(), key_heads, dim}));
@@ -51,7 +59,20 @@ void expect_attention_twins(Random& random, std::int64_t own_length, std::int64_
     };
   };
   SCOPED_TRACE(fmt::format("{} and {} heads of {}", heads, key_heads, dim));
-  expect_twins(random, call(&kernels::attention), call(&kernels::plain::attention), inputs);
+  const auto across = [&](auto attention) {
+    return [&, attention](const Tensors& in) {
+      return attention(in[0], own, {in[1], in[2], context});
+    };
+  };
+  if (kind == Kind::kCross) {
+    expect_twins(random, across(&kernels::cross_attention),
+                 across(&kernels::plain::cross_attention), {inputs[0], inputs[3], inputs[4]});
+  } else if (kind == Kind::kCausal) {
+    expect_twins(random, call(&kernels::causal_attention), call(&kernels::plain::causal_attention),
+                 inputs);
+  } else {
+    expect_twins(random, call(&kernels::attention), call(&kernels::plain::attention), inputs);
+  }
 }
 
 TEST(Attention, EqualsItsTwin) {
@@ -64,6 +85,44 @@ TEST(Attention, EqualsItsTwinWithAContext) {
   for_each_case(36, [](Random& random) {
     expect_attention_twins(random, between(random, 1, 12), between(random, 1, 300));
   });
+}
+
+TEST(Attention, CausalEqualsItsTwin) {
+  for_each_case(24, [](Random& random) {
+    expect_attention_twins(random, between(random, 1, 80), random.below(2) * between(random, 1, 90),
+                           Kind::kCausal);
+  });
+}
+
+TEST(Attention, CrossEqualsItsTwin) {
+  for_each_case(18, [](Random& random) {
+    expect_attention_twins(random, between(random, 1, 50), between(random, 1, 200), Kind::kCross);
+  });
+}
+
+TEST(Attention, GivesTheSameGradientsWhicheverInputsAreFrozen) {
+  Random random(0, "frozen");
+  Tensors values{scattered(random, {40, 4, 8})};
+  for (const int rows : {40, 40, 30, 30}) values.push_back(scattered(random, {rows, 2, 8}));
+  const auto gradients = [&](unsigned learning) {
+    Tensors in;
+    for (unsigned i = 0; i < 5; ++i) {
+      in.push_back(values[i].detach().requires_grad_(((learning >> i) & 1U) != 0));
+    }
+    const KeyValues context{in[3], in[4], Sequences::uniform(2, 15)};
+    const KeyValues own{in[1], in[2], Sequences::uniform(2, 20)};
+    kernels::causal_attention(in[0], own, &context).square().sum().backward();
+    for (at::Tensor& input : in) input = input.grad();
+    return in;
+  };
+  const Tensors all = gradients(31);
+  for (unsigned learning = 1; learning < 31; ++learning) {
+    const Tensors some = gradients(learning);
+    for (unsigned i = 0; i < 5; ++i) {
+      ASSERT_EQ(some[i].defined(), ((learning >> i) & 1U) != 0);
+      if (some[i].defined()) EXPECT_TRUE(close(some[i], all[i], 1e-5));
+    }
+  }
 }
 
 // With equal keys a query averages the values that it sees, which shows both paths' masks.
@@ -79,6 +138,16 @@ TEST(Attention, SeesItsValidRowsAndThoseOfItsContext) {
   const at::Tensor expected = rows({6, 6.5, 18, 55.0F / 3, 55.0F / 3}).flatten(1);
   EXPECT_TRUE(close(kernels::attention(at::ones({5, 1, 1}), own, &context), expected, 1e-5));
   EXPECT_TRUE(close(kernels::plain::attention(at::ones({5, 1, 1}), own, &context), expected, 1e-5));
+  const at::Tensor queries = at::ones({5, 1, 1});
+  const KeyValues steps{queries, rows({1, 2, 3, 4, 6}), {{0, 3, 5}}};
+  for (const auto causal : {kernels::causal_attention, kernels::plain::causal_attention}) {
+    EXPECT_TRUE(close(causal(queries, steps, &context).flatten(),
+                      rows({6, 14.0F / 3, 4.25, 55.0F / 3, 15.25}).flatten(), 1e-5));
+  }
+  for (const auto cross : {kernels::cross_attention, kernels::plain::cross_attention}) {
+    EXPECT_TRUE(close(cross(queries, own.sequences, context).flatten(),
+                      rows({11, 11, 25.5, 25.5, 25.5}).flatten(), 1e-5));
+  }
 }
 
 TEST(Attention, StaysFiniteWithHugeScoresOrNoVisibleKeyAndKeepsNaN) {

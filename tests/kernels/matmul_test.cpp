@@ -89,7 +89,7 @@ TEST(PackedMatrix, EqualsLinearForAnyNumberOfTokens) {
     }
     EXPECT_EQ(packed.multiply(at::ones({0, inputs}), bias).sizes(), at::IntArrayRef({0, outputs}));
   });
-  EXPECT_FALSE(kernels::PackedMatrix::supports(at::ones({2, 2}, at::kBFloat16)));
+  EXPECT_FALSE(kernels::PackedMatrix::supports(at::ones({2, 2}, at::kDouble)));
 }
 
 // PackedMatrix goes this way only with AVX-512, but the code is the same on any CPU.

@@ -41,6 +41,10 @@ TEST(Norm, RmsNormEqualsItsTwin) {
         random, [](const Tensors& in) { return kernels::rms_norm(in[0], in[1], kNormEps); },
         [](const Tensors& in) { return plain::rms_norm(in[0], in[1], kNormEps); },
         {scattered(random, {token_count(random), width}), scattered(random, {width})});
+    expect_twins(
+        random, [](const Tensors& in) { return kernels::scaled_rms_norm(in[0], in[1], kNormEps); },
+        [](const Tensors& in) { return plain::rms_norm(in[0], in[1] - 1, kNormEps); },
+        {scattered(random, {token_count(random), width}), scattered(random, {width})});
   });
 }
 
@@ -78,6 +82,9 @@ TEST(Activation, EqualsItsTwin) {
     expect_twins(
         random, [](const Tensors& in) { return kernels::gated_gelu_tanh(in[0]); },
         [](const Tensors& in) { return plain::gated_gelu_tanh(in[0]); }, {x}, 1e-6);
+    expect_twins(
+        random, [](const Tensors& in) { return kernels::gated_silu(in[0]); },
+        [](const Tensors& in) { return plain::gated_silu(in[0]); }, {x}, 1e-6);
   });
 }
 

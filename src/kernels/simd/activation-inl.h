@@ -1,4 +1,4 @@
-// Part of loops.cpp: GELU and softmax.
+// Part of loops.cpp: GELU, SiLU and softmax.
 
 namespace sinew::kernels::simd::HWY_NAMESPACE {
 namespace {
@@ -9,12 +9,12 @@ constexpr float kLog2E = std::numbers::log2e_v<float>;
 constexpr float kGeluLinear = 2 * std::numbers::sqrt2_v<float> * std::numbers::inv_sqrtpi_v<float>;
 constexpr float kGeluCubic = 0.044715F * kGeluLinear;
 
-struct Gelu {
+struct Activated {
   Vector value;
   Vector slope;
 };
 
-HWY_INLINE Gelu gelu_at(Vector x) {
+HWY_INLINE Activated gelu_at(Vector x) {
   const Vector square = x * x;
   const Vector tail = exp2_of_negative(
       hn::Abs(x) * hn::MulAdd(square, splat(-kLog2E * kGeluCubic), splat(-kLog2E * kGeluLinear)));
@@ -23,6 +23,14 @@ HWY_INLINE Gelu gelu_at(Vector x) {
   const Vector sigmoid = hn::IfNegativeThenElse(x, lower, upper);
   const Vector inner_slope = hn::MulAdd(square, splat(3 * kGeluCubic), splat(kGeluLinear));
   return {x * sigmoid, hn::MulAdd(x * lower * upper, inner_slope, sigmoid)};
+}
+
+HWY_INLINE Activated silu_at(Vector x) {
+  const Vector tail = exp2_of_negative(hn::Abs(x) * splat(-kLog2E));
+  const Vector upper = splat(1) / (splat(1) + tail);
+  const Vector lower = tail * upper;
+  const Vector sigmoid = hn::IfNegativeThenElse(x, lower, upper);
+  return {x * sigmoid, hn::MulAdd(x * lower, upper, sigmoid)};
 }
 
 void gelu(Extent extent, Input x, Output y) {
@@ -40,21 +48,23 @@ void gelu_backward(Extent extent, Input grad, Input x, Output grad_x) {
   }
 }
 
-void gated_gelu(Extent extent, Input gate_up, Output y) {
+template <Activated (*Activation)(Vector)>
+void gated(Extent extent, Input gate_up, Output y) {
   const Input up = gate_up.from(0, extent.columns);
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     along(extent.columns, [&](auto lanes) HWY_ATTR {
-      lanes.store(gelu_at(lanes.load(gate_up[row])).value * lanes.load(up[row]), y[row]);
+      lanes.store(Activation(lanes.load(gate_up[row])).value * lanes.load(up[row]), y[row]);
     });
   }
 }
 
-void gated_gelu_backward(Extent extent, Input grad, Input gate_up, Output grad_gate_up) {
+template <Activated (*Activation)(Vector)>
+void gated_backward(Extent extent, Input grad, Input gate_up, Output grad_gate_up) {
   const Input up = gate_up.from(0, extent.columns);
   const Output grad_up = grad_gate_up.from(0, extent.columns);
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     along(extent.columns, [&](auto lanes) HWY_ATTR {
-      const Gelu gate = gelu_at(lanes.load(gate_up[row]));
+      const Activated gate = Activation(lanes.load(gate_up[row]));
       const Vector incoming = lanes.load(grad[row]);
       lanes.store(incoming * lanes.load(up[row]) * gate.slope, grad_gate_up[row]);
       lanes.store(incoming * gate.value, grad_up[row]);

@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <numbers>
+#include <type_traits>
 #include <utility>
 
 // The others would add compile time and no speed; those with vectors of unknown size cannot hold
@@ -25,6 +26,7 @@
 HWY_BEFORE_NAMESPACE();
 #include "kernels/simd/lanes-inl.h"
 #include "kernels/simd/activation-inl.h"
+#include "kernels/simd/group_norm-inl.h"
 #include "kernels/simd/norm-inl.h"
 #include "kernels/simd/optimizer-inl.h"
 #include "kernels/simd/product-inl.h"
@@ -41,7 +43,9 @@ const Loops* target_loops() {
       .multiply = multiply,
       .copy = copy,
       .add = add,
-      .transpose = transpose,
+      .transpose = transpose<float>,
+      .transpose_shorts = transpose<std::uint16_t>,
+      .widen = widen,
       .softmax = softmax,
       .softmax_backward = softmax_backward,
       .norm = norm,
@@ -50,8 +54,12 @@ const Loops* target_loops() {
       .gated_residual_backward = gated_residual_backward,
       .gelu = gelu,
       .gelu_backward = gelu_backward,
-      .gated_gelu = gated_gelu,
-      .gated_gelu_backward = gated_gelu_backward,
+      .gated_gelu = gated<gelu_at>,
+      .gated_gelu_backward = gated_backward<gelu_at>,
+      .gated_silu = gated<silu_at>,
+      .gated_silu_backward = gated_backward<silu_at>,
+      .group_norm_mish = group_norm_mish,
+      .group_norm_mish_backward = group_norm_mish_backward,
       .rotate = rotate,
       .adamw = adamw,
       .sum_of_squares = sum_of_squares,

@@ -40,6 +40,13 @@ struct Matrix {
   }
 };
 
+/// Values of 16 bits, which are widened to float32 before any arithmetic.
+struct ShortFloats {
+  const std::uint16_t* data = nullptr;
+  /// Otherwise float16.
+  bool is_bf16 = true;
+};
+
 /// c = start + a b, for operands that fit the caches.
 struct Block {
   Extent extent;
@@ -52,8 +59,10 @@ struct Block {
   /// Null for zero, a stride of 0 for a bias, or `c` to accumulate.
   Input start;
   /// Memory to bring into the cache meanwhile, or null. It need not all be readable.
-  const float* upcoming = nullptr;
-  std::int64_t upcoming_size = 0;
+  const void* upcoming = nullptr;
+  std::int64_t upcoming_bytes = 0;
+  /// If not null, whole panels that are read in place of `b.data`. Quick only for a few rows.
+  ShortFloats short_b;
 };
 
 /// Each row, less its mean if `centered`, over its root mean square, times gain_offset + gain.
@@ -73,6 +82,25 @@ struct NormGradients {
   float* shift = nullptr;
 };
 
+/// One sample's steps by one group's channels. `scale` and `shift` may be null.
+struct Group {
+  Extent extent;
+  Input x;
+  const float* gain = nullptr;
+  const float* bias = nullptr;
+  const float* scale = nullptr;
+  const float* shift = nullptr;
+  float eps = 0;
+};
+
+struct GroupGradients {
+  Output x;
+  float* gain = nullptr;
+  float* bias = nullptr;
+  float* scale = nullptr;
+  float* shift = nullptr;
+};
+
 struct Rotation {
   std::int64_t tokens = 0;
   std::int64_t heads = 0;
@@ -89,6 +117,7 @@ struct AdamW {
   float* exp_avg = nullptr;
   float* exp_avg_sq = nullptr;
   float grad_scale = 0;
+  float l2_decay = 0;
   float decay = 0;
   float one_minus_beta1 = 0;
   float beta2 = 0;
@@ -110,6 +139,8 @@ struct Loops {
   void (*add)(Extent extent, Input from, Output to);
   /// `extent` is that of `from`.
   void (*transpose)(Extent extent, Input from, Output to);
+  void (*transpose_shorts)(Extent extent, Rows<const std::uint16_t> from, Rows<std::uint16_t> to);
+  void (*widen)(ShortFloats from, std::int64_t count, float* to);
 
   /// In place, of scale * scores, down each column. Rows are touched up to a whole vector.
   void (*softmax)(Extent extent, float scale, Output scores);
@@ -129,6 +160,11 @@ struct Loops {
   /// `extent` is that of the result, and `gate_up` has twice its columns.
   void (*gated_gelu)(Extent extent, Input gate_up, Output y);
   void (*gated_gelu_backward)(Extent extent, Input grad, Input gate_up, Output grad_gate_up);
+  void (*gated_silu)(Extent extent, Input gate_up, Output y);
+  void (*gated_silu_backward)(Extent extent, Input grad, Input gate_up, Output grad_gate_up);
+
+  void (*group_norm_mish)(const Group& group, Output y);
+  void (*group_norm_mish_backward)(const Group& group, Input grad, const GroupGradients& gradients);
 
   void (*rotate)(const Rotation& rotation, Input x, Output y);
 

@@ -23,12 +23,21 @@ struct Prefetcher {
   }
 };
 
-template <int Height, int Width>
-HWY_INLINE void add_outer_product(const float* a, std::int64_t a_stride, const float* b,
+template <class T>
+HWY_INLINE Vector load_widened(const T* values) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(kFloats, values);
+  } else {
+    return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, hn::ScalableTag<float>>(), values));
+  }
+}
+
+template <int Height, int Width, class B>
+HWY_INLINE void add_outer_product(const float* a, std::int64_t a_stride, const B* b,
                                   Sums<Height, Width>& sums) {
   std::array<Vector, Width> right;
 #pragma GCC unroll 4
-  for (int j = 0; j < Width; ++j) right[j] = hn::LoadU(kFloats, b + (j * kLanes));
+  for (int j = 0; j < Width; ++j) right[j] = load_widened(b + (j * kLanes));
 #pragma GCC unroll 6
   for (int i = 0; i < Height; ++i) {
     const Vector left = splat(a[i * a_stride]);
@@ -58,7 +67,7 @@ HWY_NOINLINE void store_ragged_tile(Extent extent, Input sums, Input start, Outp
   });
 }
 
-template <int Height, int Width>
+template <int Height, int Width, class B>
 HWY_NOINLINE void multiply_tile(const Block& block, std::int64_t row, std::int64_t panel,
                                 Prefetcher& prefetcher) {
   const std::int64_t column = panel * kPanelWidth;
@@ -74,7 +83,9 @@ HWY_NOINLINE void multiply_tile(const Block& block, std::int64_t row, std::int64
   }
 
   const float* a = block.a.from(row, 0).data;
-  const float* b = block.b.data + (panel * block.b_panel_stride);
+  const void* first_panel =
+      std::is_same_v<B, float> ? static_cast<const void*>(block.b.data) : block.short_b.data;
+  const B* b = static_cast<const B*>(first_panel) + (panel * block.b_panel_stride);
   Prefetcher ahead = prefetcher;
   // Not unrolled: compilers then load too early and spill the sums, which halves the speed.
 #pragma GCC unroll 1
@@ -99,23 +110,29 @@ HWY_NOINLINE void multiply_tile(const Block& block, std::int64_t row, std::int64
   }
 }
 
-template <int... Index>
+/// By height, then width. A `B` of 16 bits has only tiles of the full width.
+template <class B, int... Index>
 constexpr auto list_tiles(std::integer_sequence<int, Index...> /*indices*/) {
-  return std::array{&multiply_tile<(Index / kTileVectors) + 1, (Index % kTileVectors) + 1>...};
+  constexpr int kLeastWidth = std::is_same_v<B, float> ? 1 : kTileVectors;
+  return std::array{&multiply_tile<(Index / kTileVectors) + 1,
+                                   std::max(kLeastWidth, (Index % kTileVectors) + 1), B>...};
 }
 
 void multiply(const Block& block) {
-  static constexpr auto kTiles =
-      list_tiles(std::make_integer_sequence<int, kTileRows * kTileVectors>());
+  constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kTileVectors>();
+  static constexpr std::array kTilesOfType{list_tiles<float>(kShapes),
+                                           list_tiles<hwy::bfloat16_t>(kShapes),
+                                           list_tiles<hwy::float16_t>(kShapes)};
+  const auto& shapes =
+      kTilesOfType[block.short_b.data == nullptr ? 0 : (block.short_b.is_bf16 ? 1 : 2)];
   const std::int64_t tiles = hwy::DivCeil(block.extent.rows, kTileRows);
   const std::int64_t vectors = hwy::DivCeil(block.extent.columns, kLanes);
   const std::int64_t panels = hwy::DivCeil(vectors, kTileVectors);
 
   Prefetcher prefetcher{reinterpret_cast<const char*>(&block), 0};
   if (block.upcoming != nullptr && block.depth > 0) {
-    const std::int64_t bytes = block.upcoming_size * std::int64_t{sizeof(float)};
-    const std::int64_t pace = hwy::DivCeil(bytes, tiles * panels * block.depth);
-    prefetcher = {reinterpret_cast<const char*>(block.upcoming), std::min(pace, kCacheLineBytes)};
+    const std::int64_t pace = hwy::DivCeil(block.upcoming_bytes, tiles * panels * block.depth);
+    prefetcher = {static_cast<const char*>(block.upcoming), std::min(pace, kCacheLineBytes)};
   }
 
   // Heights differ by one at most: a low tile has too few sums to hide the latency of adding.
@@ -126,7 +143,7 @@ void multiply(const Block& block) {
     for (std::int64_t panel = 0; panel < panels; ++panel) {
       const std::int64_t width =
           std::min<std::int64_t>(kTileVectors, vectors - (panel * kTileVectors));
-      kTiles[((height - 1) * kTileVectors) + width - 1](block, row, panel, prefetcher);
+      shapes[((height - 1) * kTileVectors) + width - 1](block, row, panel, prefetcher);
     }
     row += height;
   }
@@ -147,28 +164,53 @@ void add(Extent extent, Input from, Output to) {
   }
 }
 
-HWY_INLINE void transpose_square(Input from, Output to) {
-  const hn::Full128<float> quad;
-  const auto row0 = hn::LoadU(quad, from[0]);
-  const auto row1 = hn::LoadU(quad, from[1]);
-  const auto row2 = hn::LoadU(quad, from[2]);
-  const auto row3 = hn::LoadU(quad, from[3]);
-  const auto even_low = hn::InterleaveLower(quad, row0, row2);
-  const auto odd_low = hn::InterleaveLower(quad, row1, row3);
-  const auto even_high = hn::InterleaveUpper(quad, row0, row2);
-  const auto odd_high = hn::InterleaveUpper(quad, row1, row3);
-  hn::StoreU(hn::InterleaveLower(quad, even_low, odd_low), quad, to[0]);
-  hn::StoreU(hn::InterleaveUpper(quad, even_low, odd_low), quad, to[1]);
-  hn::StoreU(hn::InterleaveLower(quad, even_high, odd_high), quad, to[2]);
-  hn::StoreU(hn::InterleaveUpper(quad, even_high, odd_high), quad, to[3]);
+template <class T>
+HWY_INLINE void widen_from(const T* from, std::int64_t count, float* to) {
+  std::int64_t i = 0;
+#pragma GCC unroll 4
+  for (; i + kLanes <= count; i += kLanes) WholeLanes{i}.store(load_widened(from + i), to);
+  for (; i < count; ++i) to[i] = hwy::ConvertScalarTo<float>(from[i]);
 }
 
-void transpose(Extent extent, Input from, Output to) {
-  const std::int64_t rows = extent.rows / 4 * 4;
-  const std::int64_t columns = extent.columns / 4 * 4;
-  for (std::int64_t row = 0; row < rows; row += 4) {
-    for (std::int64_t column = 0; column < columns; column += 4) {
-      transpose_square({from[row] + column, from.stride}, {to[column] + row, to.stride});
+void widen(ShortFloats from, std::int64_t count, float* to) {
+  if (from.is_bf16) {
+    widen_from(reinterpret_cast<const hwy::bfloat16_t*>(from.data), count, to);
+  } else {
+    widen_from(reinterpret_cast<const hwy::float16_t*>(from.data), count, to);
+  }
+}
+
+/// The side of a square whose rows have 128 bits.
+template <class T>
+constexpr std::int64_t kSide = 16 / sizeof(T);
+
+/// Interleaving the upper rows with the lower, as often as the side can be halved, transposes.
+template <class T>
+HWY_INLINE void transpose_square(Rows<const T> from, Rows<T> to) {
+  const hn::Full128<T> tag;
+  std::array<hn::Vec<hn::Full128<T>>, kSide<T>> rows;
+#pragma GCC unroll 8
+  for (int i = 0; i < kSide<T>; ++i) rows[i] = hn::LoadU(tag, from[i]);
+#pragma GCC unroll 3
+  for (int side = kSide<T>; side > 1; side /= 2) {
+    const auto before = rows;
+#pragma GCC unroll 4
+    for (int i = 0; i < kSide<T> / 2; ++i) {
+      rows[2 * i] = hn::InterleaveLower(tag, before[i], before[i + (kSide<T> / 2)]);
+      rows[(2 * i) + 1] = hn::InterleaveUpper(tag, before[i], before[i + (kSide<T> / 2)]);
+    }
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kSide<T>; ++i) hn::StoreU(rows[i], tag, to[i]);
+}
+
+template <class T>
+void transpose(Extent extent, Rows<const T> from, Rows<T> to) {
+  const std::int64_t rows = extent.rows / kSide<T> * kSide<T>;
+  const std::int64_t columns = extent.columns / kSide<T> * kSide<T>;
+  for (std::int64_t row = 0; row < rows; row += kSide<T>) {
+    for (std::int64_t column = 0; column < columns; column += kSide<T>) {
+      transpose_square<T>({from[row] + column, from.stride}, {to[column] + row, to.stride});
     }
   }
   for (std::int64_t row = columns == extent.columns ? rows : 0; row < extent.rows; ++row) {
