@@ -1,0 +1,1 @@
+sinew_tests(layers SOURCES precision_test.cpp)
