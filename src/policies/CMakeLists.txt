@@ -1,6 +1,17 @@
 sinew_library(policies
   SOURCES
+    adapter.cpp checkpoint_folder.cpp embedded_statistics.cpp
     common_config.cpp inputs.cpp normalizer.cpp planner.cpp policy_features.cpp processors.cpp
     registry.cpp stored_weights.cpp
+    pi05/openpi.cpp pi05/pictures.cpp
+    act/attention.cpp act/config.cpp act/model.cpp act/plan.cpp act/policy.cpp act/transformer.cpp
     pi05/config.cpp pi05/model.cpp pi05/plan.cpp pi05/policy.cpp pi05/prompt.cpp pi05/sizes.cpp
+    digest.cpp feature_cache.cpp feature_files.cpp flow.cpp prefix.cpp
+    smolvla/aloha.cpp smolvla/backbone.cpp smolvla/config.cpp smolvla/expert.cpp smolvla/model.cpp
+    smolvla/plan.cpp smolvla/policy.cpp
+    diffusion/config.cpp diffusion/convolution.cpp diffusion/encoder.cpp
+    diffusion/noise_schedule.cpp diffusion/plan.cpp diffusion/policy.cpp diffusion/unet.cpp
   USES formats layers storage)
+
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+target_include_directories(sinew_policies SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})

@@ -3,12 +3,18 @@
 #include <algorithm>
 #include <array>
 
+#include "base/log.h"
 #include "base/progress.h"
 #include "base/system.h"
+#include "device/card.h"
 #include "device/runtime.h"
+#include "layers/precision.h"
+#include "policies/act/plan.h"
+#include "policies/checkpoint_folder.h"
+#include "policies/diffusion/plan.h"
 #include "policies/pi05/plan.h"
 #include "policies/plan_request.h"
-#include "storage/hub_cache.h"
+#include "policies/smolvla/plan.h"
 
 namespace sinew {
 namespace {
@@ -21,6 +27,9 @@ struct PolicyType {
 
 constexpr std::array kPolicyTypes{
     PolicyType{.name = "pi05", .plan = pi05::plan, .help = pi05::settings_help},
+    PolicyType{.name = "act", .plan = act::plan, .help = act::settings_help},
+    PolicyType{.name = "smolvla", .plan = smolvla::plan, .help = smolvla::settings_help},
+    PolicyType{.name = "diffusion", .plan = diffusion::plan, .help = diffusion::settings_help},
 };
 
 std::vector<std::string> policy_type_names() {
@@ -30,22 +39,20 @@ std::vector<std::string> policy_type_names() {
   return names;
 }
 
-/// A policy's folder, a checkpoint or a whole run that holds one, or a name in the Hub's cache.
-fs::path find_checkpoint(const fs::path& path) {
-  for (const char* below : {"", "pretrained_model", "checkpoints/last/pretrained_model"}) {
-    if (std::error_code error; fs::exists(path / below / "config.json", error)) return path / below;
-  }
-  if (fs::exists(path)) {
-    fail(
-        "{} has no config.json. Name a policy's folder, such as "
-        "OUTPUT_DIR/checkpoints/last/pretrained_model.",
-        path);
-  }
-  if (const auto cached = find_in_hub_cache(path.string())) return *cached;
-  fail("The policy {} does not exist. Check the path{}.", path,
-       is_hub_name(path.string())
-           ? fmt::format(", or if it is on the Hub, fetch it with `hf download {}`", path)
-           : "");
+void check_memory(const ParameterSet& parameters, WeightUse use) {
+  const Card* card = card_of(parameters.placement().device);
+  const std::int64_t needed = parameters.bytes_needed(use);
+  const std::int64_t available = card != nullptr ? card->free_bytes() : available_memory_bytes();
+  if (needed <= available) return;
+  const bool is_training = use == WeightUse::kTraining;
+  const char* narrower = card != nullptr ? "--precision=bf16" : "--precision=bf16 or int8";
+  fail("The model does not fit in {}: {} need {}, and {} is available. Use a larger machine, {}.",
+       card != nullptr ? "the memory of " + card->properties().name : "memory",
+       is_training ? "its weights, gradients and optimizer state" : "its weights",
+       format_bytes(static_cast<double>(needed)), format_bytes(static_cast<double>(available)),
+       is_training ? "train less of it (--policy.train_expert_only=true), or start a small model "
+                     "(--policy.size=tiny)"
+                   : fmt::format("close other programs, or narrow the weights ({})", narrower));
 }
 
 class LoadingPlan final : public PolicyPlan {
@@ -69,20 +76,11 @@ class LoadingPlan final : public PolicyPlan {
 
   std::unique_ptr<Policy> build(PolicyUse use, std::uint64_t seed) override {
     if (!policy_) fail("This plan's policy has already been built.");
-    const bool is_training = use == PolicyUse::kTraining;
-    const WeightUse weight_use = is_training ? WeightUse::kTraining : WeightUse::kInference;
+    const WeightUse weight_use =
+        use == PolicyUse::kTraining ? WeightUse::kTraining : WeightUse::kInference;
     ParameterSet& parameters = policy_->parameters();
-    const std::int64_t needed = parameters.bytes_needed(weight_use);
-    if (const std::int64_t available = available_memory_bytes(); needed > available) {
-      fail(
-          "The model does not fit in memory: {} need {}, and {} is available. Use a larger "
-          "machine{}.",
-          is_training ? "its weights, gradients and optimizer state" : "its weights",
-          format_bytes(static_cast<double>(needed)), format_bytes(static_cast<double>(available)),
-          is_training ? ", train less of it (--policy.train_expert_only=true), or start a small "
-                        "model (--policy.size=tiny)"
-                      : ", or close other programs");
-    }
+    place_in_precision(parameters, weight_use);
+    check_memory(parameters, weight_use);
     if (fill_) {
       parameters.load(std::exchange(fill_, {}), weight_use);
     } else {
@@ -99,6 +97,46 @@ class LoadingPlan final : public PolicyPlan {
   std::int64_t checkpoint_bytes_ = 0;
 };
 
+const PolicyType* find_policy_type(std::string_view name) {
+  const auto* found = std::ranges::find(kPolicyTypes, name, &PolicyType::name);
+  return found == kPolicyTypes.end() ? nullptr : found;
+}
+
+/// Checks the checkpoint's type, and only then fetches the rest of it.
+const PolicyType& adopt_checkpoint(const PolicyOptions& options, PlanRequest& request) {
+  const fs::path& path = options.checkpoint();
+  if (!options.path.empty() && !options.size.empty()) {
+    fail_usage("--policy.size is for new models: the tensors in {} fix its size.", path);
+  }
+  if (!options.pretrained_revision.empty() && fs::exists(path)) {
+    log::warn("--policy.pretrained_revision has no effect: {} is read as it is.", path);
+  }
+  CheckpointFolder folder(
+      {.name = path.string(),
+       .what = options.path.empty() ? "--policy.pretrained_path" : "--policy.path",
+       .revision = options.pretrained_revision});
+  if (folder.type().empty()) {
+    fail(
+        "{} names no policy type, so it is neither LeRobot's nor openpi's. This version of Sinew "
+        "runs only: {}.",
+        folder.path() / "config.json", fmt::join(policy_type_names(), ", "));
+  }
+  if (!options.type.empty() && options.type != folder.type()) {
+    fail_usage(
+        "--policy.type is {}, but {} holds a {} policy. Correct or leave out the type, and "
+        "name the checkpoint with --policy.path.",
+        options.type, path, folder.type());
+  }
+  const PolicyType* type = find_policy_type(folder.type());
+  if (type == nullptr) {
+    fail("{} holds a \"{}\" policy, and this version of Sinew runs only: {}.", path, folder.type(),
+         fmt::join(policy_type_names(), ", "));
+  }
+  request.checkpoint = folder.complete();
+  request.is_openpi = folder.is_openpi();
+  return *type;
+}
+
 std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                                       const std::optional<RenameMap>& rename_map,
                                       const TrainingData* data) {
@@ -107,50 +145,35 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                       .size = options.size.empty() ? "full" : options.size,
                       .settings = options.settings,
                       .rename_map = rename_map,
-                      .data = data};
-  std::string type = options.type;
-  const fs::path& path = options.checkpoint();
-  if (!path.empty()) {
-    request.checkpoint = find_checkpoint(path);
-    const fs::path config = request.checkpoint / "config.json";
-    type = json_get_or<std::string>(read_json(config), "type", "", config.string());
-    if (type.empty()) {
-      fail(
-          "{} names no policy type, so it is not a LeRobot checkpoint. This version of Sinew runs "
-          "only LeRobot's: {}.",
-          config, fmt::join(policy_type_names(), ", "));
-    }
-    if (!options.type.empty() && options.type != type) {
-      fail_usage("--policy.type is {}, but {} holds a {} policy.", options.type, path, type);
-    }
-    if (!options.path.empty() && !options.size.empty()) {
-      fail_usage("--policy.size is for new models: the tensors in {} fix its size.", path);
-    }
-  } else if (data == nullptr) {
-    fail_usage("Name a trained policy with --policy.path=DIR.");
-  } else if (type.empty()) {
+                      .data = data,
+                      .setting_sources = options.setting_sources,
+                      .unnorm_key = options.unnorm_key,
+                      .adapter_base = options.adapter_base};
+  if (!options.checkpoint().empty()) return adopt_checkpoint(options, request).plan(request);
+  if (data == nullptr) fail_usage("Name a trained policy with --policy.path=DIR.");
+  const PolicyType* type = find_policy_type(options.type);
+  if (type == nullptr) {
     fail_usage("Name a new policy with --policy.type ({}), or a checkpoint with --policy.path.",
                fmt::join(policy_type_names(), ", "));
   }
-  const auto* found = std::ranges::find(kPolicyTypes, type, &PolicyType::name);
-  if (found == kPolicyTypes.end()) {
-    fail("{} holds a \"{}\" policy, and this version of Sinew runs only: {}.", path, type,
-         fmt::join(policy_type_names(), ", "));
-  }
-  return found->plan(request);
+  return type->plan(request);
 }
 
 }  // namespace
 
 void PolicyOptions::describe(Options& options) {
-  options.add("path", path, "a checkpoint, whose settings the other --policy flags override");
+  options.add("path", path,
+              "a checkpoint's folder or Hub name; the other --policy flags override its settings");
+  options.add("pretrained_revision", pretrained_revision, "its branch, tag or commit on the Hub");
+  options.add("unnorm_key", unnorm_key, "whose statistics to use, if it has several robots'");
+  options.add("adapter_base", adapter_base, "if it is a PEFT adapter: where its base model is now");
   options.add("type", type, "a new policy").one_of(policy_type_names());
   options.add("pretrained_path", pretrained_path,
               "with --policy.type: load these weights, but keep the default settings");
   options.add("size", size, "with --policy.type: tiny trains from scratch on a CPU")
       .one_of({"full", "tiny"});
-  options.add("device", device, "where the policy runs: cpu or auto");
-  options.rest(settings);
+  options.add("device", device, "cpu, cuda, cuda:N, or auto for a card if there is one");
+  options.rest(settings, &setting_sources);
 }
 
 std::unique_ptr<PolicyPlan> plan_to_load(std::unique_ptr<Policy> policy, ParameterSet::Fill fill,

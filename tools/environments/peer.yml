@@ -9,6 +9,7 @@ dependencies:
   - ffmpeg=7.1.1
   - pip:
       - lerobot[pi,dataset,training]==0.6.1
+      - diffusers==0.39.0
       - torch==2.11.0
       - torchcodec==0.11.1
       - transformers==5.5.4
