@@ -1,5 +1,7 @@
 #include "bench/policy.h"
 
+#include <ATen/ATen.h>
+
 #include <functional>
 #include <memory>
 #include <vector>
@@ -8,10 +10,13 @@
 #include "base/progress.h"
 #include "base/speedups.h"
 #include "base/system.h"
+#include "device/card.h"
 #include "device/runtime.h"
+#include "device/transfer.h"
 #include "kernels/simd/loops.h"
 #include "kernels/work.h"
 #include "layers/parameters.h"
+#include "policies/feature_cache.h"
 #include "policies/inputs.h"
 #include "train/learner.h"
 
@@ -29,10 +34,18 @@ std::vector<std::string> disabled_speedups() {
 /// Gives the work to time, for a policy and a batch that outlive it.
 using PrepareWork = std::function<std::function<void()>(Policy&, const Batch&)>;
 
-Json time_policy(const PolicyBenchOptions& options, PolicyUse use, const PrepareWork& prepare) {
+struct PolicyTiming {
+  Json figures;
+  Placement placement;
+};
+
+PolicyTiming time_policy(const PolicyBenchOptions& options, PolicyUse use,
+                         const PrepareWork& prepare) {
   const Workload workload = make_workload(options.workload, use);
   const Stopwatch loading;
   const std::unique_ptr<Policy> policy = workload.plan->build(use, options.workload.seed);
+  const Placement placement = policy->parameters().placement();
+  synchronize(placement.device);
   const double load_s = loading.seconds();
   const std::function<void()> work = prepare(*policy, workload.batch);
 
@@ -41,36 +54,51 @@ Json time_policy(const PolicyBenchOptions& options, PolicyUse use, const Prepare
   const std::vector<double> times_ms = time_runs(options.timing, [&] {
     const std::int64_t before = kernels::requested_flops();
     work();
-    flops = kernels::requested_flops() - before;
+    synchronize(placement.device);
+    // A replayed graph asks for no product: its count is that of the call which recorded it.
+    if (const std::int64_t asked = kernels::requested_flops() - before; asked > 0) flops = asked;
   });
   const double median_ms = median_of_sorted(times_ms);
   const auto weight_bytes = policy->parameters().bytes_needed(WeightUse::kInference);
   const kernels::simd::Loops* loops = kernels::simd::loops();
-  return {{"policy", policy->spec().type},
-          {"inputs", workload.source},
-          {"batch_size", workload.batch.size()},
-          {"speedups_off", disabled_speedups()},
-          {"cpu", cpu_name()},
-          {"instruction_set", loops == nullptr ? Json() : Json(loops->name)},
-          {"threads", thread_count()},
-          {"steps", times_ms.size()},
-          {"median_ms", median_ms},
-          {"min_ms", times_ms.front()},
-          {"max_ms", times_ms.back()},
-          {"per_s", 1e3 * static_cast<double>(workload.batch.size()) / median_ms},
-          {"load_s", load_s},
-          {"weights_mb", static_cast<double>(weight_bytes) / 1e6},
-          {"peak_rss_mb", static_cast<double>(peak_memory_bytes()) / 1e6},
-          {"gflop", static_cast<double>(flops) / 1e9},
-          {"gflop_per_s", static_cast<double>(flops) / 1e6 / median_ms}};
+  const Card* card = card_of(placement.device);
+  Json figures{{"policy", policy->spec().type},
+               {"device", card != nullptr ? card->properties().name : "cpu"},
+               {"precision", name_of(placement.precision)},
+               {"inputs", workload.source},
+               {"batch_size", workload.batch.size()},
+               {"speedups_off", disabled_speedups()},
+               {"cpu", cpu_name()},
+               {"instruction_set", loops == nullptr ? Json() : Json(loops->name)},
+               {"threads", thread_count()},
+               {"steps", times_ms.size()},
+               {"median_ms", median_ms},
+               {"min_ms", times_ms.front()},
+               {"max_ms", times_ms.back()},
+               {"per_s", 1e3 * static_cast<double>(workload.batch.size()) / median_ms},
+               {"load_s", load_s},
+               {"weights_mb", static_cast<double>(weight_bytes) / 1e6},
+               {"peak_rss_mb", static_cast<double>(peak_memory_bytes()) / 1e6},
+               {"gflop", static_cast<double>(flops) / 1e9},
+               {"gflop_per_s", static_cast<double>(flops) / 1e6 / median_ms}};
+  if (card != nullptr) figures["peak_device_mb"] = static_cast<double>(card->peak_bytes()) / 1e6;
+  return {figures, placement};
 }
 
 /// Measured last, so that its operands are not part of the peak memory.
-Json with_matrix_rate(Json result) {
-  const double rate = measure_matrix_rate();
+Json with_matrix_rate(const PolicyTiming& timing) {
+  Json result = timing.figures;
+  const double rate = measure_matrix_rate(timing.placement);
   result["matrix_rate_gflop_per_s"] = rate;
   result["share_of_matrix_rate"] = result["gflop_per_s"].get<double>() / rate;
   return result;
+}
+
+/// Changes a few bytes of every picture, so that no cache has seen it.
+void renew_pictures(const Batch& batch) {
+  for (const auto& [name, tensor] : batch.tensors) {
+    if (tensor.scalar_type() == at::kByte) tensor.flatten(1).slice(1, 0, 8).random_();
+  }
 }
 
 }  // namespace
@@ -78,13 +106,17 @@ Json with_matrix_rate(Json result) {
 void PolicyBenchOptions::describe(Options& options) {
   workload.describe(options);
   timing.describe(options);
+  options
+      .add("epoch", epoch,
+           "for train: in a later one the pictures have been seen, so cached features are used")
+      .one_of({"first", "later"});
 }
 
 Json bench_infer(const PolicyBenchOptions& options) {
   const auto prepare = [&](Policy& policy, const Batch& batch) {
     return [&] {
       std::vector<Random> streams = sample_streams(options.workload.seed, "bench", 0, batch.size());
-      policy.predict(batch, streams);
+      policy.predict_first(batch, streams, policy.spec().n_action_steps);
     };
   };
   return with_matrix_rate(time_policy(options, PolicyUse::kInference, prepare));
@@ -93,9 +125,14 @@ Json bench_infer(const PolicyBenchOptions& options) {
 Json bench_train(const PolicyBenchOptions& options) {
   const auto prepare = [&](Policy& policy, const Batch& batch) {
     const TrainingPreset preset = policy.training_preset();
-    const auto learner = std::make_shared<Learner>(policy, Recipe::from_preset(preset),
-                                                   preset.decay_steps, options.workload.seed);
-    return [learner, &batch] { learner->step({&batch, 1}); };
+    constexpr std::int64_t kUsualSteps = 100'000;
+    const auto learner = std::make_shared<Learner>(policy, Recipe::from_preset(preset), kUsualSteps,
+                                                   options.workload.seed);
+    policy.cache_features({.disk_mb = 0}, batch.size());
+    return [learner, &batch, is_first = options.epoch == "first"] {
+      if (is_first) renew_pictures(batch);
+      learner->step({&batch, 1});
+    };
   };
   return with_matrix_rate(time_policy(options, PolicyUse::kTraining, prepare));
 }

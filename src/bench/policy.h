@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "base/json.h"
 #include "bench/timing.h"
 #include "bench/workload.h"
@@ -10,12 +12,15 @@ namespace sinew {
 struct PolicyBenchOptions {
   WorkloadOptions workload;
   TimingOptions timing;
+  /// Of training: "first" sees new pictures at every step, and "later" the same ones again.
+  std::string epoch = "first";
 
   void describe(Options& options);
 };
 
-/// Times `Policy::predict`, from raw observations to unnormalised actions. Gives `median_ms` (one
-/// call), `per_s` (chunks), `peak_rss_mb`, the products' share of the matrix rate, and what ran.
+/// Times one call, from raw observations to the unnormalised actions that are executed. Gives
+/// `median_ms`, `per_s` (chunks), `peak_rss_mb`, the products' share of the matrix rate, and what
+/// ran.
 Json bench_infer(const PolicyBenchOptions& options);
 
 /// As `bench_infer`, of one training step on a batch that is already loaded: loss, gradients and

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/progress.h"
+#include "device/transfer.h"
 #include "kernels/matmul.h"
 
 namespace sinew {
@@ -33,22 +34,30 @@ double median_of_sorted(const std::vector<double>& values) {
   return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
 }
 
-double measure_matrix_rate() {
-  // Tokens, inputs and outputs of SigLIP's MLP and of Gemma's fused Q, K and V.
-  constexpr std::array<std::array<std::int64_t, 3>, 2> kShapes{
-      {{512, 1152, 4304}, {560, 2048, 2560}}};
+double measure_matrix_rate(const Placement& placement) {
+  // Tokens, inputs and outputs of SigLIP's MLP and of Gemma's fused Q, K and V. A card needs more.
+  using Shapes = std::vector<std::array<std::int64_t, 3>>;
+  const bool is_cpu = placement.device.is_cpu();
+  const Shapes shapes =
+      is_cpu ? Shapes{{512, 1152, 4304}, {560, 2048, 2560}} : Shapes{{8192, 4096, 8192}};
+  const auto operands = at::TensorOptions(placement.device)
+                            .dtype(is_cpu ? at::kFloat : operand_type(placement.precision));
   double best = 0;
-  for (const auto& [tokens, inputs, outputs] : kShapes) {
-    const at::Tensor x = at::rand({tokens, inputs});
-    const at::Tensor weight = at::rand({outputs, inputs});
+  for (const auto& [tokens, inputs, outputs] : shapes) {
+    const at::Tensor x = at::rand({tokens, inputs}, operands);
+    const at::Tensor weight = at::rand({outputs, inputs}, operands);
     const auto flops = static_cast<double>(2 * tokens * weight.numel());
     const auto measure = [&](const std::function<void()>& product) {
-      const double fastest_ms = time_runs({.steps = 2, .seconds = 0.15}, product).front();
-      best = std::max(best, flops / fastest_ms / 1e6);
+      const auto finished = [&] {
+        product();
+        synchronize(placement.device);
+      };
+      best =
+          std::max(best, flops / time_runs({.steps = 2, .seconds = 0.15}, finished).front() / 1e6);
     };
     measure([&] { at::linear(x, weight); });
     if (!kernels::PackedMatrix::supports(weight)) continue;
-    const kernels::PackedMatrix packed(weight);
+    const kernels::PackedMatrix packed(weight, placement.precision);
     measure([&] { static_cast<void>(packed.multiply(x, {})); });
   }
   return best;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/options.h"
+#include "device/placement.h"
 
 namespace sinew {
 
@@ -22,8 +23,8 @@ std::vector<double> time_runs(const TimingOptions& options, const std::function<
 
 double median_of_sorted(const std::vector<double>& values);
 
-/// This CPU's matrix rate on the current threads: the most GFLOP/s that Sinew's or LibTorch's
-/// float32 product reaches on the shapes of a large model. It takes about a second.
-double measure_matrix_rate();
+/// A device's matrix rate in a precision, on the current threads: the most GFLOP/s that Sinew's or
+/// LibTorch's product reaches on the shapes of a large model. It takes about a second.
+double measure_matrix_rate(const Placement& placement = {});
 
 }  // namespace sinew

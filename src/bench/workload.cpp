@@ -44,10 +44,22 @@ TrainingData robot_shapes(const std::vector<std::string>& cameras, std::int64_t 
   return data;
 }
 
-TrainingData shapes_named(std::string_view name) {
+TrainingData shapes_named(std::string_view name, std::string_view policy_type) {
   if (name == "tabletop") return robot_shapes({"scene", "wrist"}, 32, 4, 4, kTabletopTask);
-  // The published LIBERO checkpoints have a third camera, which no observation holds.
-  return robot_shapes({"image", "image2", "empty_camera_0"}, 256, 8, 7, kLiberoTask);
+  std::vector<std::string> cameras{"image", "image2"};
+  // Its published LIBERO checkpoints have a third camera, which no observation holds.
+  if (policy_type == "pi05") cameras.emplace_back("empty_camera_0");
+  return robot_shapes(cameras, 256, 8, 7, kLiberoTask);
+}
+
+/// Time does not depend on the weights' values, so a new policy fetches none unless it is told to.
+PolicyOptions without_downloads(PolicyOptions policy) {
+  if (!policy.checkpoint().empty()) return policy;
+  if (policy.type == "smolvla") policy.settings.emplace("load_vlm_weights", false);
+  if (policy.type == "act" || policy.type == "diffusion") {
+    policy.settings.emplace("pretrained_backbone_weights", nullptr);
+  }
+  return policy;
 }
 
 Batch random_batch(const PolicySpec& spec, const std::string& task, const WorkloadOptions& options,
@@ -57,14 +69,16 @@ Batch random_batch(const PolicySpec& spec, const std::string& task, const Worklo
   for (const Feature& feature : spec.inputs) {
     if (is_placeholder_camera(feature)) continue;
     std::vector<std::int64_t> sizes = feature.shape;
+    if (spec.history_steps) sizes.insert(sizes.begin(), *spec.history_steps);
     sizes.insert(sizes.begin(), options.batch_size);
     batch.tensors[feature.name] = feature.is_camera()
                                       ? at::randint(256, sizes, generator, at::kByte)
                                       : at::empty(sizes).uniform_(-1, 1, generator);
   }
   if (use == PolicyUse::kTraining) {
+    const std::int64_t rows = spec.training_actions ? spec.training_actions->size : spec.chunk_size;
     batch.tensors[kAction] =
-        at::randn({options.batch_size, spec.chunk_size, spec.action.value_count()}, generator);
+        at::randn({options.batch_size, rows, spec.action.value_count()}, generator);
   }
   return batch;
 }
@@ -74,8 +88,9 @@ Workload dataset_workload(const WorkloadOptions& options, PolicyUse use) {
   const DatasetInfo& info = dataset->info();
   const TrainingData data =
       describe_for_training(*dataset, options.dataset, options.rename_map.value_or(RenameMap{}));
-  Workload workload{.plan = plan_policy(options.policy, options.rename_map, data),
-                    .source = info.source};
+  Workload workload{
+      .plan = plan_policy(without_downloads(options.policy), options.rename_map, data),
+      .source = info.source};
   SampleSpec sample = sample_for(workload.plan->spec(), info);
   if (use == PolicyUse::kInference) sample.chunk_size = 0;
   workload.batch =
@@ -110,12 +125,12 @@ Workload make_workload(const WorkloadOptions& options, PolicyUse use) {
   const bool is_tiny = options.policy.size == "tiny";
   Workload workload{.source = options.shapes};
   if (workload.source.empty()) workload.source = is_tiny ? "tabletop" : "libero";
-  const TrainingData data = shapes_named(workload.source);
+  const TrainingData data = shapes_named(workload.source, options.policy.type);
   if (has_checkpoint) {
     workload.source = "checkpoint";
     workload.plan = plan_policy(options.policy, RenameMap{});
   } else {
-    workload.plan = plan_policy(options.policy, RenameMap{}, data);
+    workload.plan = plan_policy(without_downloads(options.policy), RenameMap{}, data);
   }
   // A checkpoint's tokenizer may know none of the longer instruction's words.
   workload.batch = random_batch(workload.plan->spec(),

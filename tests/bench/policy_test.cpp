@@ -57,6 +57,27 @@ TEST(BenchWorkload, HasLiberosShapesForAFullSizePolicy) {
   EXPECT_EQ(workload.batch.at(kAction).sizes(), at::IntArrayRef({1, 50, 7}));
 }
 
+TEST(BenchWorkload, GivesEveryOtherPolicyTwoCamerasAndFetchesNothing) {
+  for (const std::string type : {"smolvla", "act", "diffusion"}) {
+    const Workload workload = make_workload({.policy = {.type = type}}, PolicyUse::kTraining);
+    EXPECT_EQ(workload.plan->pretrained_part(), "") << type;
+    EXPECT_EQ(workload.plan->spec().inputs.size(), 3) << type;
+    if (type != "diffusion") continue;
+    EXPECT_EQ(workload.batch.at(kState).sizes(), at::IntArrayRef({1, 2, 8}));
+    EXPECT_EQ(workload.batch.at(kAction).sizes(), at::IntArrayRef({1, 64, 7}));
+  }
+}
+
+TEST(BenchPolicy, OnlyALaterEpochFindsItsFeaturesCached) {
+  const CapturedLog log;
+  PolicyBenchOptions options = tiny_bench(2);
+  options.workload.policy.type = "smolvla";
+  options.workload.policy.settings = {{"freeze_vision_encoder", true}};
+  const auto first = bench_train(options)["gflop"].get<double>();
+  options.epoch = "later";
+  EXPECT_LT(bench_train(options)["gflop"].get<double>(), first);
+}
+
 TEST(BenchWorkload, TakesACheckpointsShapes) {
   const TemporaryFolder folder;
   WorkloadOptions options = tiny_bench(2).workload;

@@ -1,23 +1,37 @@
 """Times Sinew and its peer one after the other, on the same threads, and prints a Markdown table.
 
-Run it as `./run bench [ROW...]`, on an idle machine. `infer` needs 18 GB of memory and some
-minutes. `data` needs a LeRobot dataset with video cameras.
+Run it as `./run bench [ROW...]`, on an idle machine. All rows take about 12 minutes on two
+cores. `pi05` needs 18 GB of memory, and `data` a LeRobot dataset with video cameras. LeRobot
+fetches SmolVLA's backbone from the Hub: its config for `smolvla` and `finetune`, and 2 GB of
+weights for `start`.
 """
 
 import argparse
+import functools
 import json
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 HERE = Path(__file__).resolve().parent
 SINEW = os.environ.get("SINEW", str(HERE.parents[1] / "build/bin/sinew"))
 SAMPLES = Path(os.environ.get("SINEW_SAMPLES", HERE.parents[2] / "shared/samples"))
+
+# Each policy's name, and how many chunks are timed after the first.
+POLICIES = {
+    "act": ("ACT", 15),
+    "diffusion": ("Diffusion Policy", 1),
+    "smolvla": ("SmolVLA", 2),
+    "pi05": ("pi0.5", 1),
+}
+STDOUT_TO_STDERR = (os.POSIX_SPAWN_DUP2, 2, 1)
 
 Figures = dict[str, Any]
 
@@ -30,7 +44,7 @@ class Row:
     theirs: str
     ratio: float
     note: str
-    cpu: str
+    cpu: str = ""
 
 
 def output_of(command: list[str]) -> str:
@@ -53,8 +67,12 @@ def sinew(part: str, flags: list[str], threads: int) -> Figures:
     return figures_of([SINEW, "bench", part, "--json", *flags], threads)
 
 
+def script(part: str) -> list[str]:
+    return [sys.executable, str(HERE / f"lerobot_{part}.py")]
+
+
 def lerobot(part: str, flags: list[str], threads: int) -> Figures:
-    return figures_of([sys.executable, str(HERE / f"lerobot_{part}.py"), *flags], threads)
+    return figures_of([*script(part), *flags], threads)
 
 
 def share_of_rate(figures: Figures) -> str:
@@ -62,28 +80,128 @@ def share_of_rate(figures: Figures) -> str:
     return f"{figures['share_of_matrix_rate']:.0%} of the matrix rate, {rate:.0f} GFLOP/s"
 
 
-def infer(options: argparse.Namespace) -> list[Row]:
-    runs = [f"--steps={options.chunks}"]
-    ours = sinew("infer", ["--policy.type=pi05", *runs], options.threads)
-    theirs = lerobot("infer", runs + ["--compile"] * options.compile, options.threads)
+def time_and_memory(figures: Figures) -> str:
+    ms = figures["median_ms"]
+    duration = f"{ms / 1000:.1f} s" if ms >= 1000 else f"{ms:.0f} ms"
+    return f"{duration}, {figures['peak_rss_mb'] / 1000:.1f} GB"
 
-    def time_and_memory(figures: Figures) -> str:
-        return f"{figures['median_ms'] / 1000:.1f} s, {figures['peak_rss_mb'] / 1000:.1f} GB"
 
-    row = Row(
-        work="pi0.5, one chunk, fp32",
-        ours=time_and_memory(ours),
-        peer=f"LeRobot {theirs['lerobot']}{', compiled' * options.compile}",
-        theirs=time_and_memory(theirs),
-        ratio=ours["per_s"] / theirs["per_s"],
-        note=f"{share_of_rate(ours)}; weights {ours['weights_mb'] / 1000:.1f} GB",
-        cpu=ours["cpu"],
-    )
-    return [row]
+@functools.cache
+def bf16_speed(threads: int) -> float:
+    return lerobot("probe", [], threads)["bf16_speed"]
+
+
+def peer_precisions(threads: int) -> list[str]:
+    """Where the CPU has to emulate bfloat16, LeRobot's would only take minutes to lose."""
+    return ["fp32", "bf16"] if bf16_speed(threads) > 0.75 else ["fp32"]
+
+
+def note_on_bf16(threads: int) -> str:
+    if "bf16" in peer_precisions(threads):
+        return ""
+    return f"; LeRobot's bf16 not run: its products are {1 / bf16_speed(threads):.1f}x slower here"
+
+
+def fastest(runs: Iterable[Figures]) -> Figures:
+    return min(runs, key=lambda figures: figures["median_ms"])
+
+
+def chunk(policy: str, options: argparse.Namespace) -> list[Row]:
+    title, chunks = POLICIES[policy]
+    runs = [f"--steps={options.chunks or chunks}"]
+    flags = [f"--policy={policy}", *runs] + ["--compile"] * options.compile
+    theirs = [
+        lerobot("infer", [*flags, f"--precision={precision}"], options.threads)
+        for precision in peer_precisions(options.threads)
+    ]
+    rows = []
+    for precision, peer, note in (
+        ("fp32", theirs[0], ""),
+        (options.precision, fastest(theirs), note_on_bf16(options.threads)),
+    ):
+        flags = [f"--policy.type={policy}", f"--precision={precision}", *runs]
+        ours = sinew("infer", flags, options.threads)
+        row = Row(
+            work=f"{title}, one chunk, {precision}",
+            ours=time_and_memory(ours),
+            peer=f"LeRobot {peer['lerobot']}, {peer['precision']}{', compiled' * options.compile}",
+            theirs=time_and_memory(peer),
+            ratio=ours["per_s"] / peer["per_s"],
+            note=share_of_rate(ours) + note,
+            cpu=ours["cpu"],
+        )
+        rows.append(row)
+    return rows
+
+
+def finetune(options: argparse.Namespace) -> list[Row]:
+    batch = f"--batch_size={options.batch_size}"
+    rows = []
+    for precision in peer_precisions(options.threads):
+        flags = [batch, f"--precision={precision}"]
+        theirs = lerobot("finetune", [*flags, "--steps=1"], options.threads)
+        for epoch, name in (("first", "first epoch"), ("later", "features cached")):
+            own = ["--policy.type=smolvla", f"--epoch={epoch}", "--steps=1", "--seconds=4"]
+            ours = sinew("train", [*flags, *own], options.threads)
+            row = Row(
+                work=f"SmolVLA fine-tuning, batch {options.batch_size}, {precision}, {name}",
+                ours=f"{ours['per_s']:.2f} samples/s",
+                peer=f"LeRobot {theirs['lerobot']}, {precision}",
+                theirs=f"{theirs['per_s']:.2f} samples/s",
+                ratio=ours["per_s"] / theirs["per_s"],
+                note=share_of_rate(ours),
+                cpu=ours["cpu"],
+            )
+            rows.append(row)
+    return rows
+
+
+def whole_process(command: list[str]) -> Figures:
+    """Its time from start to end, offline, and its peak memory."""
+    print("$", *command, file=sys.stderr)
+    began = time.perf_counter()
+    variables = {**os.environ, "HF_HUB_OFFLINE": "1"}
+    process = os.posix_spawnp(command[0], command, variables, file_actions=[STDOUT_TO_STDERR])
+    _, status, usage = os.wait4(process, 0)
+    if status != 0:
+        sys.exit(f"error: that command failed with status {os.waitstatus_to_exitcode(status)}.")
+    milliseconds = 1000 * (time.perf_counter() - began)
+    return {"median_ms": milliseconds, "peak_rss_mb": usage.ru_maxrss * 1024 / 1e6}
+
+
+def start(options: argparse.Namespace) -> list[Row]:
+    with tempfile.TemporaryDirectory() as folder:
+        files = [f"--folder={folder}/policy", f"--input={folder}/in"]
+        output_of([*script("checkpoint"), *files])
+        threads = f"--threads={options.threads}"
+        predict = [SINEW, "predict", f"--policy.path={folder}/policy", files[1], threads]
+        ours = {
+            precision: whole_process([*predict, f"--output={folder}/{precision}", *flags])
+            for precision, flags in (
+                ("default precision", []),
+                (options.precision, [f"--precision={options.precision}"]),
+            )
+        }
+        peer = [*script("predict"), *files, f"--expected={folder}/default precision", threads]
+        theirs = fastest(
+            whole_process([*peer, f"--precision={precision}"]) | {"precision": precision}
+            for precision in peer_precisions(options.threads)
+        )
+    return [
+        Row(
+            work=f"SmolVLA, process start to first action, {precision}",
+            ours=time_and_memory(figures),
+            peer=f"LeRobot {version('lerobot')}, {theirs['precision']}",
+            theirs=time_and_memory(theirs),
+            ratio=theirs["median_ms"] / figures["median_ms"],
+            note=f"{figures['peak_rss_mb'] / theirs['peak_rss_mb']:.0%} of its peak memory",
+        )
+        for precision, figures in ours.items()
+    ]
 
 
 def train(options: argparse.Namespace) -> list[Row]:
-    flags = ["--policy.type=pi05", "--policy.size=tiny", "--batch_size=32", "--seconds=5"]
+    flags = ["--policy.type=pi05", "--policy.size=tiny", "--batch_size=32", "--seconds=3"]
     ours = sinew("train", flags, options.threads)
     plain = sinew("train", [*flags, "--opt.all=false"], options.threads)
     row = Row(
@@ -122,7 +240,9 @@ def data(options: argparse.Namespace) -> list[Row]:
 MEASURES: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     "train": train,
     "data": data,
-    "infer": infer,
+    **{policy: functools.partial(chunk, policy) for policy in POLICIES},
+    "finetune": finetune,
+    "start": start,
 }
 
 
@@ -130,16 +250,24 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(MEASURES)}; all")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--chunks", type=int, default=3, help="infer: timed chunks on each side")
-    parser.add_argument("--compile", action="store_true", help="infer: LeRobot's compile_model")
+    parser.add_argument("--chunks", type=int, help="timed chunks on each side; by default, few")
+    parser.add_argument("--precision", default="int8", help="Sinew's fastest, for inference")
+    parser.add_argument("--batch_size", type=int, default=2, help="finetune: samples in a step")
+    parser.add_argument(
+        "--compile", action="store_true", help="LeRobot's compile_model, for chunks"
+    )
     parser.add_argument(
         "--dataset", type=Path, default=SAMPLES / "cr5-banana-v21-cut", help="data: what to load"
     )
     options = parser.parse_args()
+    options.rows = ["pi05" if row == "infer" else row for row in options.rows]
     if unknown := set(options.rows) - set(MEASURES):
         parser.error(f"{', '.join(sorted(unknown))}: the rows are {', '.join(MEASURES)}")
-    if min(options.threads, options.chunks) < 1:
-        parser.error("--threads and --chunks must be at least 1")
+    if (
+        min(options.threads, options.batch_size, 1 if options.chunks is None else options.chunks)
+        < 1
+    ):
+        parser.error("--threads, --chunks and --batch_size must be at least 1")
     is_data_named = "data" in options.rows
     options.rows = options.rows or list(MEASURES)
     if "data" in options.rows and not options.dataset.is_dir():
@@ -160,7 +288,7 @@ def main() -> None:
     finally:
         # A row that fails does not lose the earlier ones.
         if rows:
-            print(f"{rows[0].cpu}, {options.threads} threads:\n")
+            print(f"{max(row.cpu for row in rows) or 'This CPU'}, {options.threads} threads:\n")
             print("| Work | Sinew | Peer | Its figure | Ratio | Notes |\n|---|---|---|---|---|---|")
         for row in rows:
             cells = (row.work, row.ours, row.peer, row.theirs, f"**{row.ratio:.1f}x**", row.note)
