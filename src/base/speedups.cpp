@@ -40,8 +40,6 @@ constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
      "a batch norm with fixed statistics becomes part of its convolution", ""},
     {"skip_unused_actions", Fidelity::kWithinRounding,
      "rows of a chunk that are not executed, and that no executed row reads, are not computed", ""},
-    {"skip_frozen_backward", Fidelity::kWithinRounding,
-     "the backward pass leaves out tokens that depend on nothing trainable", ""},
     {"feature_cache", Fidelity::kWithinRounding,
      "what frozen layers make of a frame is computed once", "not under augmentation"},
     {"cuda_graphs", Fidelity::kWithinRounding,

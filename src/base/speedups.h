@@ -30,7 +30,6 @@ enum class Speedup : std::uint8_t {
   kFastConvolution,
   kFoldBatchNorm,
   kSkipUnusedActions,
-  kSkipFrozenBackward,
   kFeatureCache,
   kCudaGraphs,
   kOverlapCopies,

@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/train_options.h"
+#include "data/augmentation.h"
 #include "data/loader.h"
 #include "layers/parameters.h"
 #include "train/checkpoints.h"
@@ -19,6 +20,10 @@ class RolloutHook final : public Hook {
  public:
   RolloutHook(Policy& policy, const Simulator& simulator, const TrainOptions& options)
       : policy_(&policy), simulator_(&simulator), options_(&options) {}
+
+  [[nodiscard]] bool reads_weights(const StepReport& report) const override {
+    return report.is_due(options_->env_eval_freq);
+  }
 
   void after_step(StepReport& report) override {
     if (!report.is_due(options_->env_eval_freq) || stop_requested()) return;
@@ -70,8 +75,8 @@ void log_run(const TrainOptions& options, Policy& policy, const EpisodeSplit& sp
       "Training {:.2f} M parameters of {} with {} on {} frames of {} episodes ({} held out), "
       "in {} on {} threads. Output: {}",
       static_cast<double>(trained) / 1e6, policy.spec().type, options.recipe.optimizer.type, frames,
-      split.train.size(), split.held_out.size(), options.runtime.precision, thread_count(),
-      options.output_dir);
+      split.train.size(), split.held_out.size(), name_of(policy.parameters().placement().precision),
+      thread_count(), options.output_dir);
 }
 
 /// The checks and the cheap objects come first, so that a mistake shows before weights are read.
@@ -122,6 +127,7 @@ class TrainJob {
     } else if (options_.policy.checkpoint().empty()) {
       log::info("The weights start at random. To fine-tune, name a checkpoint with --policy.path.");
     }
+    offer_feature_cache(*policy);
     const auto hooks = make_hooks(*policy, learner, loader.frame_count());
     log_run(options_, *policy, split_, loader.frame_count());
 
@@ -137,6 +143,13 @@ class TrainJob {
   }
 
  private:
+  /// Augmented pictures never come twice.
+  void offer_feature_cache(Policy& policy) const {
+    if (Augmentation(options_.dataset.image_transforms).is_active()) return;
+    const DatasetInfo& info = dataset_->info();
+    policy.cache_features(options_.feature_cache, std::ssize(frames_of(info, split_.train)) + std::ssize(frames_of(info, split_.held_out)));
+  }
+
   std::vector<std::unique_ptr<Hook>> make_hooks(Policy& policy, const Learner& learner,
                                                 std::int64_t frames) {
     std::vector<std::unique_ptr<Hook>> hooks;

@@ -90,7 +90,8 @@ void choose_resumed_folders(TrainOptions& chosen, const TrainOptions& flags,
   }
   chosen.policy = {.path = chosen.resumed_checkpoint / kPolicyFolder,
                    .device = flags.policy.device,
-                   .settings = chosen.policy.settings};
+                   .settings = chosen.policy.settings,
+                   .setting_sources = chosen.policy.setting_sources};
 }
 
 }  // namespace
@@ -115,6 +116,7 @@ void TrainOptions::describe(Options& options) {
   options.add("max_eval_samples", max_eval_samples, "held-out frames to use; 0 is all").at_least(0);
   options.add("env_eval_freq", env_eval_freq, "steps between rollouts in --env.type; 0 is never")
       .alias("eval_freq");
+  options.group("feature_cache", feature_cache);
   options.group("env", env);
   options.group("eval", eval);
   options.add("use_policy_training_preset", use_policy_training_preset,
@@ -160,6 +162,11 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments) {
   // A saved recipe goes out of date when a flag changes the preset that it was made from.
   const bool is_outdated = config_path.filename() == kLeRobotFile && !flags.policy.settings.empty();
   chosen.has_own_recipe = is_outdated ? flags.has_own_recipe : is_recipe_given(options);
+  // LeRobot saves a run without a schedule as null.
+  if (config_path.filename() == kLeRobotFile && !is_group_given(options, "scheduler")) {
+    chosen.recipe.schedule.type = "none";
+  }
+  chosen.recipe.optimizer.uses_groups = chosen.use_policy_training_preset;
   if (!chosen.use_policy_training_preset &&
       !(is_group_given(options, "optimizer") && is_group_given(options, "scheduler"))) {
     fail_usage("--use_policy_training_preset=false needs both --optimizer.* and --scheduler.*.");
@@ -194,14 +201,14 @@ void save_train_options(TrainOptions options, const fs::path& policy_folder) {
   if (const fs::path& base = options.policy.checkpoint(); !base.empty()) {
     lerobot["policy"]["pretrained_path"] = fs::exists(base) ? fs::absolute(base) : base;
   }
-  for (const char* key :
-       {"rename_map", "output_dir", "job_name", "resume", "seed", "steps", "batch_size", "log_freq",
-        "save_checkpoint", "save_freq", "eval_steps", "max_eval_samples", "env_eval_freq",
-        "use_policy_training_preset", "scheduler"}) {
+  for (const char* key : {"rename_map", "output_dir", "job_name", "resume", "seed", "steps",
+                          "batch_size", "log_freq", "save_checkpoint", "save_freq", "eval_steps",
+                          "max_eval_samples", "env_eval_freq", "use_policy_training_preset"}) {
     lerobot[key] = own[key];
     own.erase(key);
   }
-  if (options.recipe.optimizer.type == "adamw") {
+  lerobot["scheduler"] = options.recipe.schedule.to_lerobot_json();
+  if (options.recipe.optimizer.type != "muon") {
     lerobot["optimizer"] = own["optimizer"];
     own.erase("optimizer");
   }

@@ -9,6 +9,7 @@
 #include "device/runtime.h"
 #include "envs/registry.h"
 #include "eval/evaluate.h"
+#include "policies/feature_cache.h"
 #include "policies/registry.h"
 #include "train/learner.h"
 
@@ -18,6 +19,7 @@ namespace sinew {
 struct TrainOptions {
   DatasetOptions dataset;
   PolicyOptions policy;
+  FeatureCacheOptions feature_cache;
   RenameMap rename_map;
   fs::path output_dir;
   std::string job_name;

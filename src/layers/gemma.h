@@ -5,74 +5,14 @@
 #include <cstdint>
 #include <vector>
 
-#include "kernels/attention.h"
-#include "kernels/rope.h"
 #include "layers/block.h"
-#include "layers/linear.h"
+#include "layers/transformer.h"
 
 // T counts the packed tokens of a batch, and W is a stack's width.
 namespace sinew {
 
-struct GemmaSizes {
-  std::int64_t width = 0;
-  std::int64_t depth = 0;
-  std::int64_t mlp_width = 0;
-  std::int64_t head_dim = 256;
-  std::int64_t heads = 8;
-  std::int64_t kv_heads = 1;
-};
-
-/// Where a batch's tokens stand: their sequences, and their positions within them.
-class TokenLayout {
- public:
-  /// `positions` is int64 [T].
-  TokenLayout(kernels::Sequences sequences, at::Tensor positions, std::int64_t head_dim);
-
-  [[nodiscard]] const kernels::Sequences& sequences() const { return sequences_; }
-  /// Applies the rotary embedding to x [T, heads, head_dim].
-  [[nodiscard]] at::Tensor rotate(const at::Tensor& x) const;
-  /// The reference makes its tables anew for each pass through a stack; this does too, unless
-  /// they are to be reused.
-  void begin_pass();
-
- private:
-  kernels::Sequences sequences_;
-  at::Tensor positions_;
-  std::int64_t head_dim_;
-  kernels::RopeTable rope_;
-};
-
-/// What a layer is needed for. Nobody reads the output of a prefix's last layer.
-enum class LayerUse : std::uint8_t { kOutput, kKeysOnly };
-
-/// Multi-query attention with rotary positions and no causal mask.
-class GemmaAttention {
- public:
-  struct Result {
-    at::Tensor output;
-    kernels::KeyValues keys;
-  };
-
-  GemmaAttention(const Scope& scope, const GemmaSizes& sizes, LayerUse use);
-  /// x [T, W] attends to itself, and to `context` if that is not null.
-  Result operator()(const at::Tensor& x, const TokenLayout& layout,
-                    const kernels::KeyValues* context) const;
-
- private:
-  std::int64_t head_dim_;
-  Linear qkv_;
-  Linear out_;
-};
-
-class GatedMlp {
- public:
-  GatedMlp(const Scope& scope, const GemmaSizes& sizes);
-  at::Tensor operator()(const at::Tensor& x) const;
-
- private:
-  Linear gate_up_;
-  Linear down_;
-};
+using GemmaSizes = TransformerSizes;
+using GemmaAttention = RotaryAttention;
 
 class GemmaBlock : public NamedBlock {
  public:
@@ -81,6 +21,7 @@ class GemmaBlock : public NamedBlock {
                                                const TokenLayout& layout) const;
 
  private:
+  const ParameterSet* parameters_;
   GemmaAttention attention_;
   GatedMlp mlp_;
   const Parameter* attention_norm_;
@@ -130,6 +71,7 @@ class AdaptiveGemmaBlock : public NamedBlock {
                                    const Modulation& mlp) const;
 
  private:
+  const ParameterSet* parameters_;
   GemmaAttention attention_;
   GatedMlp mlp_;
   AdaptiveNorm attention_norm_;

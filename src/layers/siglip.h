@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "kernels/attention.h"
+#include "kernels/residual_norm.h"
 #include "layers/block.h"
 #include "layers/linear.h"
 
@@ -19,6 +20,11 @@ struct SiglipSizes {
   std::int64_t depth = 27;
   std::int64_t mlp_width = 4304;
   std::int64_t heads = 16;
+  /// The side of the position table, where that differs from `grid()`. As in SmolVLM, each patch
+  /// then takes the entry that lies over its first corner.
+  std::int64_t position_grid = 0;
+  /// SmolVLM declares each norm after its branch, and optimizer files follow that order.
+  bool declares_norms_last = false;
 
   [[nodiscard]] std::int64_t grid() const { return image_size / patch_size; }
   [[nodiscard]] std::int64_t tokens() const { return grid() * grid(); }
@@ -26,12 +32,17 @@ struct SiglipSizes {
 
 class LayerNorm {
  public:
+  /// A placeholder, to be assigned.
+  LayerNorm() = default;
   LayerNorm(const Scope& scope, std::int64_t width);
   at::Tensor operator()(const at::Tensor& x) const;
+  /// The same norm, where only the model's large products read its result.
+  [[nodiscard]] kernels::Norm before_products() const;
 
  private:
-  const Parameter* weight_;
-  const Parameter* bias_;
+  const ParameterSet* parameters_ = nullptr;
+  const Parameter* weight_ = nullptr;
+  const Parameter* bias_ = nullptr;
 };
 
 class SiglipBlock : public NamedBlock {

@@ -6,7 +6,7 @@ sinew_library(policies
     pi05/openpi.cpp pi05/pictures.cpp
     act/attention.cpp act/config.cpp act/model.cpp act/plan.cpp act/policy.cpp act/transformer.cpp
     pi05/config.cpp pi05/model.cpp pi05/plan.cpp pi05/policy.cpp pi05/prompt.cpp pi05/sizes.cpp
-    digest.cpp feature_cache.cpp feature_files.cpp flow.cpp prefix.cpp
+    digest.cpp feature_cache.cpp feature_files.cpp flow.cpp prefix.cpp prefix_encoder.cpp
     smolvla/aloha.cpp smolvla/backbone.cpp smolvla/config.cpp smolvla/expert.cpp smolvla/model.cpp
     smolvla/plan.cpp smolvla/policy.cpp
     diffusion/config.cpp diffusion/convolution.cpp diffusion/encoder.cpp

@@ -56,7 +56,7 @@ at::Tensor pictures_of(const Batch& batch, const std::string& name) {
   return to_unit_range(checked_pictures(batch, name));
 }
 
-at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size) {
+at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size, Anchor anchor) {
   if (pictures.size(1) == size && pictures.size(2) == size) return pictures;
   const double ratio =
       static_cast<double>(std::max(pictures.size(1), pictures.size(2))) / static_cast<double>(size);
@@ -69,10 +69,29 @@ at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size) {
   const at::Tensor resized =
       at::upsample_bilinear2d(pictures.permute({0, 3, 1, 2}), {height, width},
                               /*align_corners=*/false);
-  const std::int64_t left = (size - width) / 2;
-  const std::int64_t top = (size - height) / 2;
+  const std::int64_t sides = anchor == Anchor::kCentre ? 2 : 1;
+  const std::int64_t left = (size - width) / sides;
+  const std::int64_t top = (size - height) / sides;
   return at::constant_pad_nd(resized.permute({0, 2, 3, 1}).clamp(0, 1),
                              {0, 0, left, size - width - left, top, size - height - top});
+}
+
+void check_token_ids(std::span<const std::int64_t> ids, std::int64_t vocabulary,
+                     std::string_view task) {
+  if (std::ranges::all_of(ids, [vocabulary](std::int64_t id) { return id < vocabulary; })) return;
+  fail(
+      "The instruction \"{}\" has a token for which the model has no embedding. Remove special "
+      "tokens such as <image> from it, and check --policy.tokenizer.",
+      task);
+}
+
+at::Tensor checked_actions(const at::Tensor& actions) {
+  if (!actions.isfinite().all().item<bool>()) {
+    fail(
+        "The policy's actions are NaN or infinite, so its weights in model.safetensors are damaged "
+        "or have diverged. Use an earlier checkpoint.");
+  }
+  return actions.contiguous();
 }
 
 }  // namespace sinew

@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -28,8 +29,19 @@ at::Tensor pictures_of(const Batch& batch, const std::string& name);
 at::Tensor checked_pictures(const Batch& batch, const std::string& name);
 at::Tensor to_unit_range(const at::Tensor& pictures);
 
-/// Scales pictures [B, height, width, 3] by one ratio to fit [B, size, size, 3], and centres them
-/// on black. Bilinear without antialiasing, as LeRobot and openpi do it.
-at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size);
+/// Where a picture lies within a square that it does not fill.
+enum class Anchor : std::uint8_t { kCentre, kBottomRight };
+
+/// Scales pictures [B, height, width, 3] by one ratio to fit [B, size, size, 3], and lays them on
+/// black. Bilinear without antialiasing, as LeRobot and openpi do it.
+at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size,
+                     Anchor anchor = Anchor::kCentre);
+
+/// Fails if the instruction `task` gave a token that the model does not embed.
+void check_token_ids(std::span<const std::int64_t> ids, std::int64_t vocabulary,
+                     std::string_view task);
+
+/// A policy's final actions, on the CPU, made contiguous. Fails on NaN or infinity.
+at::Tensor checked_actions(const at::Tensor& actions);
 
 }  // namespace sinew

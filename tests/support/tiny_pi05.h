@@ -16,9 +16,11 @@ namespace sinew::test {
 /// A copy of that checkpoint with its tokenizer, which a test may damage.
 class TinyCheckpoint {
  public:
-  TinyCheckpoint() {
-    fs::copy(fixture("pi05/checkpoint"), path());
-    fs::copy(fixture("tokenizers/gemma"), path() / "gemma");
+  TinyCheckpoint() : TinyCheckpoint("pi05/checkpoint", "tokenizers/gemma") {}
+  /// Another among the fixtures, with a folder that it names.
+  TinyCheckpoint(const fs::path& checkpoint, const fs::path& named) {
+    fs::copy(fixture(checkpoint), path());
+    fs::copy(fixture(named), path() / named.filename());
   }
 
   [[nodiscard]] fs::path path() const { return folder_ / "policy"; }

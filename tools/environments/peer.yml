@@ -8,9 +8,14 @@ dependencies:
   # The FFmpeg that torchcodec, LeRobot's fastest decoder, loads.
   - ffmpeg=7.1.1
   - pip:
-      - lerobot[pi,dataset,training]==0.6.1
+      - lerobot[pi,smolvla,dataset,training]==0.6.1
       - diffusers==0.39.0
       - torch==2.11.0
+      # nvcc, for building the core against that wheel.
+      - nvidia-cuda-nvcc==13.0.88
+      - nvidia-cuda-crt==13.0.88
+      - nvidia-cuda-cccl==13.0.85
+      - nvidia-nvvm==13.0.88
       - torchcodec==0.11.1
       - transformers==5.5.4
       - tokenizers==0.22.2

@@ -2,14 +2,16 @@
 
 #include <ATen/ATen.h>
 
-#include <numbers>
+#include <algorithm>
 
 #include "base/speedups.h"
+#include "device/transfer.h"
+#include "policies/flow.h"
 
 namespace sinew::pi05 {
 namespace {
 
-const LinearOptions kBoundary{.bias = true, .hidden = false};
+const LinearOptions kBoundary{.bias = true, .hidden = false, .sensitive = true};
 
 const Parameter* declare_head(ParameterSet& parameters, const char* name, Shape shape) {
   Parameter& head = parameters.declare(name, std::move(shape), constant(0));
@@ -17,55 +19,6 @@ const Parameter* declare_head(ParameterSet& parameters, const char* name, Shape 
   head.trainable = false;
   return &head;
 }
-
-/// time [S] to [S, width]. The shortest periods need double precision, so this runs on the CPU.
-at::Tensor embed_time(const at::Tensor& time, const Sizes& sizes) {
-  const at::Tensor fraction = at::linspace(0, 1, sizes.expert.width / 2, at::kDouble);
-  const at::Tensor period =
-      sizes.min_period * at::pow(sizes.max_period / sizes.min_period, fraction);
-  const at::Tensor angle = at::outer(time.to(at::kDouble), 2 * std::numbers::pi / period);
-  return at::cat({angle.sin(), angle.cos()}, 1).to(at::kFloat);
-}
-
-/// 1, 1 - 1/steps, ..., 1/steps.
-at::Tensor sampler_times(std::int64_t steps) {
-  return (1 + (at::arange(steps, at::kDouble) * (-1 / static_cast<double>(steps)))).to(at::kFloat);
-}
-
-/// A batch's prefixes as one run of tokens: each sample's pictures, then its prompt.
-struct PrefixPlan {
-  std::vector<std::int64_t> token_ids;
-  std::vector<std::int64_t> prompt_sizes;
-  std::vector<std::int64_t> starts{0};
-  std::vector<std::int64_t> valid;
-  /// A token's position is the number of valid ones before it, so masked ones can be left out.
-  std::vector<std::int64_t> positions;
-  std::vector<std::int64_t> lengths;
-
-  void add_sample(std::int64_t picture_tokens, std::int64_t masked_tokens,
-                  const std::vector<std::int64_t>& prompt, std::int64_t padding) {
-    std::int64_t length = 0;
-    const auto add = [&](std::int64_t count, bool is_valid) {
-      valid.insert(valid.end(), count, is_valid ? 1 : 0);
-      for (std::int64_t i = 0; i < count; ++i) positions.push_back(is_valid ? length++ : length);
-    };
-    add(picture_tokens, true);
-    add(masked_tokens, false);
-    add(std::ssize(prompt), true);
-    add(padding, false);
-    token_ids.insert(token_ids.end(), prompt.begin(), prompt.end());
-    token_ids.insert(token_ids.end(), padding, 0);
-    prompt_sizes.push_back(std::ssize(prompt) + padding);
-    starts.push_back(std::ssize(positions));
-    lengths.push_back(length);
-  }
-
-  [[nodiscard]] kernels::Sequences sequences() const {
-    const bool is_all_valid = std::ranges::find(valid, 0) == valid.end();
-    return {.starts = starts,
-            .valid = is_all_valid ? at::Tensor() : at::tensor(valid).to(at::kBool)};
-  }
-};
 
 }  // namespace
 
@@ -75,8 +28,8 @@ Model::Model(ParameterSet& parameters, const Sizes& sizes)
       backbone_head_(
           declare_head(parameters, kBackboneHeadName, {sizes.vocabulary, sizes.backbone.width})),
       vision_(Scope(parameters) / kVisionPrefix, sizes.vision),
-      projector_(Scope(parameters) / kPaliGemmaPrefix / "model.multi_modal_projector.linear",
-                 sizes.vision.width, sizes.backbone.width, {.bias = true}),
+      projector_(Scope(parameters) / kProjectorPrefix / "linear", sizes.vision.width,
+                 sizes.backbone.width, {.bias = true}),
       backbone_(Scope(parameters) / kBackbonePrefix, sizes.backbone, sizes.vocabulary),
 
       expert_head_(
@@ -99,30 +52,49 @@ NamedTensors Model::checkpoint_tensors() const {
   return tensors;
 }
 
-// The prefix never sees the actions, so encoding it first equals the reference's joint attention.
-Model::Prefix Model::encode(const Observations& observations) const {
-  at::Tensor pictures = observations.pictures;
-  const std::int64_t picture_tokens = pictures.size(1) * sizes_.vision.tokens();
-  const std::int64_t masked =
-      enabled(Speedup::kSkipMaskedCameras) ? 0 : observations.absent_cameras;
-  if (masked > 0) pictures = at::constant_pad_nd(pictures, {0, 0, 0, 0, 0, 0, 0, masked}, -1);
+at::Tensor Model::see(const at::Tensor& pictures) const {
+  return vision_(pictures).unflatten(0, {pictures.size(0), -1});
+}
 
-  PrefixPlan plan;
-  for (const std::vector<std::int64_t>& prompt : observations.prompts) {
-    plan.add_sample(
-        picture_tokens, masked * sizes_.vision.tokens(), prompt,
-        enabled(Speedup::kSkipPadding) ? 0 : observations.padded_length - std::ssize(prompt));
+at::Tensor Model::connect(const at::Tensor& patches) const {
+  return projector_(patches.flatten(0, 1)).to(at::kFloat).unflatten(0, {patches.size(0), -1});
+}
+
+PrefixLayout Model::lay_out(std::span<const std::vector<std::int64_t>> prompts, std::int64_t seen,
+                            std::int64_t absent, std::int64_t padded_length) const {
+  const std::int64_t valid = seen * sizes_.vision.tokens();
+  const std::int64_t masked = masked_cameras(absent) * sizes_.vision.tokens();
+  PrefixBuilder builder(std::ssize(prompts) * (valid + masked));
+  for (std::int64_t i = 0; i < std::ssize(prompts); ++i) {
+    builder.add_rows(i * (valid + masked), valid);
+    builder.add_rows((i * (valid + masked)) + valid, masked, /*is_valid=*/false);
+    builder.add_prompt(prompts[i], padded_length);
+    builder.end_sample();
   }
-  const std::vector<at::Tensor> seen =
-      projector_(vision_(pictures.flatten(0, 1))).chunk(pictures.size(0));
-  const std::vector<at::Tensor> read =
-      backbone_.embed(at::tensor(plan.token_ids)).split_with_sizes(plan.prompt_sizes);
-  std::vector<at::Tensor> tokens;
-  for (std::size_t i = 0; i < seen.size(); ++i) tokens.insert(tokens.end(), {seen[i], read[i]});
+  return builder.finish(/*always_masks=*/padded_length > 0);
+}
 
-  TokenLayout layout(plan.sequences(), at::tensor(plan.positions), sizes_.backbone.head_dim);
-  return {.layers = backbone_.encode(at::cat(tokens), std::move(layout)),
-          .lengths = at::tensor(plan.lengths)};
+// The prefix never sees the actions, so encoding it first equals the reference's joint attention.
+EncodedPrefix Model::encode(at::Tensor pictures, std::int64_t absent,
+                            const PrefixLayout& layout) const {
+  if (const std::int64_t masked = masked_cameras(absent); masked > 0) {
+    const std::int64_t side = sizes_.vision.image_size;
+    const at::Tensor black = pictures.new_full({pictures.size(0) * masked, side, side, 3}, -1);
+    pictures = at::cat({pictures, connect(see(black)).unflatten(0, {-1, masked})}, 1);
+  }
+  const at::Tensor tokens = at::cat({pictures.flatten(0, 2), backbone_.embed(layout.token_ids)})
+                                .index_select(0, layout.sources);
+  return {.layers = backbone_.encode(
+              tokens, TokenLayout(layout.sequences, layout.positions, sizes_.backbone.head_dim)),
+          .lengths = layout.lengths};
+}
+
+Model::Prefix Model::observe(const Observations& observations) const {
+  const auto& [pictures, absent, prompts, limit] = observations;
+  const PrefixLayout layout =
+      lay_out(prompts, pictures.size(1), absent, padded_prompt_length(prompts, limit, false));
+  return encode(connect(see(pictures.flatten(0, 1))).unflatten(0, {pictures.size(0), -1}), absent,
+                layout.to(pictures.device()));
 }
 
 TokenLayout Model::lay_out_actions(const Prefix& prefix, const at::Tensor& actions) const {
@@ -130,25 +102,30 @@ TokenLayout Model::lay_out_actions(const Prefix& prefix, const at::Tensor& actio
   const std::int64_t chunk = actions.size(1);
   const at::Tensor first = prefix.lengths.repeat_interleave(count / prefix.lengths.size(0));
   return {kernels::Sequences::uniform(count, chunk),
-          (first.unsqueeze(1) + at::arange(chunk)).flatten(), sizes_.expert.head_dim};
+          (first.unsqueeze(1) + at::arange(chunk, first.options())).flatten(),
+          sizes_.expert.head_dim};
 }
 
 std::vector<Modulation> Model::modulate(const at::Tensor& time) const {
-  return expert_.modulate(at::silu(time_out_(at::silu(time_in_(embed_time(time, sizes_))))));
+  const at::Tensor waves =
+      to_device(embed_time(time, sizes_.expert.width, sizes_.min_period, sizes_.max_period),
+                parameters_->placement().device);
+  return expert_.modulate(at::silu(time_out_(at::silu(time_in_(waves)))));
 }
 
 const std::vector<std::vector<Modulation>>& Model::modulation_table(std::int64_t steps) {
-  if (parameters_->is_constant() && std::ssize(modulation_table_) == steps)
-    return modulation_table_;
-  modulation_table_.assign(steps, {});
+  std::vector<std::vector<Modulation>>& table = modulation_tables_[steps];
+  if (parameters_->is_constant() && !table.empty()) return table;
+  std::vector<std::vector<Modulation>> fresh(steps);
   for (const auto& [scale, shift, gate] : modulate(sampler_times(steps))) {
     for (std::int64_t step = 0; step < steps; ++step) {
-      modulation_table_[step].push_back({.scale = scale.narrow(0, step, 1),
-                                         .shift = shift.narrow(0, step, 1),
-                                         .gate = gate.narrow(0, step, 1)});
+      fresh[step].push_back({.scale = scale.narrow(0, step, 1),
+                             .shift = shift.narrow(0, step, 1),
+                             .gate = gate.narrow(0, step, 1)});
     }
   }
-  return modulation_table_;
+  table = std::move(fresh);
+  return table;
 }
 
 at::Tensor Model::velocity(const at::Tensor& noisy_actions, TokenLayout& layout,
@@ -157,18 +134,16 @@ at::Tensor Model::velocity(const at::Tensor& noisy_actions, TokenLayout& layout,
   return action_out_(expert_(tokens, layout, prefix.layers, modulations)).view_as(noisy_actions);
 }
 
-at::Tensor Model::squared_errors(const Observations& observations, const at::Tensor& actions,
+at::Tensor Model::squared_errors(const EncodedPrefix& prefix, const at::Tensor& actions,
                                  const at::Tensor& noise, const at::Tensor& time) const {
   const at::Tensor clean = actions.repeat_interleave(noise.size(0) / actions.size(0), 0);
-  const at::Tensor t = time.view({-1, 1, 1});
+  const at::Tensor t = to_device(time, noise.device()).view({-1, 1, 1});
   const at::Tensor noisy = (t * noise) + ((1 - t) * clean);
-  const Prefix prefix = encode(observations);
   TokenLayout layout = lay_out_actions(prefix, noisy);
   return (velocity(noisy, layout, prefix, modulate(time)) - (noise - clean)).square();
 }
 
-at::Tensor Model::sample(const Observations& observations, at::Tensor noise, std::int64_t steps) {
-  const Prefix prefix = encode(observations);
+at::Tensor Model::sample(const EncodedPrefix& prefix, at::Tensor noise, std::int64_t steps) {
   TokenLayout layout = lay_out_actions(prefix, noise);
   const at::Tensor times = sampler_times(steps);
   const auto* table = enabled(Speedup::kReuseTables) ? &modulation_table(steps) : nullptr;

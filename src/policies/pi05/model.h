@@ -3,11 +3,14 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <map>
+#include <span>
 #include <string_view>
 #include <vector>
 
 #include "layers/gemma.h"
 #include "layers/siglip.h"
+#include "policies/prefix.h"
 
 // B is the batch size, C the chunk size, and A the padded action size.
 namespace sinew::pi05 {
@@ -15,6 +18,8 @@ namespace sinew::pi05 {
 inline constexpr std::string_view kVisionPrefix =
     "model.paligemma_with_expert.paligemma.model.vision_tower.vision_model";
 inline constexpr std::string_view kPaliGemmaPrefix = "model.paligemma_with_expert.paligemma";
+inline constexpr std::string_view kProjectorPrefix =
+    "model.paligemma_with_expert.paligemma.model.multi_modal_projector";
 inline constexpr std::string_view kBackbonePrefix =
     "model.paligemma_with_expert.paligemma.model.language_model";
 inline constexpr std::string_view kExpertPrefix = "model.paligemma_with_expert.gemma_expert.model";
@@ -57,26 +62,41 @@ class Model {
  public:
   Model(ParameterSet& parameters, const Sizes& sizes);
 
+  /// Pictures [N, size, size, 3] in -1..1 to patches [N, patches, vision width].
+  [[nodiscard]] at::Tensor see(const at::Tensor& pictures) const;
+  /// Those patches to tokens [N, patches, width].
+  [[nodiscard]] at::Tensor connect(const at::Tensor& patches) const;
+  /// For so many cameras that are seen and absent. Prompts are padded to `padded_length`.
+  [[nodiscard]] PrefixLayout lay_out(std::span<const std::vector<std::int64_t>> prompts,
+                                     std::int64_t seen, std::int64_t absent,
+                                     std::int64_t padded_length) const;
+  /// `pictures` holds the tokens [B, seen, patches, width].
+  [[nodiscard]] EncodedPrefix encode(at::Tensor pictures, std::int64_t absent,
+                                     const PrefixLayout& layout) const;
+
   /// The flow-matching loss's squared errors [B * D, C, A], for normalised `actions` [B, C, A] and
-  /// D draws per sample of `noise` [B * D, C, A] and `time` [B * D].
+  /// D draws per sample of `noise` [B * D, C, A] and `time` [B * D], which alone is on the CPU.
+  [[nodiscard]] at::Tensor squared_errors(const EncodedPrefix& prefix, const at::Tensor& actions,
+                                          const at::Tensor& noise, const at::Tensor& time) const;
   [[nodiscard]] at::Tensor squared_errors(const Observations& observations,
                                           const at::Tensor& actions, const at::Tensor& noise,
-                                          const at::Tensor& time) const;
+                                          const at::Tensor& time) const {
+    return squared_errors(observe(observations), actions, noise, time);
+  }
 
   /// Integrates the flow from `noise` [B, C, A] at time 1 to actions at time 0, in Euler steps.
-  at::Tensor sample(const Observations& observations, at::Tensor noise, std::int64_t steps);
+  at::Tensor sample(const EncodedPrefix& prefix, at::Tensor noise, std::int64_t steps);
+  at::Tensor sample(const Observations& observations, at::Tensor noise, std::int64_t steps) {
+    return sample(observe(observations), std::move(noise), steps);
+  }
 
   /// The tensors of model.safetensors.
   [[nodiscard]] NamedTensors checkpoint_tensors() const;
 
  private:
-  struct Prefix {
-    std::vector<kernels::KeyValues> layers;
-    /// Each sample's number of valid tokens, int64 [B].
-    at::Tensor lengths;
-  };
+  using Prefix = EncodedPrefix;
 
-  [[nodiscard]] Prefix encode(const Observations& observations) const;
+  [[nodiscard]] Prefix observe(const Observations& observations) const;
   [[nodiscard]] TokenLayout lay_out_actions(const Prefix& prefix, const at::Tensor& actions) const;
   [[nodiscard]] std::vector<Modulation> modulate(const at::Tensor& time) const;
   const std::vector<std::vector<Modulation>>& modulation_table(std::int64_t steps);
@@ -96,8 +116,8 @@ class Model {
   Linear action_out_;
   Linear time_in_;
   Linear time_out_;
-  /// By sampler step.
-  std::vector<std::vector<Modulation>> modulation_table_;
+  /// By the number of sampler steps, and by step. Graphs read them, so they are never dropped.
+  std::map<std::int64_t, std::vector<std::vector<Modulation>>> modulation_tables_;
 };
 
 }  // namespace sinew::pi05

@@ -2,11 +2,12 @@
 
 #include <ATen/ATen.h>
 
-#include <algorithm>
-
 #include "base/log.h"
+#include "device/transfer.h"
 #include "formats/safetensors.h"
+#include "policies/flow.h"
 #include "policies/inputs.h"
+#include "policies/pi05/pictures.h"
 #include "policies/pi05/prompt.h"
 #include "policies/policy_features.h"
 
@@ -18,9 +19,48 @@ Pi05Policy::Pi05Policy(PolicySpec spec, Settings settings, Processors processors
       settings_(std::move(settings)),
       processors_(std::move(processors)),
       tokenizer_(std::move(tokenizer)),
-      model_(parameters_, settings_.sizes) {
+      model_(parameters_, settings_.sizes),
+      prefix_(parameters_, prefix_stages()) {
   if (settings_.config.freeze_vision_encoder) parameters_.freeze(kVisionPrefix);
   if (settings_.config.train_expert_only) parameters_.freeze(kPaliGemmaPrefix);
+}
+
+PrefixStages Pi05Policy::prefix_stages() {
+  return {.prepare =
+              [this](const std::string& camera, const at::Tensor& pictures) {
+                const at::Tensor square =
+                    fit_pictures(processors_.normalizer.normalize(camera, pictures),
+                                 settings_.sizes.vision.image_size, settings_.extras);
+                return (square * 2) - 1;
+              },
+          .see = std::bind_front(&Model::see, &model_),
+          .connect = std::bind_front(&Model::connect, &model_),
+          .lay_out =
+              [this](const PrefixInputs& inputs, bool in_buckets) {
+                return model_.lay_out(
+                    inputs.prompts, std::ssize(inputs.cameras), inputs.absent_cameras,
+                    padded_prompt_length(inputs.prompts, processors_.max_tokens, in_buckets));
+              },
+          .encode = std::bind_front(&Model::encode, &model_)};
+}
+
+void Pi05Policy::cache_features(const FeatureCacheOptions& options, std::int64_t frames) {
+  const Sizes& sizes = settings_.sizes;
+  // What becomes of a narrow picture shows how pictures are fitted.
+  const at::Tensor probe = at::linspace(0, 1, 30).view({1, 2, 5, 3});
+  Digest settings = picture_normalization(processors_.normalizer, spec_.inputs);
+  settings.add(fit_pictures(probe, sizes.vision.image_size, settings_.extras))
+      .add(fmt::format("pi05 {}", processors_.max_tokens));
+  const std::int64_t patches = frames * count_real_cameras(spec_.inputs) * sizes.vision.tokens();
+  const std::int64_t tokens = patches + (frames * processors_.max_tokens);
+  prefix_.cache(options,
+                {.vision = kVisionPrefix,
+                 .connector = kProjectorPrefix,
+                 .backbone = kPaliGemmaPrefix,
+                 .patch_values = patches * sizes.vision.width,
+                 .token_values = patches * sizes.backbone.width,
+                 .prefix_values = tokens * sizes.backbone.depth * 2 * sizes.backbone.head_dim,
+                 .settings = settings});
 }
 
 at::Tensor Pi05Policy::state_of(const Batch& batch) const {
@@ -30,14 +70,8 @@ at::Tensor Pi05Policy::state_of(const Batch& batch) const {
 std::vector<std::int64_t> Pi05Policy::tokenize(std::string_view task,
                                                std::span<const float> state) {
   std::vector<std::int64_t> ids =
-      tokenizer_.encode(write_prompt(task, state), processors_.max_tokens);
-  if (std::ranges::any_of(ids,
-                          [this](std::int64_t id) { return id >= settings_.sizes.vocabulary; })) {
-    fail(
-        "The instruction \"{}\" has a token for which the model has no embedding. Remove special "
-        "tokens such as <image> from it, and check --policy.tokenizer.",
-        task);
-  }
+      tokenizer_.encode(write_prompt(task, state, settings_), processors_.max_tokens);
+  check_token_ids(ids, settings_.sizes.vocabulary, task);
   if (std::ssize(ids) == processors_.max_tokens &&
       !std::exchange(has_warned_of_cut_prompt_, true)) {
     log::warn(
@@ -48,21 +82,9 @@ std::vector<std::int64_t> Pi05Policy::tokenize(std::string_view task,
   return ids;
 }
 
-Observations Pi05Policy::observe(const Batch& batch) {
-  Observations observations{.padded_length = processors_.max_tokens};
-  const Normalizer& normalizer = processors_.normalizer;
-  const Features cameras = features_of_type(spec_.inputs, FeatureType::kVisual);
-  std::vector<at::Tensor> pictures;
-  for (const Feature& camera : cameras) {
-    if (!batch.contains(camera.name)) continue;
-    pictures.push_back(letterbox(normalizer.normalize(camera.name, pictures_of(batch, camera.name)),
-                                 settings_.sizes.vision.image_size));
-  }
-  if (pictures.empty()) fail("The input has none of the cameras {}.", feature_names(cameras));
-  observations.pictures = at::stack(pictures, 1).mul_(2).sub_(1);
-  observations.absent_cameras = std::ssize(cameras) - std::ssize(pictures);
-
-  const at::Tensor state = normalizer.normalize(kState, state_of(batch)).contiguous();
+PrefixInputs Pi05Policy::observe(const Batch& batch) {
+  PrefixInputs observations = PrefixInputs::of(batch, spec_.inputs);
+  const at::Tensor state = processors_.normalizer.normalize(kState, state_of(batch)).contiguous();
   const std::span<const float> values(state.const_data_ptr<float>(), state.numel());
   for (std::int64_t i = 0; i < batch.size(); ++i) {
     observations.prompts.push_back(
@@ -71,52 +93,23 @@ Observations Pi05Policy::observe(const Batch& batch) {
   return observations;
 }
 
-at::Tensor Pi05Policy::noise_for(const Batch& batch, std::span<Random> streams,
-                                 std::int64_t draws) const {
-  const std::int64_t width = settings_.sizes.action_dim;
-  if (batch.contains("noise")) return values_of(batch, "noise", {spec_.chunk_size, width});
-  at::Tensor noise = at::empty({batch.size() * draws, spec_.chunk_size, width}, at::kFloat);
-  const std::span<float> values(noise.data_ptr<float>(), noise.numel());
-  const std::size_t per_sample = values.size() / streams.size();
-  for (std::size_t i = 0; i < streams.size(); ++i) {
-    streams[i].fill_normal(values.subspan(i * per_sample, per_sample));
-  }
-  return noise;
-}
-
-at::Tensor Pi05Policy::time_for(const Batch& batch, std::span<Random> streams,
-                                std::int64_t draws) const {
-  if (batch.contains("time")) return values_of(batch, "time", {});
-  const Config& config = settings_.config;
-  std::vector<float> times;
-  for (Random& stream : streams) {
-    for (std::int64_t i = 0; i < draws; ++i) {
-      const double draw =
-          stream.beta(config.time_sampling_beta_alpha, config.time_sampling_beta_beta);
-      times.push_back(
-          static_cast<float>(config.time_sampling_offset + (config.time_sampling_scale * draw)));
-    }
-  }
-  return at::tensor(times);
-}
-
 at::Tensor Pi05Policy::predict(const Batch& observations, std::span<Random> streams) {
   TORCH_CHECK(std::ssize(streams) == observations.size(), "predict needs one stream per sample");
   const at::NoGradGuard no_gradients;
   const Batch batch = renamed(observations, spec_.rename_map);
   const std::int64_t size = spec_.action.value_count();
-  const at::Tensor noise = noise_for(batch, streams, 1);
-  const at::Tensor padded = model_.sample(observe(batch), noise, spec_.sampler_steps);
+  const at::Tensor noise =
+      draw_noise(batch, streams, 1, spec_.chunk_size, settings_.sizes.action_dim);
+  const at::Tensor padded =
+      prefix_.run(observe(batch), {noise},
+                  [this](const EncodedPrefix& prefix, std::span<const at::Tensor> start) {
+                    return model_.sample(prefix, start[0], spec_.sampler_steps);
+                  });
   at::Tensor actions = processors_.unnormalizer.unnormalize(kAction, padded.narrow(2, 0, size));
   if (processors_.relative_actions.enabled) {
     actions = actions + processors_.relative_actions.offset(state_of(batch), size);
   }
-  if (!actions.isfinite().all().item<bool>()) {
-    fail(
-        "The policy's actions are NaN or infinite, so its weights in model.safetensors are damaged "
-        "or have diverged. Use an earlier checkpoint.");
-  }
-  return actions.contiguous();
+  return checked_actions(actions);
 }
 
 at::Tensor Pi05Policy::loss(const Batch& samples, std::span<Random> streams) {
@@ -131,10 +124,21 @@ at::Tensor Pi05Policy::loss(const Batch& samples, std::span<Random> streams) {
                                 {0, settings_.sizes.action_dim - size});
   const std::int64_t draws =
       batch.contains("noise") || batch.contains("time") ? 1 : settings_.extras.noise_draws;
-  const at::Tensor noise = noise_for(batch, streams, draws);
-  const at::Tensor time = time_for(batch, streams, draws);
+  const Config& config = settings_.config;
+  const at::Tensor noise =
+      draw_noise(batch, streams, draws, spec_.chunk_size, settings_.sizes.action_dim);
+  const at::Tensor time = draw_times(batch, streams, draws,
+                                     {.alpha = config.time_sampling_beta_alpha,
+                                      .beta = config.time_sampling_beta_beta,
+                                      .scale = config.time_sampling_scale,
+                                      .offset = config.time_sampling_offset});
+  const c10::Device device = parameters_.placement().device;
   // As in LeRobot, padded dimensions do not count, and steps past an episode's end do.
-  return model_.squared_errors(observe(batch), actions, noise, time).narrow(2, 0, size).mean();
+  return model_
+      .squared_errors(prefix_.encode(observe(batch)), to_device(actions, device),
+                      to_device(noise, device), time)
+      .narrow(2, 0, size)
+      .mean();
 }
 
 TrainingPreset Pi05Policy::training_preset() const {

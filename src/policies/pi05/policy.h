@@ -4,6 +4,7 @@
 #include "policies/pi05/config.h"
 #include "policies/pi05/model.h"
 #include "policies/policy.h"
+#include "policies/prefix_encoder.h"
 #include "policies/processors.h"
 
 namespace sinew::pi05 {
@@ -18,19 +19,17 @@ class Pi05Policy final : public Policy {
   [[nodiscard]] const PolicySpec& spec() const override { return spec_; }
   at::Tensor predict(const Batch& observations, std::span<Random> streams) override;
   at::Tensor loss(const Batch& samples, std::span<Random> streams) override;
+  void cache_features(const FeatureCacheOptions& options, std::int64_t frames) override;
   ParameterSet& parameters() override { return parameters_; }
   [[nodiscard]] TrainingPreset training_preset() const override;
   void save(const fs::path& folder, const fs::path& final_folder) const override;
 
  private:
+  PrefixStages prefix_stages();
   std::vector<std::int64_t> tokenize(std::string_view task, std::span<const float> state);
   /// These take a batch under the policy's own names.
   [[nodiscard]] at::Tensor state_of(const Batch& batch) const;
-  Observations observe(const Batch& batch);
-  [[nodiscard]] at::Tensor noise_for(const Batch& batch, std::span<Random> streams,
-                                     std::int64_t draws) const;
-  [[nodiscard]] at::Tensor time_for(const Batch& batch, std::span<Random> streams,
-                                    std::int64_t draws) const;
+  PrefixInputs observe(const Batch& batch);
 
   PolicySpec spec_;
   Settings settings_;
@@ -38,6 +37,7 @@ class Pi05Policy final : public Policy {
   Tokenizer tokenizer_;
   ParameterSet parameters_;
   Model model_;
+  PrefixEncoder prefix_;
   bool has_warned_of_cut_prompt_ = false;
 };
 

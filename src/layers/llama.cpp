@@ -1,0 +1,84 @@
+#include "layers/llama.h"
+
+#include <ATen/ATen.h>
+
+#include <cmath>
+
+#include "base/speedups.h"
+#include "kernels/norm.h"
+
+namespace sinew {
+
+RmsNorm::RmsNorm(const Scope& scope, const LlamaSizes& sizes)
+    : parameters_(&scope.set()),
+      weight_(&scope.declare("weight", {sizes.width}, constant(1))),
+      eps_(sizes.norm_eps) {}
+
+at::Tensor RmsNorm::operator()(const at::Tensor& x) const {
+  return kernels::scaled_rms_norm(x, weight_->value, eps_);
+}
+
+kernels::Norm RmsNorm::before_products() const {
+  return {
+      kernels::NormKind::kScaledRms, weight_->value, {}, eps_, parameters_->placement().precision};
+}
+
+LlamaBlock::LlamaBlock(const Scope& scope, const LlamaSizes& sizes, LayerUse use)
+    : NamedBlock(scope),
+      attention_(scope / "self_attn", sizes, use),
+      mlp_(output_scope(scope, use) / "mlp", sizes, Gate::kSilu),
+      attention_norm_(scope / "input_layernorm", sizes),
+      mlp_norm_(output_scope(scope, use) / "post_attention_layernorm", sizes) {}
+
+RotaryAttention::Result LlamaBlock::forward(const at::Tensor& x, const TokenLayout& layout,
+                                            const kernels::KeyValues* context) const {
+  RotaryAttention::Result result =
+      attention_(kernels::apply_norm(x, attention_norm_.before_products()), layout, context);
+  if (!result.output.defined()) return result;
+  const auto [attended, normed] =
+      kernels::add_and_norm(x, result.output, {}, mlp_norm_.before_products());
+  result.output = attended + mlp_(normed);
+  return result;
+}
+
+LlamaEncoder::LlamaEncoder(const Scope& scope, const LlamaSizes& sizes, std::int64_t vocabulary,
+                           std::int64_t read_depth)
+    : embedding_(&scope.declare_lookup("embed_tokens.weight", {vocabulary, sizes.width},
+                                       spread(1 / std::sqrt(static_cast<double>(sizes.width))))) {
+  scope.set().join({embedding_}).role = WeightRole::kLookup;
+  for (std::int64_t i = 0; i < sizes.depth; ++i) {
+    const bool is_skipped = i + 1 == read_depth && enabled(Speedup::kSkipUnreadLayer);
+    LlamaBlock block((scope / "layers" / i).unread_if(i >= read_depth), sizes,
+                     is_skipped ? LayerUse::kKeysOnly : LayerUse::kOutput);
+    if (i < read_depth) {
+      blocks_.push_back(std::move(block));
+    } else {
+      scope.set().freeze(block.name());
+    }
+  }
+  scope.unread_if(true).declare("norm.weight", {sizes.width}, constant(1)).trainable = false;
+  for (const char* part :
+       {"self_attn.q_proj.", "self_attn.o_proj.", "mlp.", "post_attention_layernorm."}) {
+    scope.set().freeze(blocks_.back().name() + part);
+  }
+}
+
+at::Tensor LlamaEncoder::embed(const at::Tensor& ids) const {
+  return at::embedding(embedding_->value, ids).to(at::kFloat);
+}
+
+std::vector<kernels::KeyValues> LlamaEncoder::encode(
+    at::Tensor x, TokenLayout layout, const std::vector<kernels::KeyValues>& earlier) const {
+  layout.begin_pass();
+  std::vector<kernels::KeyValues> cache;
+  for (std::size_t i = 0; i < blocks_.size(); ++i) {
+    auto [output, keys] = run_block(blocks_[i], x, layout, earlier.empty() ? nullptr : &earlier[i]);
+    x = std::move(output);
+    // As a slice, the values would keep the queries in memory with them.
+    keys.values = keys.values.contiguous();
+    cache.push_back(std::move(keys));
+  }
+  return cache;
+}
+
+}  // namespace sinew

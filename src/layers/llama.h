@@ -1,0 +1,65 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <cstdint>
+#include <vector>
+
+#include "kernels/residual_norm.h"
+#include "layers/block.h"
+#include "layers/transformer.h"
+
+// T counts the packed tokens of a batch, and W is a stack's width.
+namespace sinew {
+
+struct LlamaSizes : TransformerSizes {
+  double norm_eps = 1e-5;
+};
+
+class RmsNorm {
+ public:
+  RmsNorm(const Scope& scope, const LlamaSizes& sizes);
+  at::Tensor operator()(const at::Tensor& x) const;
+  /// The same norm, where only the model's large products read its result.
+  [[nodiscard]] kernels::Norm before_products() const;
+
+ private:
+  const ParameterSet* parameters_;
+  const Parameter* weight_;
+  double eps_;
+};
+
+class LlamaBlock : public NamedBlock {
+ public:
+  LlamaBlock(const Scope& scope, const LlamaSizes& sizes, LayerUse use);
+  /// x [T, W] attends to itself, and to `context` if that is not null.
+  [[nodiscard]] RotaryAttention::Result forward(const at::Tensor& x, const TokenLayout& layout,
+                                                const kernels::KeyValues* context) const;
+
+ private:
+  RotaryAttention attention_;
+  GatedMlp mlp_;
+  RmsNorm attention_norm_;
+  RmsNorm mlp_norm_;
+};
+
+/// Llama as the encoder of a prefix, of which only the keys and values of the first `read_depth`
+/// layers are read. The parameters that those do not depend on are frozen.
+class LlamaEncoder {
+ public:
+  LlamaEncoder(const Scope& scope, const LlamaSizes& sizes, std::int64_t vocabulary,
+               std::int64_t read_depth);
+
+  /// Token ids [T] to [T, W].
+  [[nodiscard]] at::Tensor embed(const at::Tensor& ids) const;
+  /// x [T, W] to one entry per layer that is read. It also attends to `earlier`, the result for the
+  /// tokens before it, unless that is empty.
+  [[nodiscard]] std::vector<kernels::KeyValues> encode(
+      at::Tensor x, TokenLayout layout, const std::vector<kernels::KeyValues>& earlier = {}) const;
+
+ private:
+  Parameter* embedding_;
+  std::vector<LlamaBlock> blocks_;
+};
+
+}  // namespace sinew

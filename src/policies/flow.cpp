@@ -1,0 +1,61 @@
+#include "policies/flow.h"
+
+#include <ATen/ATen.h>
+
+#include <numbers>
+
+#include "policies/inputs.h"
+
+namespace sinew {
+
+void describe_flow_extras(Options& options, std::string& optimizer_type,
+                          std::int64_t& noise_draws) {
+  options
+      .add("optimizer_type", optimizer_type,
+           "muon updates the hidden matrices with Muon, and the rest with AdamW")
+      .one_of({"adamw", "muon"});
+  options
+      .add("noise_draws", noise_draws,
+           "noises and times per training sample, which share its encoded prefix")
+      .at_least(1)
+      .at_most(256);
+}
+
+at::Tensor draw_times(const Batch& batch, std::span<Random> streams, std::int64_t draws,
+                      const FlowTimes& times) {
+  if (batch.contains("time")) return values_of(batch, "time", {});
+  std::vector<float> drawn;
+  for (Random& stream : streams) {
+    for (std::int64_t i = 0; i < draws; ++i) {
+      drawn.push_back(
+          static_cast<float>(times.offset + (times.scale * stream.beta(times.alpha, times.beta))));
+    }
+  }
+  return at::tensor(drawn);
+}
+
+at::Tensor draw_noise(const Batch& batch, std::span<Random> streams, std::int64_t draws,
+                      std::int64_t rows, std::int64_t width) {
+  if (batch.contains("noise")) return values_of(batch, "noise", {rows, width});
+  at::Tensor noise = at::empty({batch.size() * draws, rows, width}, at::kFloat);
+  const std::span<float> values(noise.data_ptr<float>(), noise.numel());
+  const std::size_t per_sample = values.size() / streams.size();
+  for (std::size_t i = 0; i < streams.size(); ++i) {
+    streams[i].fill_normal(values.subspan(i * per_sample, per_sample));
+  }
+  return noise;
+}
+
+at::Tensor sampler_times(std::int64_t steps) {
+  return (1 + (at::arange(steps, at::kDouble) * (-1 / static_cast<double>(steps)))).to(at::kFloat);
+}
+
+at::Tensor embed_time(const at::Tensor& time, std::int64_t width, double min_period,
+                      double max_period) {
+  const at::Tensor fraction = at::linspace(0, 1, width / 2, at::kDouble);
+  const at::Tensor period = min_period * at::pow(max_period / min_period, fraction);
+  const at::Tensor angle = at::outer(time.to(at::kDouble), 2 * std::numbers::pi / period);
+  return at::cat({angle.sin(), angle.cos()}, 1).to(at::kFloat);
+}
+
+}  // namespace sinew

@@ -1,0 +1,143 @@
+#include "policies/prefix_encoder.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+
+#include "policies/inputs.h"
+#include "policies/policy_features.h"
+
+namespace sinew {
+
+PrefixInputs PrefixInputs::of(const Batch& batch, const Features& inputs) {
+  PrefixInputs result;
+  const Features cameras = features_of_type(inputs, FeatureType::kVisual);
+  for (const Feature& camera : cameras) {
+    if (!batch.contains(camera.name)) continue;
+    result.cameras.push_back(camera.name);
+    result.pictures.push_back(checked_pictures(batch, camera.name));
+  }
+  if (result.cameras.empty()) fail("The input has none of the cameras {}.", feature_names(cameras));
+  result.absent_cameras = std::ssize(cameras) - std::ssize(result.cameras);
+  return result;
+}
+
+PrefixInputs PrefixInputs::sample(std::int64_t index) const {
+  PrefixInputs one{
+      .cameras = cameras, .absent_cameras = absent_cameras, .prompts = {prompts[index]}};
+  for (const at::Tensor& camera : pictures) one.pictures.push_back(camera.narrow(0, index, 1));
+  return one;
+}
+
+void PrefixEncoder::cache(const FeatureCacheOptions& options, const PrefixCaching& caching) {
+  constexpr std::int64_t kBytes = sizeof(float);
+  const auto open = [&](Cached cached, std::initializer_list<std::string_view> prefixes) {
+    cache_ =
+        FeatureCache::open(options, *parameters_, prefixes,
+                           Digest(caching.settings).add(std::to_string(static_cast<int>(cached))));
+    cached_ = cache_ ? cached : Cached::kNothing;
+    return cache_ != nullptr;
+  };
+  // A prefix is five to ten times the size of its pictures' tokens. That pays only where all fit,
+  // and not on a card, which computes one about as fast as it could be sent.
+  if (parameters_->placement().device.is_cpu() && open(Cached::kPrefix, {caching.backbone}) &&
+      caching.prefix_values * kBytes <= cache_->capacity()) {
+    cache_->announce("the frozen backbone's keys and values", caching.prefix_values * kBytes);
+  } else if (open(Cached::kTokens, {caching.vision, caching.connector})) {
+    cache_->announce("the frozen vision tower's tokens", caching.token_values * kBytes);
+  } else if (open(Cached::kPatches, {caching.vision})) {
+    cache_->announce("the frozen vision tower's output", caching.patch_values * kBytes);
+  }
+}
+
+at::Tensor PrefixEncoder::prepare(const std::string& camera, const at::Tensor& pictures) const {
+  return stages_.prepare(camera,
+                         to_unit_range(to_device(pictures, parameters_->placement().device)));
+}
+
+at::Tensor PrefixEncoder::computed_tokens(const PrefixInputs& inputs,
+                                          std::span<const at::Tensor> pictures) const {
+  std::vector<at::Tensor> prepared;
+  for (std::size_t i = 0; i < pictures.size(); ++i) {
+    prepared.push_back(prepare(inputs.cameras[i], pictures[i]));
+  }
+  return stages_.connect(stages_.see(at::stack(prepared, 1).flatten(0, 1)))
+      .unflatten(0, {-1, std::ssize(prepared)});
+}
+
+at::Tensor PrefixEncoder::cached_tokens(const PrefixInputs& inputs) const {
+  const bool holds_tokens = cached_ == Cached::kTokens;
+  std::vector<at::Tensor> tokens;
+  for (std::size_t i = 0; i < inputs.pictures.size(); ++i) {
+    const std::string& camera = inputs.cameras[i];
+    const at::Tensor found =
+        cache_->per_picture(inputs.pictures[i], camera, [&](const at::Tensor& missing) {
+          const at::Tensor patches = stages_.see(prepare(camera, missing));
+          return holds_tokens ? stages_.connect(patches) : patches;
+        });
+    tokens.push_back(holds_tokens ? found : stages_.connect(found));
+  }
+  return at::stack(tokens, 1);
+}
+
+EncodedPrefix PrefixEncoder::encode_tokens(const at::Tensor& tokens,
+                                           const PrefixInputs& inputs) const {
+  return stages_.encode(tokens, inputs.absent_cameras,
+                        stages_.lay_out(inputs, false).to(tokens.device()));
+}
+
+EncodedPrefix PrefixEncoder::cached_prefix(const PrefixInputs& inputs) const {
+  std::vector<Digest> keys(inputs.prompts.size());
+  for (std::int64_t i = 0; i < std::ssize(keys); ++i) {
+    keys[i].add(fmt::format("{} {} {}", inputs.cameras, inputs.absent_cameras, inputs.prompts[i]));
+    for (const at::Tensor& camera : inputs.pictures) keys[i].add(camera[i]);
+  }
+  const std::vector<at::Tensor> samples =
+      cache_->get(keys, [&](std::span<const std::int64_t> missing) {
+        std::vector<at::Tensor> computed;
+        for (const std::int64_t i : missing) {
+          const PrefixInputs one = inputs.sample(i);
+          computed.push_back(
+              split_by_sample(encode_tokens(computed_tokens(one, one.pictures), one).layers)
+                  .front());
+        }
+        return computed;
+      });
+  const PrefixLayout layout = stages_.lay_out(inputs, false);
+  return {.layers = join_samples(samples, layout.sequences), .lengths = layout.lengths};
+}
+
+EncodedPrefix PrefixEncoder::encode(const PrefixInputs& inputs) const {
+  if (cached_ == Cached::kPrefix) return cached_prefix(inputs);
+  return encode_tokens(cache_ ? cached_tokens(inputs) : computed_tokens(inputs, inputs.pictures),
+                       inputs);
+}
+
+at::Tensor PrefixEncoder::run(const PrefixInputs& inputs, const std::vector<at::Tensor>& others,
+                              const Sampler& sampler) {
+  const c10::Device device = parameters_->placement().device;
+  const PrefixLayout layout = stages_.lay_out(inputs, replays_graphs(device));
+  GraphCall call{.device = device,
+                 .has_constant_weights = parameters_->is_constant(),
+                 .inputs = layout.tensors(),
+                 .key = layout.sequences.starts};
+  call.inputs.insert(call.inputs.end(), others.begin(), others.end());
+  call.inputs.insert(call.inputs.end(), inputs.pictures.begin(), inputs.pictures.end());
+  // Each camera has its own normalisation.
+  for (const std::string& camera : inputs.cameras) {
+    call.key.insert(call.key.end(), camera.begin(), camera.end());
+  }
+  return graphs_.run(call, [&](std::span<const at::Tensor> tensors) {
+    const at::Tensor tokens = computed_tokens(inputs, tensors.last(inputs.pictures.size()));
+    return sampler(stages_.encode(tokens, inputs.absent_cameras, layout.with(tensors)),
+                   tensors.subspan(PrefixLayout::kTensorCount, others.size()));
+  });
+}
+
+std::int64_t count_real_cameras(const Features& inputs) {
+  return std::ranges::count_if(inputs, [](const Feature& input) {
+    return input.is_camera() && !is_placeholder_camera(input);
+  });
+}
+
+}  // namespace sinew
