@@ -1,3 +1,3 @@
 sinew_library(eval
-  SOURCES evaluate.cpp record.cpp replay.cpp results.cpp rollout.cpp running_episode.cpp
+  SOURCES ensemble.cpp evaluate.cpp record.cpp replay.cpp results.cpp rollout.cpp running_episode.cpp
   USES data envs formats policies render)

@@ -66,6 +66,8 @@ Json policy_protocol(const Policy* policy, const RolloutPlan& plan) {
   return {{"type", spec.type},
           {"chunk_size", spec.chunk_size},
           {"n_action_steps", spec.n_action_steps},
+          {"temporal_ensemble_coeff",
+           spec.ensemble_coefficient ? Json(*spec.ensemble_coefficient) : Json()},
           {"sampler_steps", spec.sampler_steps},
           {"inputs", feature_names(spec.inputs)},
           {"rename_map", spec.rename_map},
