@@ -131,6 +131,34 @@ class TrainCommand : public ::testing::Test {
   CapturedLog log_;
 };
 
+TEST_F(TrainCommand, DiffusionPolicyResumesExactlyAndPredictsFromAHistory) {
+  const auto train = [&](const char* output, const char* steps) {
+    return run({"train", path("dataset.root", "data"), path("output_dir", output), steps,
+                "--policy.type=diffusion", "--policy.size=tiny", "--policy.crop_ratio=0.75",
+                "--policy.drop_n_last_frames=1", "--policy.scheduler_name=constant",
+                "--dataset.image_transforms.enable=true", "--batch_size=2", "--threads=1",
+                "--log_freq=1"});
+  };
+  ASSERT_EQ(train("straight", "--steps=2"), 0);
+  ASSERT_EQ(train("stopped", "--steps=1"), 0);
+  ASSERT_EQ(run({"train", "--resume=true", path("output_dir", "stopped"), "--steps=2"}), 0);
+  expect_equal_runs("straight", "stopped");
+  EXPECT_EQ(log_.warnings, Words());
+  EXPECT_TRUE(contains(fmt::format("{}", log_.infos), {"with adam on 31 frames"}));
+
+  const Words predict{"predict", path("policy.path", "stopped"), path("input", "in"),
+                      path("output", "out")};
+  const Batch frames = toy_episode(0);
+  write_safetensors(folder_ / "in", {{kState, frames.at(kState).unflatten(0, {2, 2})},
+                                     {kPngCamera, frames.at(kPngCamera).unflatten(0, {2, 2})}});
+  ASSERT_EQ(run(predict), 0);
+  EXPECT_EQ(read_batch(folder_ / "out").at(kAction).sizes(), at::IntArrayRef({2, 2, 2}));
+  write_safetensors(folder_ / "in", {{kState, frames.at(kState).unflatten(0, {2, 2})}});
+  EXPECT_TRUE(is_refused(predict, 1, {kPngCamera}));
+  write_safetensors(folder_ / "in", {{kState, frames.at(kState)}});
+  EXPECT_TRUE(is_refused(predict, 1, {kState, "[4, 2, ...]"}));
+}
+
 TEST_F(TrainCommand, ResumingIsExactWithEveryOptimizerAndAugmentation) {
   for (const std::string type : {"adamw", "muon"}) {
     const Words flags{"--steps=9",
