@@ -12,14 +12,18 @@ option(SINEW_WITH_SENTENCEPIECE "SentencePiece tokenizer files" ON)
 option(SINEW_WITH_PCRE2 "Tokenizers that split text by a pattern" ON)
 option(SINEW_WITH_YAML "Options in YAML files" ON)
 option(SINEW_WITH_CURL "Downloads from the Hub, through libcurl and OpenSSL" ON)
+option(SINEW_WITH_CUDA "NVIDIA cards; needs nvcc and a LibTorch with CUDA" OFF)
 option(SINEW_BUILD_TESTS "Build the tests" ON)
 
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
+if(SINEW_WITH_CUDA)
+  include(cmake/cuda.cmake)
+endif()
 
 # From the ground up: a folder may use only those before it. See docs/architecture.md.
 set(SINEW_FOLDERS
-    base device batch kernels formats layers render storage policies data envs train eval report
+    base device batch kernels formats storage layers render policies data envs train eval report
     bench cli)
 foreach(folder IN LISTS SINEW_FOLDERS)
   add_subdirectory(src/${folder})

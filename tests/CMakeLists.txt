@@ -1,4 +1,15 @@
-find_package(GTest REQUIRED)
+set(SINEW_GTEST_SOURCE "" CACHE PATH "GoogleTest's include and src, for a host that lacks it")
+if(SINEW_GTEST_SOURCE)
+  add_library(gtest STATIC
+    ${SINEW_GTEST_SOURCE}/src/gtest-all.cc ${SINEW_GTEST_SOURCE}/src/gtest_main.cc)
+  target_include_directories(gtest SYSTEM
+    PUBLIC ${SINEW_GTEST_SOURCE}/include PRIVATE ${SINEW_GTEST_SOURCE})
+  target_compile_options(gtest PRIVATE -O0)
+  add_library(GTest::gtest ALIAS gtest)
+  add_library(GTest::gtest_main ALIAS gtest)
+else()
+  find_package(GTest REQUIRED)
+endif()
 
 add_library(sinew_test_support STATIC support/support.cpp)
 target_include_directories(sinew_test_support PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

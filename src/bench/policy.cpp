@@ -11,6 +11,7 @@
 #include "base/speedups.h"
 #include "base/system.h"
 #include "device/card.h"
+#include "device/graph_cache.h"
 #include "device/runtime.h"
 #include "device/transfer.h"
 #include "kernels/simd/loops.h"
@@ -55,8 +56,10 @@ PolicyTiming time_policy(const PolicyBenchOptions& options, PolicyUse use,
     const std::int64_t before = kernels::requested_flops();
     work();
     synchronize(placement.device);
-    // A replayed graph asks for no product: its count is that of the call which recorded it.
-    if (const std::int64_t asked = kernels::requested_flops() - before; asked > 0) flops = asked;
+    // A replayed graph asks for no product: its count is that of the call which recorded it, and
+    // that asked twice, as it rehearsed first.
+    const int passes = use == PolicyUse::kInference && replays_graphs(placement.device) ? 2 : 1;
+    if (const auto asked = kernels::requested_flops() - before; asked > 0) flops = asked / passes;
   });
   const double median_ms = median_of_sorted(times_ms);
   const auto weight_bytes = policy->parameters().bytes_needed(WeightUse::kInference);

@@ -46,6 +46,7 @@ TrainingData robot_shapes(const std::vector<std::string>& cameras, std::int64_t 
 
 TrainingData shapes_named(std::string_view name, std::string_view policy_type) {
   if (name == "tabletop") return robot_shapes({"scene", "wrist"}, 32, 4, 4, kTabletopTask);
+  if (name == "aloha") return robot_shapes({"high", "left", "right"}, 224, 14, 14, kLiberoTask);
   std::vector<std::string> cameras{"image", "image2"};
   // Its published LIBERO checkpoints have a third camera, which no observation holds.
   if (policy_type == "pi05") cameras.emplace_back("empty_camera_0");
@@ -107,7 +108,7 @@ void WorkloadOptions::describe(Options& options) {
   options
       .add("shapes", shapes,
            "of a new policy's random inputs; by default tabletop's if it is tiny, else LIBERO's")
-      .one_of({"libero", "tabletop"});
+      .one_of({"libero", "aloha", "tabletop"});
   options.group("dataset", dataset);
   options.add("rename_map", rename_map, "from the dataset's names to the policy's");
   options.add("batch_size", batch_size, "samples computed at once").at_least(1).at_most(1 << 16);

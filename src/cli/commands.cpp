@@ -3,12 +3,12 @@
 #include <c10/util/Exception.h>
 
 #include <algorithm>
-#include <new>
 #include <vector>
 
 #include "base/log.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "device/out_of_memory.h"
 
 namespace sinew {
 namespace {
@@ -68,9 +68,6 @@ int dispatch(Arguments arguments) {
                              : fmt::format("Did you mean `sinew {}`?", nearest));
 }
 
-constexpr std::string_view kOutOfMemory =
-    "Out of memory. Use a smaller batch (--batch_size, --eval.batch_size) or a larger machine.";
-
 }  // namespace
 
 int run_program(Arguments arguments) {
@@ -82,14 +79,13 @@ int run_program(Arguments arguments) {
     return dispatch(arguments);
   } catch (const UsageError& error) {
     return report(error.what(), 2);
-  } catch (const std::bad_alloc&) {
-    return report(kOutOfMemory, 1);
-  } catch (const c10::Error& error) {
-    const std::string_view message = error.what_without_backtrace();
-    const bool is_memory = message.find("can't allocate memory") != std::string_view::npos;
-    return report(is_memory ? kOutOfMemory : message, 1);
   } catch (const std::exception& error) {
-    return report(error.what(), 1);
+    if (const auto advice =
+            explain_out_of_memory(error, arguments.empty() ? "" : arguments.front())) {
+      return report(*advice, 1);
+    }
+    const auto* of_torch = dynamic_cast<const c10::Error*>(&error);
+    return report(of_torch != nullptr ? of_torch->what_without_backtrace() : error.what(), 1);
   }
 }
 

@@ -1,4 +1,4 @@
-sinew_library(device SOURCES card.cpp gpu.cpp graph_cache.cpp graph_constants.cpp runtime.cpp transfer.cpp USES base)
+sinew_library(device SOURCES card.cpp gpu.cpp graph_cache.cpp graph_constants.cpp out_of_memory.cpp runtime.cpp transfer.cpp USES base)
 
 if(SINEW_WITH_CUDA)
   target_sources(sinew_device PRIVATE cuda.cpp)

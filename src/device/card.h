@@ -47,7 +47,7 @@ class Card {
   virtual at::Tensor upload(const at::Tensor& pinned) = 0;
   virtual Fence fence() = 0;
   /// Calls `rehearse`, whose work is done, so that libraries can set themselves up. Then calls
-  /// `work`, whose work is only recorded.
+  /// `work`, whose work is only recorded. No tensor that `work` allocates may be used after it.
   virtual Replay record(const std::function<void()>& rehearse,
                         const std::function<void()>& work) = 0;
 };

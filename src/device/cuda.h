@@ -10,7 +10,8 @@ namespace sinew::cuda {
 /// Fails with the cause and the remedy if this build, the driver or the card will not do.
 std::unique_ptr<Card> open_card(c10::DeviceIndex index);
 
-/// Whether NVIDIA's driver has a card here, whatever this build can do with it.
+/// Whether NVIDIA's driver has a card here that CUDA_VISIBLE_DEVICES does not hide, whatever this
+/// build can do with it.
 bool host_has_card();
 
 }  // namespace sinew::cuda

@@ -1,6 +1,7 @@
 #include "device/gpu.h"
 
 #include <charconv>
+#include <cstdlib>
 #include <filesystem>
 #include <optional>
 
@@ -42,6 +43,9 @@ c10::Device open_best_device() {
 }  // namespace
 
 bool cuda::host_has_card() {
+  if (const char* visible = std::getenv("CUDA_VISIBLE_DEVICES")) {
+    if (std::string_view(visible).empty() || std::string_view(visible) == "-1") return false;
+  }
   // The second is how a card appears under the Windows Subsystem for Linux.
   std::error_code ignored;
   return std::filesystem::exists("/dev/nvidiactl", ignored) ||

@@ -13,8 +13,9 @@
 namespace sinew {
 namespace {
 
-/// Each graph keeps the memory of one call. Past this many, the least recently used one goes.
-constexpr std::size_t kMostGraphs = 16;
+/// Each graph keeps its inputs and its list of kernels. Past this many, the least recently used one
+/// goes.
+constexpr std::size_t kMostGraphs = 32;
 constexpr std::int64_t kBucketStep = 16;
 
 using Signature = std::vector<std::int64_t>;
@@ -42,11 +43,13 @@ class Graph {
     }
     fill_inputs(call);
     const GraphConstants::Use use(constants_);
-    replay_ = card.record([&] { function(inputs_); },
-                          [&] {
-                            constants_.close();
-                            output_ = function(inputs_).contiguous();
-                          });
+    const auto rehearse = [&] {
+      output_ = at::empty_like(function(inputs_), at::MemoryFormat::Contiguous);
+    };
+    replay_ = card.record(rehearse, [&] {
+      constants_.close();
+      output_.copy_(function(inputs_));
+    });
   }
 
   [[nodiscard]] const Signature& signature() const { return signature_; }

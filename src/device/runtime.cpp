@@ -7,6 +7,7 @@
 
 #include "base/options.h"
 #include "base/system.h"
+#include "device/gpu.h"
 
 namespace sinew {
 namespace {
@@ -54,14 +55,6 @@ std::optional<PrecisionRequest> requested_precision() { return precision_request
 
 int thread_count() { return at::get_num_threads(); }
 
-c10::Device find_device(std::string_view name) {
-  if (name != "cpu" && name != "auto") {
-    fail(
-        "The device \"{}\" is not available: this version of Sinew runs on the CPU only. Use "
-        "--policy.device=cpu.",
-        name);
-  }
-  return c10::kCPU;
-}
+c10::Device find_device(std::string_view name) { return open_device(name); }
 
 }  // namespace sinew

@@ -73,6 +73,7 @@ void adamw_update(const at::Tensor& parameter, const at::Tensor& grad, const at:
       .exp_avg = exp_avg.mutable_data_ptr<float>(),
       .exp_avg_sq = exp_avg_sq.mutable_data_ptr<float>(),
       .grad_scale = static_cast<float>(step.grad_scale),
+      .l2_decay = static_cast<float>(step.l2_decay),
       .decay = static_cast<float>(1 - (step.lr * step.weight_decay)),
       .one_minus_beta1 = static_cast<float>(1 - step.beta1),
       .beta2 = static_cast<float>(step.beta2),
@@ -123,6 +124,7 @@ void plain::adamw_update(const at::Tensor& parameter, const at::Tensor& grad,
                          const AdamWStep& step) {
   const at::NoGradGuard no_grad;
   const at::Tensor scaled = grad * step.grad_scale;
+  if (step.l2_decay != 0) scaled.add_(parameter, step.l2_decay);
   parameter.mul_(1 - (step.lr * step.weight_decay));
   exp_avg.lerp_(scaled, 1 - step.beta1);
   exp_avg_sq.mul_(step.beta2).addcmul_(scaled, scaled, 1 - step.beta2);

@@ -18,6 +18,8 @@ struct AdamWStep {
   double grad_scale = 1;
   /// Counts from 1.
   std::int64_t step = 1;
+  /// torch.optim.Adam's kind of decay: this multiple of the parameter joins the clipped gradient.
+  double l2_decay = 0;
 };
 
 /// One step of torch.optim.AdamW, in place on all but `grad`. The four have one shape.

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "device/transfer.h"
+#include "kernels/cuda/operators.h"
 #include "kernels/fast_path.h"
 
 namespace sinew::kernels {
@@ -27,7 +29,7 @@ RopeTable make_rope_table(const at::Tensor& positions, std::int64_t head_dim, do
   TORCH_CHECK(positions.dim() == 1 && head_dim % 2 == 0, "make_rope_table: positions are ",
               positions.sizes(), " and heads have ", head_dim, " values");
   const at::Tensor exponents = at::arange(0, head_dim, 2, at::kFloat) / head_dim;
-  const at::Tensor frequencies = at::pow(base, exponents).reciprocal().to(positions.device());
+  const at::Tensor frequencies = to_device(at::pow(base, exponents).reciprocal(), positions.device());
   const at::Tensor angles = at::outer(positions.to(at::kFloat), frequencies);
   const at::Tensor cos = angles.cos();
   const at::Tensor sin = angles.sin();
@@ -38,6 +40,10 @@ at::Tensor apply_rope(const at::Tensor& x, const RopeTable& table) {
   TORCH_CHECK(x.dim() == 3 && x.size(2) % 2 == 0 && table.cos.sizes() == table.sin.sizes() &&
                   table.cos.sizes() == at::IntArrayRef({x.size(0), x.size(2)}),
               "apply_rope: x ", x.sizes(), " does not fit a table ", table.cos.sizes());
+  if (cuda::takes_halves(Speedup::kFusedRope, x) &&
+      cuda::takes_kernels(Speedup::kFusedRope, {x, table.cos, table.sin})) {
+    return cuda::rotate(x, table);
+  }
   if (!takes_fast_path(Speedup::kFusedRope, {x, table.cos, table.sin})) {
     return plain::apply_rope(x, table);
   }

@@ -1,5 +1,5 @@
 sinew_library(train
   SOURCES
-    checkpoints.cpp examples.cpp learner.cpp loop.cpp metrics_log.cpp optimizer.cpp schedule.cpp
-    validation.cpp
+    checkpoints.cpp examples.cpp learner.cpp loop.cpp loss_scale.cpp metrics_log.cpp optimizer.cpp
+    optimizer_on_card.cpp schedule.cpp validation.cpp
   USES data policies)

@@ -31,6 +31,9 @@ class Checkpointer final : public Hook {
   Checkpointer(const Learner& learner, const fs::path& output_dir, std::int64_t period,
                WriteOptions write_options);
   void after_step(StepReport& report) override;
+  [[nodiscard]] bool reads_weights(const StepReport& report) const override {
+    return report.is_due(period_);
+  }
   void on_interrupt(const StepReport& report) override;
 
  private:

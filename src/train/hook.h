@@ -15,7 +15,7 @@ struct StepReport {
   std::int64_t samples = 0;
   std::int64_t total_samples = 0;
   double lr = 0;
-  /// Figures that every step has, such as `loss`. The log shows their means.
+  /// Figures of the step itself, such as `loss`. The log shows their means.
   std::map<std::string, double> figures;
   /// Figures that a hook measured after this step, such as `eval_loss`. Later hooks see them.
   std::map<std::string, double> measurements;
@@ -38,6 +38,9 @@ class Hook {
   /// Before the first step of a new run, or the next one of a resumed run.
   virtual void on_start(std::int64_t /*steps_done*/) {}
   virtual void after_step(StepReport& report) = 0;
+  /// Whether `after_step` will use the policy or the learner. If no hook will, it may be called
+  /// when the next step is under way. `report` has no figures yet.
+  [[nodiscard]] virtual bool reads_weights(const StepReport& /*report*/) const { return true; }
   /// A signal ends the run early. `report` is the one that `after_step` has just been given.
   virtual void on_interrupt(const StepReport& /*report*/) {}
 };

@@ -2,8 +2,6 @@
 
 #include <ATen/ATen.h>
 
-#include <cmath>
-
 #include "base/versioned.h"
 #include "policies/inputs.h"
 
@@ -12,6 +10,7 @@ namespace {
 
 constexpr const char* kPositionFile = "training_step.json";
 constexpr const char* kOptimizerFile = "optimizer_state.safetensors";
+constexpr const char* kLossScaleFile = "loss_scale.json";
 constexpr int kStateVersion = 1;
 
 }  // namespace
@@ -23,10 +22,31 @@ Recipe Recipe::from_preset(const TrainingPreset& preset) {
                         .grad_clip_norm = preset.grad_clip_norm,
                         .betas = preset.betas,
                         .eps = preset.eps},
-          .schedule = {.num_warmup_steps = preset.warmup_steps,
+          .schedule = {.type = preset.scheduler,
+                       .num_warmup_steps = preset.warmup_steps,
                        .num_decay_steps = preset.decay_steps,
                        .peak_lr = preset.lr,
-                       .decay_lr = preset.decay_lr}};
+                       .decay_lr = preset.decay_lr,
+                       .name = preset.scheduler_name}};
+}
+
+StepFigures QueuedStep::figures() const {
+  const auto values = values_.values().accessor<double, 1>();
+  const StepFigures figures{.loss = values[0], .grad_norm = values[1], .lr = lr_};
+  if (values[3] != 0) {
+    fail(
+        "Training met NaN or infinity at step {} (loss {}, gradient norm {}) and stopped before "
+        "updating; saved checkpoints are untouched. {}Lower --policy.optimizer_lr, or look for "
+        "outliers and constant dimensions with `sinew dataset check`.",
+        number_, figures.loss, figures.grad_norm,
+        is_scaled_ ? "The range of fp16 may be too narrow: try --precision=bf16 or fp32. " : "");
+  }
+  return figures;
+}
+
+std::optional<double> QueuedStep::loss_scale() const {
+  if (!is_scaled_) return std::nullopt;
+  return values_.values().accessor<double, 1>()[2];
 }
 
 Learner::Learner(Policy& policy, const Recipe& recipe, std::int64_t total_steps, std::uint64_t seed)
@@ -34,38 +54,52 @@ Learner::Learner(Policy& policy, const Recipe& recipe, std::int64_t total_steps,
       recipe_(recipe),
       optimizer_(policy.parameters(), recipe.optimizer),
       total_steps_(total_steps),
-      seed_(seed) {}
+      seed_(seed) {
+  const Placement& placement = policy.parameters().placement();
+  has_halted_ = at::zeros({}, at::TensorOptions(placement.device).dtype(at::kBool));
+  if (placement.precision == Precision::kFp16) loss_scale_.emplace(placement.device);
+}
 
-StepFigures Learner::step(std::span<const Batch> batches) {
-  std::int64_t total = 0;
-  for (const Batch& batch : batches) total += batch.size();
-
-  StepFigures figures;
+at::Tensor Learner::accumulate(std::span<const Batch> batches, std::int64_t samples) {
+  at::Tensor sum = at::zeros({}, at::TensorOptions(device()).dtype(at::kDouble));
   std::int64_t first = position_.samples;
   for (const Batch& batch : batches) {
     std::vector<Random> streams = sample_streams(seed_, "training", first, batch.size());
-    const double share = static_cast<double>(batch.size()) / static_cast<double>(total);
+    const double share = static_cast<double>(batch.size()) / static_cast<double>(samples);
     const at::Tensor loss = policy_->loss(batch, streams) * share;
-    loss.backward();
-    figures.loss += loss.item<double>();
+    (loss_scale_ ? loss * loss_scale_->value() : loss).backward();
+    sum += loss.detach();
     first += batch.size();
   }
-  figures.grad_norm = optimizer_.gradient_norm();
-  if (!std::isfinite(figures.loss) || !std::isfinite(figures.grad_norm)) {
-    fail(
-        "Training met NaN or infinity at step {} (loss {}, gradient norm {}) and stopped before "
-        "updating; saved checkpoints are untouched. Lower --policy.optimizer_lr, or look for "
-        "outliers and constant dimensions with `sinew dataset check`.",
-        position_.step + 1, figures.loss, figures.grad_norm);
-  }
-  figures.lr = recipe_.optimizer.lr * recipe_.schedule.factor(position_.step, total_steps_);
-  optimizer_.update(figures.lr, figures.grad_norm);
-  position_ = {.step = position_.step + 1, .samples = first};
-  return figures;
+  return sum;
 }
+
+QueuedStep Learner::queue_step(std::span<const Batch> batches) {
+  std::int64_t samples = 0;
+  for (const Batch& batch : batches) samples += batch.size();
+  const at::Tensor loss = accumulate(batches, samples);
+  const at::Tensor scale = loss_scale_ ? loss_scale_->value().to(at::kDouble) : at::ones_like(loss);
+  const at::Tensor norm = optimizer_.queue_gradient_norm() / scale;
+  const at::Tensor overflowed = ~norm.isfinite();
+  const at::Tensor halts = has_halted_ | ~loss.isfinite() |
+                           (loss_scale_ ? overflowed & loss_scale_->is_exhausted() : overflowed);
+  const double lr = recipe_.schedule.rate(recipe_.optimizer.lr, position_.step, total_steps_);
+  QueuedStep queued(position_.step + 1, lr, loss_scale_.has_value(),
+                    at::stack({loss, norm, scale, halts.to(at::kDouble)}));
+  optimizer_.queue_update(lr, {.scale = scale, .norm = norm, .skip = halts | overflowed});
+  // Where looking costs nothing, a failure leaves the learner as it was.
+  if (device().is_cpu()) static_cast<void>(queued.figures());
+  has_halted_ = halts;
+  if (loss_scale_) loss_scale_->update(overflowed);
+  position_ = {.step = position_.step + 1, .samples = position_.samples + samples};
+  return queued;
+}
+
+StepFigures Learner::step(std::span<const Batch> batches) { return queue_step(batches).figures(); }
 
 void Learner::save_state(const fs::path& folder) const {
   optimizer_.save(folder / kOptimizerFile);
+  if (loss_scale_) loss_scale_->save(folder / kLossScaleFile);
   write_json(
       folder / kPositionFile,
       {{"version", kStateVersion}, {"step", position_.step}, {"samples", position_.samples}});
@@ -74,6 +108,9 @@ void Learner::save_state(const fs::path& folder) const {
 void Learner::load_state(const fs::path& folder) {
   position_ = read_position(folder);
   optimizer_.load(folder / kOptimizerFile);
+  // A run that began at another precision has none.
+  if (loss_scale_ && fs::exists(folder / kLossScaleFile))
+    loss_scale_->load(folder / kLossScaleFile);
 }
 
 RunPosition read_position(const fs::path& state_folder) {

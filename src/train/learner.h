@@ -1,9 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 
+#include "device/transfer.h"
 #include "policies/policy.h"
+#include "train/loss_scale.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
 
@@ -26,10 +29,31 @@ struct RunPosition {
 
 struct StepFigures {
   double loss = 0;
-  /// Before clipping.
+  /// Before clipping. Not finite if float16 gradients overflowed, and the update was left out.
   double grad_norm = 0;
   /// The rate that this step used.
   double lr = 0;
+};
+
+/// A step that a card may still be working on. Reading from it waits for that step alone.
+class QueuedStep {
+ public:
+  /// Fails if the loss or a gradient was not finite. No weight has changed since the step before.
+  [[nodiscard]] StepFigures figures() const;
+  /// The factor on this step's loss, in float16.
+  [[nodiscard]] std::optional<double> loss_scale() const;
+
+ private:
+  friend class Learner;
+
+  QueuedStep(std::int64_t number, double lr, bool is_scaled, const at::Tensor& values)
+      : number_(number), lr_(lr), is_scaled_(is_scaled), values_(values) {}
+
+  std::int64_t number_;
+  double lr_;
+  bool is_scaled_;
+  /// The loss, the gradients' norm, the scale, and whether training has halted.
+  Download values_;
 };
 
 /// The step of imitation learning: loss, gradients, clipping and update.
@@ -41,7 +65,11 @@ class Learner {
   /// One update from the mean gradient of all samples, however they are divided into batches.
   /// Fails, changing no weight, if the loss or a gradient is not finite.
   StepFigures step(std::span<const Batch> batches);
+  /// As `step`, but the host does not wait for a card. After a step that fails, the card leaves out
+  /// every later update by itself.
+  QueuedStep queue_step(std::span<const Batch> batches);
 
+  [[nodiscard]] c10::Device device() const { return has_halted_.device(); }
   [[nodiscard]] const RunPosition& position() const { return position_; }
   [[nodiscard]] std::int64_t total_steps() const { return total_steps_; }
   [[nodiscard]] const Policy& policy() const { return *policy_; }
@@ -51,12 +79,18 @@ class Learner {
   void load_state(const fs::path& folder);
 
  private:
+  /// Adds up the gradients, and returns the mean loss.
+  at::Tensor accumulate(std::span<const Batch> batches, std::int64_t samples);
+
   Policy* policy_;
   Recipe recipe_;
   Optimizer optimizer_;
   std::int64_t total_steps_;
   std::uint64_t seed_;
   RunPosition position_;
+  std::optional<LossScale> loss_scale_;
+  /// A bool scalar on the device.
+  at::Tensor has_halted_;
 };
 
 /// The position in a `training_state` folder that Sinew or LeRobot saved.

@@ -28,7 +28,10 @@ void MetricsLog::drop_lines_after_resumed_step() {
 }
 
 void MetricsLog::after_step(StepReport& report) {
-  for (const auto& [name, value] : report.figures) sums_[name] += value;
+  for (const auto& [name, value] : report.figures) {
+    sums_[name] += value;
+    ++counts_[name];
+  }
   ++steps_;
   samples_ += report.samples;
   if (report.is_due(settings_.period) || !report.measurements.empty()) write_line(report);
@@ -43,7 +46,8 @@ void MetricsLog::write_line(const StepReport& report) {
   const double epoch =
       static_cast<double>(report.total_samples) / static_cast<double>(settings_.epoch_samples);
   std::map<std::string, double> means = std::exchange(sums_, {});
-  for (auto& [name, value] : means) value /= static_cast<double>(steps_);
+  for (auto& [name, value] : means) value /= static_cast<double>(counts_[name]);
+  counts_.clear();
   steps_ = samples_ = 0;
 
   Json row{{"step", report.step}, {"loss", means["loss"]}, {"lr", report.lr}};

@@ -25,6 +25,7 @@ class MetricsLog final : public Hook {
 
   explicit MetricsLog(Settings settings);
   void after_step(StepReport& report) override;
+  [[nodiscard]] bool reads_weights(const StepReport& /*report*/) const override { return false; }
   void on_interrupt(const StepReport& report) override;
 
  private:
@@ -35,6 +36,8 @@ class MetricsLog final : public Hook {
   Stopwatch clock_;
   double earlier_s_ = 0;
   std::map<std::string, double> sums_;
+  /// A step whose gradient overflowed has no norm.
+  std::map<std::string, std::int64_t> counts_;
   std::int64_t steps_ = 0;
   std::int64_t samples_ = 0;
 };

@@ -20,13 +20,24 @@ struct OptimizerOptions {
   double grad_clip_norm = 10;
   std::array<double, 2> betas{0.9, 0.999};
   double eps = 1e-8;
+  /// Whether `Parameter::group` and `lr_scale` count. They belong to the policy's preset.
+  bool uses_groups = true;
 
   void describe(Options& options);
   bool operator==(const OptimizerOptions&) const = default;
 };
 
-/// torch.optim.AdamW after clipping by the global norm. With the type "muon", hidden matrices
-/// follow torch.optim.Muon instead, scaled so that one learning rate suits both.
+/// What a step's gradients are worth, as scalars on their device.
+struct GradientVerdict {
+  /// The factor that they carry from the loss, and their norm without it.
+  at::Tensor scale;
+  at::Tensor norm;
+  /// bool: whether to drop them.
+  at::Tensor skip;
+};
+
+/// torch.optim.AdamW or Adam after clipping by the global norm. With the type "muon", hidden
+/// matrices follow torch.optim.Muon instead, scaled so that one learning rate suits both.
 class Optimizer {
  public:
   /// Updates the set's trainable parameters. The set must be loaded, and outlive this object.
@@ -34,14 +45,23 @@ class Optimizer {
 
   /// The norm of all gradients together, before clipping.
   [[nodiscard]] double gradient_norm() const;
-  /// Takes one step and clears the gradients. A parameter that got none counts as having zeros.
+  /// Takes one step and clears the gradients. Frozen parameters are left alone. A trainable one
+  /// that got none counts as having zeros, which is what the reference computes where Sinew skips
+  /// work.
   void update(double lr, double gradient_norm);
+
+  /// As the two above, but on a card the host does not wait. The norm is a float64 scalar.
+  [[nodiscard]] at::Tensor queue_gradient_norm() const;
+  void queue_update(double lr, const GradientVerdict& verdict);
 
   /// In LeRobot's layout: `state/POSITION/exp_avg` and so on.
   void save(const fs::path& path) const;
   void load(const fs::path& path);
 
  private:
+  static constexpr double kMuonMomentum = 0.95;
+  static constexpr double kClipEps = 1e-6;
+
   struct Slot {
     const Parameter* parameter;
     /// The prefix of its tensors' names in the file.
@@ -50,14 +70,28 @@ class Optimizer {
     at::Tensor mean;
     /// Undefined under Muon.
     at::Tensor mean_square;
+    double lr_scale = 1;
+    std::int64_t steps = 0;
+
+    [[nodiscard]] at::Tensor gradient() const;
+    [[nodiscard]] double muon_scale() const;
   };
 
   [[nodiscard]] NamedTensors moments() const;
+  [[nodiscard]] at::TensorOptions scalar_options() const;
+  void clear_gradients() const;
+  void update_on_host(double lr, double gradient_norm, double scale);
+  void update_slot(Slot& slot, double lr, double clip) const;
   void update_with_muon(const Slot& slot, double lr, double clip) const;
+  void update_on_card(double lr, const GradientVerdict& verdict);
+  void update_with_muon_on_card(const Slot& slot, double lr, const at::Tensor& divisor,
+                                const at::Tensor& skip) const;
 
   OptimizerOptions options_;
   std::vector<Slot> slots_;
-  std::int64_t steps_ = 0;
+  c10::Device device_;
+  /// Where only a card knows which steps were skipped, each slot's count, in place of its own.
+  at::Tensor card_steps_;
 };
 
 }  // namespace sinew

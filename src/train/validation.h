@@ -28,6 +28,9 @@ class Validation final : public Hook {
   /// Logs the loss that a new run starts from.
   void on_start(std::int64_t steps_done) override;
   void after_step(StepReport& report) override;
+  [[nodiscard]] bool reads_weights(const StepReport& report) const override {
+    return report.is_due(period_);
+  }
 
  private:
   /// Empty if a signal cut it short.

@@ -90,6 +90,45 @@ TEST(Optimizer, MuonFollowsPyTorchs) {
   }
 }
 
+TEST(Optimizer, AdamsDecayGoesThroughTheMoments) {
+  for (const bool is_fast : {false, true}) {
+    const ScopedSpeedups speedups({.all = is_fast});
+    ParameterSet parameters;
+    const Parameter& weight = parameters.declare("weight", {3}, constant(2));
+    parameters.initialize(0, WeightUse::kTraining);
+    Optimizer optimizer(parameters, {.type = "adam", .weight_decay = 0.5});
+    weight.value.mutable_grad() = at::tensor({0.F, -0.5F, -2.F});
+    optimizer.update(0.1, optimizer.gradient_norm());
+    // The first step has the size of the rate, against the sign of gradient + decay * weight.
+    EXPECT_TRUE(close(weight.value, at::tensor({1.9F, 1.9F, 2.1F}), 1e-6));
+  }
+}
+
+TEST(Optimizer, FollowsGroupsAndSkipsBuffersAndFrozenParameters) {
+  ParameterSet parameters;
+  Parameter& slow = parameters.declare("slow", {1}, constant(1));
+  slow.group = 1;
+  slow.lr_scale = 0.1;
+  Scope(parameters).declare_buffer("buffer", {2}, constant(1));
+  const Parameter& fast = parameters.declare("fast", {3}, constant(1));
+  const Parameter& frozen = parameters.declare("frozen", {4}, constant(1));
+  parameters.freeze("frozen");
+  parameters.initialize(0, WeightUse::kTraining);
+  Optimizer optimizer(parameters, {.weight_decay = 1});
+  (slow.value.sum() + fast.value.sum()).backward();
+  optimizer.update(0.1, optimizer.gradient_norm());
+  EXPECT_NEAR(slow.value.item<double>(), 0.98, 1e-6);
+  EXPECT_NEAR(fast.value[0].item<double>(), 0.8, 1e-6);
+  EXPECT_TRUE(frozen.value.equal(at::ones(4)));
+
+  const TemporaryFolder folder;
+  optimizer.save(folder / "state");
+  const SafetensorsFile state(folder / "state");
+  EXPECT_EQ(state.read("state/0/exp_avg").numel(), 3);
+  EXPECT_FALSE(state.entries().contains("state/1/step"));
+  EXPECT_EQ(state.read("state/2/exp_avg").numel(), 1);
+}
+
 TEST(Checkpoints, ADiskWithoutRoomIsRefusedAtTheStart) {
   const TemporaryFolder folder;
   EXPECT_TRUE(fails_with([&] { prepare_output(folder / "run", std::int64_t{1} << 60); },
@@ -111,6 +150,19 @@ TEST(Schedule, FollowsLeRobotsShapes) {
   EXPECT_DOUBLE_EQ(constant.factor(9, 10), 1);
   const Schedule annealing{.type = "cosine_annealing_with_warmup", .num_warmup_steps = 4};
   EXPECT_DOUBLE_EQ(annealing.factor(7, 10), 0.5);
+  EXPECT_DOUBLE_EQ(Schedule{.type = "none"}.factor(0, 10), 1);
+}
+
+TEST(Schedule, FollowsTheShapesOfDiffusers) {
+  const auto rate = [](const std::string& name, std::int64_t step) {
+    return Schedule{.type = "diffuser", .num_warmup_steps = 4, .name = name}.rate(1e-6, step, 10);
+  };
+  EXPECT_DOUBLE_EQ(rate("cosine", 0), 0);
+  EXPECT_DOUBLE_EQ(rate("cosine", 6), 0.75e-6);
+  EXPECT_DOUBLE_EQ(rate("linear", 7), 0.5e-6);
+  EXPECT_DOUBLE_EQ(rate("polynomial", 7), 0.55e-6);
+  EXPECT_DOUBLE_EQ(rate("constant", 0), 1e-6);
+  EXPECT_DOUBLE_EQ(rate("constant_with_warmup", 1), 0.25e-6);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import cards
 import environments
 from workspace import BUILD, CMAKE_TREE, PROGRAM, ROOT, call, job_count, locked, say, variables_for
 
@@ -25,7 +26,7 @@ def is_configured_for(prefix: Path) -> bool:
     return {str(ROOT), str(prefix)} <= values
 
 
-def configure(prefix: Path) -> None:
+def configure(prefix: Path, has_cuda: bool) -> None:
     if is_configured_for(prefix):
         return
     shutil.rmtree(CMAKE_TREE, ignore_errors=True)
@@ -35,6 +36,7 @@ def configure(prefix: Path) -> None:
         "CMAKE_LINKER_TYPE": "MOLD",
         "CMAKE_PREFIX_PATH": prefix,
         "CMAKE_RUNTIME_OUTPUT_DIRECTORY": PROGRAM.parent,
+        **(cards.cuda_settings(prefix) if has_cuda else {}),
     }
     command = [str(prefix / "bin/cmake"), f"-S{ROOT}", f"-B{CMAKE_TREE}", "-GNinja"]
     command += ["--log-level=WARNING", *(f"-D{key}={value}" for key, value in settings.items())]
@@ -43,9 +45,10 @@ def configure(prefix: Path) -> None:
 
 def build(target: str) -> Path:
     """Installs, configures and builds as needed. Returns the environment's folder."""
-    prefix = environments.ensure(environments.MAIN)
+    environment = cards.build_environment()
+    prefix = environments.ensure(environment)
     with locked(BUILD / "cmake.lock"):
-        configure(prefix)
+        configure(prefix, has_cuda=environment is environments.CUDA)
         call(
             [prefix / "bin/ninja", "-C", CMAKE_TREE, f"-j{job_count()}", target],
             "The build failed; the cause is above. If a compiler ran out of memory, set "

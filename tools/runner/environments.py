@@ -28,9 +28,22 @@ class Environment:
     # A program without which the environment is of no use.
     program: str
     disk_gb: int
+    # Another file whose conda packages are installed too, but for those named in `without`.
+    base: Path | None = None
+    without: tuple[str, ...] = ()
 
 
 MAIN = Environment("env", ROOT / "environment.yml", "SINEW_ENV", "cmake", 6)
+# The wheel brings a LibTorch, and with it a oneDNN that would clash with another.
+CUDA = Environment(
+    "cuda-env",
+    ROOT / "tools/environments/cuda.yml",
+    "SINEW_CUDA_ENV",
+    "cmake",
+    12,
+    base=MAIN.file,
+    without=("libtorch", "onednn"),
+)
 LINT = Environment("lint-env", ROOT / "tools/environments/lint.yml", "SINEW_LINT_ENV", "ruff", 3)
 PEER = Environment("peer-env", ROOT / "tools/environments/peer.yml", "SINEW_PEER_ENV", "python", 10)
 
@@ -41,6 +54,13 @@ def read_packages(file: Path) -> tuple[list[str], list[str]]:
     conda, _, pip = listed.partition("- pip:")
     item = re.compile(r"^\s*- (\S+)", re.MULTILINE)
     return item.findall(conda), item.findall(pip)
+
+
+def packages_of(environment: Environment) -> tuple[list[str], list[str]]:
+    conda, pip = read_packages(environment.file)
+    replaced = {spec.partition("=")[0] for spec in conda}.union(environment.without)
+    inherited = read_packages(environment.base)[0] if environment.base else []
+    return [spec for spec in inherited if spec.partition("=")[0] not in replaced] + conda, pip
 
 
 def default_prefix(environment: Environment) -> Path:
@@ -68,7 +88,7 @@ def ensure(environment: Environment) -> Path:
         return checked(environment, Path(chosen).absolute(), f"Correct {environment.variable}.")
     prefix = default_prefix(environment)
     stamp = prefix.with_suffix(".stamp")
-    conda, pip = read_packages(environment.file)
+    conda, pip = packages_of(environment)
     wanted = "\n".join([str(prefix), *conda, *pip, ""])
     with locked(prefix.with_suffix(".lock")):
         if prefix.exists() and not stamp.exists():

@@ -12,6 +12,7 @@ import tidy
 from workspace import ROOT, RunError, say, variables_for
 
 CHECKED = ("run", ".ci", "bench", "cmake", "src", "tests", "tools")
+CPP_SUFFIXES = (".cpp", ".h", ".cu")
 
 
 def select_files(arguments: list[str]) -> list[Path]:
@@ -73,7 +74,7 @@ def types_pass(prefix: Path, files: list[Path]) -> bool:
 
 def check(arguments: list[str]) -> int:
     files = select_files(arguments)
-    cpp, python = with_suffix(files, ".cpp", ".h"), with_suffix(files, ".py")
+    cpp, python = with_suffix(files, *CPP_SUFFIXES), with_suffix(files, ".py")
     prefix = environments.ensure(environments.LINT)
     violations = list(layer_violations(ROOT, cpp))
     for violation in violations:
@@ -99,7 +100,7 @@ def reformat(arguments: list[str]) -> int:
     python = with_suffix(files, ".py")
     prefix = environments.ensure(environments.LINT)
     results = [
-        passes(prefix, ["clang-format", "-i"], with_suffix(files, ".cpp", ".h")),
+        passes(prefix, ["clang-format", "-i"], with_suffix(files, *CPP_SUFFIXES)),
         passes(prefix, ["ruff", "check", "-q", "--select=I", "--fix"], python),
         passes(prefix, ["ruff", "format", "-q"], python),
     ]

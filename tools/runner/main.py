@@ -12,7 +12,8 @@ Each command first installs and builds whatever it needs, under build/.
 
 Variables:
   SINEW_JOBS           compilers at once; by default, what the cores and memory allow
-  SINEW_ENV, SINEW_LINT_ENV, SINEW_PEER_ENV
+  SINEW_CUDA           1 or 0: build for NVIDIA cards or not; by default, if the host has one
+  SINEW_ENV, SINEW_CUDA_ENV, SINEW_LINT_ENV, SINEW_PEER_ENV
                        an existing environment to use instead of installing one
   SINEW_SAMPLES        a folder of public datasets for the tests that read them
 """
@@ -41,9 +42,12 @@ def become(command: list[str], variables: dict[str, str]) -> NoReturn:
 
 
 def become_peer(arguments: list[str]) -> NoReturn:
-    building.build("sinew")
+    built_with = building.build("sinew")
     prefix = environments.ensure(environments.PEER)
     variables = {**variables_for(prefix), "SINEW": str(PROGRAM), "PYTHONNOUSERSITE": "1"}
+    variables["SINEW_ENV"] = str(built_with)
+    # Both sides are compared on the CPU.
+    variables["CUDA_VISIBLE_DEVICES"] = "-1"
     variables["AWS_EC2_METADATA_DISABLED"] = "true"
     variables["PYTHONPATH"] = str(ROOT / "tools/environments/peer_site")
     variables.setdefault("SINEW_SAMPLES", str(ROOT.parent / "shared/samples"))

@@ -9,6 +9,7 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
+import cards
 import environments
 import lint
 import tidy
@@ -114,6 +115,40 @@ class Installing(InFolder):
             self.assertEqual(bool(pip), environment is environments.PEER)
             for spec in conda + pip:
                 self.assertRegex(spec, r"=\d")
+
+
+class ChoosingForTheHost(InFolder):
+    def choose(self, listed, **variables):
+        if listed is not None:
+            self.write("nvidia-smi", f"#!/bin/sh\nprintf '{listed}'\n").chmod(0o755)
+        with mock.patch.dict(os.environ, {"PATH": str(self.folder), **variables}, clear=True):
+            return cards.build_environment()
+
+    def test_takes_cuda_only_for_a_card_that_it_supports(self):
+        say = self.stack.enter_context(mock.patch("cards.say"))
+        self.assertIs(self.choose(None), environments.MAIN)
+        self.assertIs(self.choose("No devices were found"), environments.MAIN)
+        self.assertIs(self.choose("580.1, 6.1\\n580.1, 9.0\\n"), environments.CUDA)
+        say.assert_not_called()
+        for listed in ("535.2.01, 9.0", "580.1, 7.0"):
+            self.assertIs(self.choose(listed), environments.MAIN)
+        self.assertEqual(say.call_count, 2)
+
+    def test_variables_decide(self):
+        self.assertIs(self.choose(None, SINEW_CUDA="1"), environments.CUDA)
+        self.assertIs(self.choose("580.1, 9.0", SINEW_CUDA="0"), environments.MAIN)
+        self.assertIs(self.choose("580.1, 9.0", SINEW_ENV="mine"), environments.MAIN)
+        with self.assertRaisesRegex(RunError, "0 or 1"):
+            self.choose(None, SINEW_CUDA="yes")
+
+    def test_cudas_packages_replace_the_cpus(self):
+        conda, pip = environments.packages_of(environments.CUDA)
+        names = [spec.partition("=")[0] for spec in conda]
+        self.assertEqual(len(names), len(set(names)))
+        self.assertIn("ffmpeg", names)
+        self.assertNotIn("libtorch", names)
+        for spec in conda + pip:
+            self.assertRegex(spec, r"=\d")
 
 
 class Linting(InFolder):

@@ -88,6 +88,8 @@ def batches(
         shared = [source for source in sources if source not in alone]
         # What the build leaves out stands in for a missing library, and defines the same names.
         stubs = [source for source in shared if source not in compiled]
+        # The exception is what needs CUDA's headers, which only a build with CUDA has.
+        stubs = [source for source in stubs if "<c10/cuda/" not in source.read_text("utf-8")]
         built = [source for source in shared if source in compiled]
         reached = with_includes(sources)
         headers = [header for header in sorted((ROOT / top).rglob("*.h")) if header not in reached]

@@ -7,14 +7,16 @@ void adamw(const AdamW& task, std::int64_t begin, std::int64_t end) {
   const AdamW update = task;
   along(end - begin, [&](auto lanes) HWY_ATTR {
     lanes.offset += begin;
-    const Vector grad = lanes.load(update.grad) * splat(update.grad_scale);
+    const Vector value = lanes.load(update.parameter);
+    const Vector grad = hn::MulAdd(value, splat(update.l2_decay),
+                                   lanes.load(update.grad) * splat(update.grad_scale));
     Vector first = lanes.load(update.exp_avg);
     first = hn::MulAdd(grad - first, splat(update.one_minus_beta1), first);
     const Vector second = hn::MulAdd(grad * splat(update.one_minus_beta2), grad,
                                      lanes.load(update.exp_avg_sq) * splat(update.beta2));
     const Vector divisor =
         hn::MulAdd(hn::Sqrt(second), splat(update.correction), splat(update.eps));
-    const Vector decayed = lanes.load(update.parameter) * splat(update.decay);
+    const Vector decayed = value * splat(update.decay);
     lanes.store(hn::NegMulAdd(first / divisor, splat(update.step_size), decayed), update.parameter);
     lanes.store(first, update.exp_avg);
     lanes.store(second, update.exp_avg_sq);

@@ -1,0 +1,7 @@
+# Everything that runs on a card, in one program, since it installs the simulated one.
+sinew_tests(device
+  SOURCES cards.cpp graph_test.cpp kernels_test.cpp policies_test.cpp simulated_memory.cpp
+          simulated_operators.cpp training_test.cpp
+  USES bench)
+# The kernels' bodies run here. Unoptimised they would take most of the tests' time.
+set_source_files_properties(cards.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)

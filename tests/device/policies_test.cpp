@@ -1,0 +1,161 @@
+// Whole policies on a card against the same ones on the CPU, which other tests hold to LeRobot.
+
+#include <ATen/ATen.h>
+
+#include "bench/workload.h"
+#include "device/cards.h"
+#include "device/runtime.h"
+#include "support/tiny_pi05.h"
+#include "train/learner.h"
+
+namespace sinew::test {
+namespace {
+
+constexpr std::array kPolicyNames{"pi05", "smolvla", "act", "diffusion"};
+
+/// A tiny policy with random weights, and a batch for it.
+struct Subject {
+  Subject(const std::string& type, PolicyUse use, c10::Device device, const std::string& precision,
+          const SpeedupOptions& speedups = {}) {
+    start_runtime({.threads = 1, .precision = precision, .opt = speedups});
+    Workload workload = make_workload(
+        {.policy = {.type = type, .size = "tiny", .device = device.str()}, .batch_size = 2}, use);
+    policy = workload.plan->build(use, 0);
+    batch = std::move(workload.batch);
+    batch.task[1] = "the cube";
+  }
+
+  /// Other values and instructions, in the same shapes and bucket.
+  [[nodiscard]] Batch other_batch() const {
+    Batch other{.task = {"red", "pick up the cube"}};
+    for (const auto& [name, tensor] : batch.tensors) other.tensors[name] = tensor.flip(-1);
+    return other;
+  }
+
+  std::unique_ptr<Policy> policy;
+  Batch batch;
+};
+
+double relative_error(const at::Tensor& actual, const at::Tensor& expected) {
+  return ((actual - expected).norm() / expected.norm()).item<double>();
+}
+
+at::Tensor predict_with_seed(Policy& policy, const Batch& batch, std::uint64_t seed) {
+  std::vector<Random> streams = sample_streams(seed, "test", 0, batch.size());
+  return policy.predict(batch, streams);
+}
+
+class CardPolicies : public CardTest {
+ protected:
+  void TearDown() override { start_runtime({.threads = 1, .precision = "fp32"}); }
+
+  /// With the error that each is allowed.
+  [[nodiscard]] std::vector<std::pair<std::string, double>> precisions() const {
+    std::vector<std::pair<std::string, double>> all{{"fp32", 2e-4}, {"fp16", 2e-2}};
+    if (has_bf16()) all.emplace_back("bf16", 8e-2);
+    return all;
+  }
+};
+
+TEST_P(CardPolicies, PredictIsOneGraphThatFollowsItsInputs) {
+  for (const char* type : kPolicyNames) {
+    const Subject cpu(type, PolicyUse::kInference, c10::kCPU, "fp32");
+    const std::array expected{predict_with_seed(*cpu.policy, cpu.batch, 1),
+                              predict_with_seed(*cpu.policy, cpu.other_batch(), 2)};
+    for (const auto& [precision, tolerance] : precisions()) {
+      SCOPED_TRACE(fmt::format("{} in {}", type, precision));
+      const Subject card(type, PolicyUse::kInference, device(), precision);
+      EXPECT_LT(relative_error(predict_with_seed(*card.policy, card.batch, 1), expected[0]),
+                tolerance);
+      at::Tensor second;
+      const CardCounts counts =
+          count([&] { second = predict_with_seed(*card.policy, card.other_batch(), 2); });
+      EXPECT_LT(relative_error(second, expected[1]), tolerance);
+      // Nothing is recorded or launched anew, and the only wait is for the actions.
+      EXPECT_EQ(counts.recordings + counts.kernels, 0);
+      EXPECT_LE(counts.waits, 1);
+    }
+  }
+}
+
+TEST_P(CardPolicies, PredictWorksWithTheTwinsInAndOutOfAGraph) {
+  for (const char* type : kPolicyNames) {
+    const Subject cpu(type, PolicyUse::kInference, c10::kCPU, "fp32");
+    const at::Tensor expected = predict(*cpu.policy, cpu.batch);
+    for (const bool has_graphs : {false, true}) {
+      SCOPED_TRACE(fmt::format("{}, graphs: {}", type, has_graphs));
+      SpeedupOptions speedups{.all = false};
+      speedups[Speedup::kCudaGraphs] = has_graphs;
+      const Subject card(type, PolicyUse::kInference, device(), has_graphs ? "fp16" : "fp32",
+                         speedups);
+      EXPECT_LT(relative_error(predict(*card.policy, card.batch), expected),
+                has_graphs ? 2e-2 : 2e-4);
+    }
+  }
+}
+
+TEST_P(CardPolicies, TrainingFollowsTheCpuAndNeverWaits) {
+  const auto train = [&](const Subject& subject) {
+    Learner learner(*subject.policy, {.optimizer = {.lr = 1e-4}, .schedule = {.type = "none"}}, 9,
+                    0);
+    std::vector<QueuedStep> steps;
+    const CardCounts counts = count([&] {
+      for (int i = 0; i < 2; ++i) steps.push_back(learner.queue_step({&subject.batch, 1}));
+    });
+    EXPECT_EQ(counts.waits, 0);
+    return std::array{steps[0].figures(), steps[1].figures()};
+  };
+  for (const char* type : kPolicyNames) {
+    const auto expected = train(Subject(type, PolicyUse::kTraining, c10::kCPU, "fp32"));
+    for (const auto& [precision, tolerance] : precisions()) {
+      SCOPED_TRACE(fmt::format("{} in {}", type, precision));
+      const auto actual = train(Subject(type, PolicyUse::kTraining, device(), precision));
+      EXPECT_NEAR(actual[0].loss, expected[0].loss, tolerance * expected[0].loss);
+      // The loss scale starts too high on purpose.
+      if (precision == "fp16" && !std::isfinite(actual[0].grad_norm)) continue;
+      EXPECT_NEAR(actual[0].grad_norm, expected[0].grad_norm, tolerance * expected[0].grad_norm);
+      EXPECT_NEAR(actual[1].loss, expected[1].loss, tolerance * expected[1].loss);
+    }
+  }
+}
+
+TEST_P(CardPolicies, APolicyInTrainingPredictsAndSaves) {
+  for (const char* type : kPolicyNames) {
+    SCOPED_TRACE(type);
+    const Subject card(type, PolicyUse::kTraining, device(), "fp32");
+    const at::Tensor before = predict(*card.policy, card.batch);
+    Learner learner(*card.policy, {.schedule = {.type = "none"}}, 9, 0);
+    learner.step({&card.batch, 1});
+    const at::Tensor after = predict(*card.policy, card.batch);
+    EXPECT_GT(relative_error(after, before), 1e-3);
+
+    const TemporaryFolder folder;
+    card.policy->save(folder.path(), folder.path());
+    const auto saved =
+        plan_policy({.path = folder.path(), .device = "cpu"}, {})->build(PolicyUse::kInference, 0);
+    EXPECT_LT(relative_error(predict(*saved, card.batch), after), 2e-4);
+  }
+}
+
+TEST_P(CardPolicies, Pi05EqualsLeRobot) {
+  start_runtime({.threads = 1, .precision = "fp32"});
+  const TinyCheckpoint checkpoint;
+  const auto load = [&](PolicyUse use) {
+    return plan_policy({.path = checkpoint.path(), .device = device().str()}, {})->build(use, 0);
+  };
+  EXPECT_TRUE(close(predict(*load(PolicyUse::kInference), reference_inputs()),
+                    reference_results().read("action"), 1e-4));
+
+  const auto policy = load(PolicyUse::kTraining);
+  const at::Tensor expected = reference_results().read("loss_norm_lr");
+  Learner learner(*policy, Recipe::from_preset(policy->training_preset()), expected.size(0), 0);
+  for (const at::Tensor& figures : expected.unbind()) {
+    const auto [loss, norm, lr] = learner.step(std::array{reference_inputs()});
+    EXPECT_TRUE(close(at::tensor({loss, norm, lr}), figures, 0, 1e-4));
+  }
+}
+
+ON_BOTH_CARDS(CardPolicies);
+
+}  // namespace
+}  // namespace sinew::test
