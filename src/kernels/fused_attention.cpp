@@ -112,10 +112,11 @@ class AttentionWorker {
     std::ranges::transform(inputs, inputs_.begin(), input_rows);
     const std::int64_t wide = spread_stride(dim_);
     const std::int64_t across = spread_stride(block_size());
-    const std::array<std::pair<Output*, simd::Extent>, 8> buffers{{
+    const std::array<std::pair<Output*, simd::Extent>, 9> buffers{{
         {&keys_, {plan.most_keys, wide}},
         {&values_, {plan.most_keys, wide}},
         {&weights_, {plan.most_keys, across}},
+        {&shares_, {1, across}},
         {&turned_, {dim_, across}},
         {&block_, {block_size(), wide}},
         {&grad_weights_, {plan.most_keys, across}},
@@ -158,6 +159,7 @@ class AttentionWorker {
     gather(block.sequence, block.key_head);
     weigh(block);
     mix(block, weights_, values_, rows_of(block, result));
+    if (count_ > 0) loops_.scale_rows({block.count, dim_}, shares_.data, rows_of(block, result));
   }
 
   /// Writes the gradient of the queries, and adds to those of the keys and values. Null is skipped.
@@ -170,7 +172,7 @@ class AttentionWorker {
       const Input incoming = rows_of(block, grad);
       weigh(block);
       against(values_, incoming, block.count, grad_weights_);
-      loops_.softmax_backward({count_, block.count}, scale_, weights_, grad_weights_);
+      loops_.softmax_backward({count_, block.count}, scale_, weights_, shares_.data, grad_weights_);
       if (gradients[0].data != nullptr) {
         mix(block, grad_weights_, keys_, rows_of(block, gradients[0]));
       }
@@ -256,7 +258,7 @@ class AttentionWorker {
     if (count_ == 0) return;
     against(keys_, rows_of(block, inputs_[0]), block.count, weights_);
     if (plan_.causal) hide_later_keys(block);
-    loops_.softmax({count_, block.count}, scale_, weights_);
+    loops_.softmax({count_, block.count}, scale_, weights_, shares_.data);
   }
 
   /// per_query [query, D] = weights [key, query]^T per_key [key, D].
@@ -303,6 +305,7 @@ class AttentionWorker {
   Output keys_;
   Output values_;
   Output weights_;
+  Output shares_;
   Output turned_;
   Output block_;
   Output grad_weights_;

@@ -45,7 +45,12 @@ at::ScalarType held_type(const JoinedParameters& joined, WeightUse use,
                          const Placement& placement) {
   if (use == WeightUse::kTraining || joined.role == WeightRole::kPlain) return at::kFloat;
   if (joined.role == WeightRole::kLookup) {
-    return enabled(Speedup::kCompactWeights) ? stored_type(joined) : at::kFloat;
+    const at::ScalarType stored = stored_type(joined);
+    if (placement.precision == Precision::kFp32) {
+      return enabled(Speedup::kCompactWeights) ? stored : at::kFloat;
+    }
+    if (stored != at::kFloat) return stored;
+    return placement.precision == Precision::kFp16 ? at::kHalf : at::kBFloat16;
   }
   // The CPU adds a bias to float32 sums.
   const bool is_cpu_bias = placement.device.is_cpu() && joined.parts.front()->shape.size() < 2;
@@ -76,7 +81,9 @@ class WeightLoader {
     const bool is_offered = use_ == WeightUse::kInference && joined.take;
     const at::ScalarType held = held_type(joined, use_, placement_);
     const bool keeps_type = is_offered ? joined.takes_stored_type : held == stored_type(joined);
-    const at::ScalarType read = keeps_type ? stored_type(joined) : at::kFloat;
+    at::ScalarType read = keeps_type ? stored_type(joined) : at::kFloat;
+    // A table can be the largest tensor by far, so it is never staged in a wider type.
+    if (joined.role == WeightRole::kLookup) read = held;
     const bool is_staged = is_offered || read != held || !placement_.device.is_cpu();
     const Shape shape = joined_shape(joined);
     const at::Tensor whole = is_staged ? staged(shape, read) : at::empty(shape, read);
@@ -221,11 +228,13 @@ void ParameterSet::load(const Fill& fill, WeightUse use) {
 }
 
 void ParameterSet::initialize(std::uint64_t seed, WeightUse use) {
-  for (Parameter& parameter : parameters_) parameter.stored_type = at::kFloat;
   load(
       [seed](const Parameter& parameter, const at::Tensor& destination) {
         Random random(seed, parameter.name);
-        parameter.initializer(destination, random);
+        const bool is_direct = destination.scalar_type() == at::kFloat;
+        const at::Tensor values = is_direct ? destination : at::empty(parameter.shape, at::kFloat);
+        parameter.initializer(values, random);
+        if (!is_direct) destination.copy_(values);
       },
       use);
 }

@@ -62,7 +62,8 @@ enum class WeightRole : std::uint8_t {
   kPlain,
   /// An operand or bias of a product in the placement's precision, so it may be bf16 or fp16.
   kProduct,
-  /// A table whose rows are widened after they are looked up, so it may keep its stored type.
+  /// A table whose rows are widened after they are looked up, so it may have 16 bits: in fp32 only
+  /// if it is stored so.
   kLookup,
 };
 
@@ -106,7 +107,7 @@ class ParameterSet {
   [[nodiscard]] std::int64_t bytes_needed(WeightUse use) const;
 
   /// Allocates the parameters in the order in which they were joined, then the others, and has
-  /// `fill` write each into a CPU tensor that is float32 or of its `stored_type`.
+  /// `fill` write each into a CPU tensor of any floating type.
   using Fill = std::function<void(const Parameter&, const at::Tensor& destination)>;
   void load(const Fill& fill, WeightUse use);
   /// `load` from the initializers. Each draws from a stream of its own, named after it.

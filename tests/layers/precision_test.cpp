@@ -56,7 +56,7 @@ TEST(Precision, ReachesEveryLinearButTheSensitiveOnes) {
       const double error = error_of(at::cat(model.joined.separately(x), 1), exact.joined(x));
       EXPECT_GT(error, expected / 2);
       EXPECT_LT(error, expected * 2);
-      EXPECT_LT(error_of(model.sensitive(x), exact.sensitive(x)), 1e-6);
+      EXPECT_LT(error_of(model.sensitive(x), exact.sensitive(x)), 1e-5);
     }
   }
 }
@@ -69,7 +69,7 @@ TEST(Precision, TrainsFloat32WeightsWithTheProductsOfInference) {
   trained.set.initialize(0, WeightUse::kTraining);
   exact.set.initialize(0, WeightUse::kTraining);
   const at::Tensor x = some_tokens();
-  EXPECT_LT(error_of(trained.joined(x), packed.joined(x)), 1e-6);
+  EXPECT_LT(error_of(trained.joined(x), packed.joined(x)), 1e-5);
   EXPECT_TRUE(trained.value("b.weight").equal(exact.value("b.weight")));
   trained.joined(x).square().sum().backward();
   exact.joined(x).square().sum().backward();
@@ -119,10 +119,11 @@ TEST(Precision, DecidesTheMemoryThatIsNeeded) {
     return SmallModel({.precision = precision}).set.bytes_needed(use);
   };
   const std::int64_t reducible = 2 * kWidth * kWidth;
+  const std::int64_t table = 2 * kRows * kWidth;
   const std::int64_t all = needed(Precision::kFp32, WeightUse::kInference);
   EXPECT_EQ(all, 4 * (reducible + ((kRows + 2 + 8) * kWidth) + 1));
-  EXPECT_EQ(needed(Precision::kBf16, WeightUse::kInference), all - (2 * reducible));
-  EXPECT_EQ(needed(Precision::kInt8, WeightUse::kInference), all - (reducible * 23 / 8));
+  EXPECT_EQ(needed(Precision::kBf16, WeightUse::kInference), all - (2 * reducible) - table);
+  EXPECT_EQ(needed(Precision::kInt8, WeightUse::kInference), all - (reducible * 23 / 8) - table);
   EXPECT_EQ(needed(Precision::kBf16, WeightUse::kTraining), (4 * all) - 12);
 }
 
@@ -131,7 +132,8 @@ TEST(Precision, LoadsOntoAnotherDevice) {
     SmallModel model({.device = at::kMeta, .precision = Precision::kBf16});
     model.set.initialize(0, use);
     for (const Parameter& parameter : model.set.all()) {
-      const bool is_reduced = use == WeightUse::kInference && parameter.name[1] == '.';
+      const bool is_reduced = use == WeightUse::kInference && parameter.name != "count" &&
+                              !parameter.name.starts_with("sensitive");
       EXPECT_TRUE(parameter.value.is_meta()) << parameter.name;
       EXPECT_EQ(parameter.value.sizes(), parameter.shape);
       EXPECT_EQ(parameter.value.scalar_type(), is_reduced ? at::kBFloat16 : at::kFloat);

@@ -72,36 +72,65 @@ void gated_backward(Extent extent, Input grad, Input gate_up, Output grad_gate_u
   }
 }
 
-void softmax(Extent extent, float scale, Output scores) {
+template <int Width>
+HWY_INLINE void softmax_of_columns(std::int64_t rows, float scale, Output scores, float* shares) {
+  const auto for_each_vector = [](const auto& visit) HWY_ATTR {
+#pragma GCC unroll 2
+    for (int j = 0; j < Width; ++j) visit(j, WholeLanes{j * kLanes});
+  };
+  std::array<Vector, Width> largest;
+  std::array<Vector, Width> totals;
+  for_each_vector([&](int j, WholeLanes lanes) HWY_ATTR {
+    largest[j] = lanes.load(scores[0]);
+    totals[j] = splat(0);
+  });
+  for (std::int64_t row = 1; row < rows; ++row) {
+    for_each_vector([&](int j, WholeLanes lanes)
+                        HWY_ATTR { largest[j] = hn::Max(largest[j], lanes.load(scores[row])); });
+  }
   const Vector to_exponent = splat(scale * kLog2E);
-  for (std::int64_t column = 0; column < extent.columns; column += kLanes) {
-    const WholeLanes lanes{column};
-    Vector largest = lanes.load(scores[0]);
-    for (std::int64_t row = 1; row < extent.rows; ++row) {
-      largest = hn::Max(largest, lanes.load(scores[row]));
-    }
-    Vector total = splat(0);
-    for (std::int64_t row = 0; row < extent.rows; ++row) {
-      const Vector weight = exp2_of_negative((lanes.load(scores[row]) - largest) * to_exponent);
+  for (std::int64_t row = 0; row < rows; ++row) {
+    for_each_vector([&](int j, WholeLanes lanes) HWY_ATTR {
+      const Vector weight = exp2_of_negative((lanes.load(scores[row]) - largest[j]) * to_exponent);
       lanes.store(weight, scores[row]);
-      total += weight;
-    }
-    const Vector share = splat(1) / total;
-    for (std::int64_t row = 0; row < extent.rows; ++row) {
-      lanes.store(lanes.load(scores[row]) * share, scores[row]);
-    }
+      totals[j] += weight;
+    });
+  }
+  for_each_vector([&](int j, WholeLanes lanes)
+                      HWY_ATTR { lanes.store(splat(1) / totals[j], shares); });
+}
+
+void softmax(Extent extent, float scale, Output scores, float* shares) {
+  std::int64_t column = 0;
+  for (; column + kLanes < extent.columns; column += 2 * kLanes) {
+    softmax_of_columns<2>(extent.rows, scale, scores.from(0, column), shares + column);
+  }
+  if (column < extent.columns) {
+    softmax_of_columns<1>(extent.rows, scale, scores.from(0, column), shares + column);
   }
 }
 
-void softmax_backward(Extent extent, float scale, Input probabilities, Output grad) {
+void scale_rows(Extent extent, const float* factors, Output rows) {
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    const Vector factor = splat(factors[row]);
+    along(extent.columns,
+          [&](auto lanes) HWY_ATTR { lanes.store(lanes.load(rows[row]) * factor, rows[row]); });
+  }
+}
+
+void softmax_backward(Extent extent, float scale, Output weights, const float* shares,
+                      Output grad) {
   for (std::int64_t column = 0; column < extent.columns; column += kLanes) {
     const WholeLanes lanes{column};
+    const Vector share = lanes.load(shares);
     Vector mean = splat(0);
     for (std::int64_t row = 0; row < extent.rows; ++row) {
-      mean = hn::MulAdd(lanes.load(probabilities[row]), lanes.load(grad[row]), mean);
+      const Vector probability = lanes.load(weights[row]) * share;
+      lanes.store(probability, weights[row]);
+      mean = hn::MulAdd(probability, lanes.load(grad[row]), mean);
     }
     for (std::int64_t row = 0; row < extent.rows; ++row) {
-      const Vector weight = lanes.load(probabilities[row]) * splat(scale);
+      const Vector weight = lanes.load(weights[row]) * splat(scale);
       lanes.store((lanes.load(grad[row]) - mean) * weight, grad[row]);
     }
   }

@@ -48,6 +48,7 @@ const Loops* target_loops() {
       .widen = widen,
       .softmax = softmax,
       .softmax_backward = softmax_backward,
+      .scale_rows = scale_rows,
       .norm = norm,
       .norm_backward = norm_backward,
       .gated_residual = gated_residual,

@@ -142,10 +142,14 @@ struct Loops {
   void (*transpose_shorts)(Extent extent, Rows<const std::uint16_t> from, Rows<std::uint16_t> to);
   void (*widen)(ShortFloats from, std::int64_t count, float* to);
 
-  /// In place, of scale * scores, down each column. Rows are touched up to a whole vector.
-  void (*softmax)(Extent extent, float scale, Output scores);
-  /// Turns the gradient of `softmax`'s result into that of its scores.
-  void (*softmax_backward)(Extent extent, float scale, Input probabilities, Output grad);
+  /// In place, of scale * scores, down each column, but for a last multiplication by the column's
+  /// entry of `shares`. Rows and `shares` are touched up to a whole vector.
+  void (*softmax)(Extent extent, float scale, Output scores, float* shares);
+  /// Completes `softmax`'s weights, and turns their gradient into that of its scores.
+  void (*softmax_backward)(Extent extent, float scale, Output weights, const float* shares,
+                           Output grad);
+  /// In place, each by its own factor.
+  void (*scale_rows)(Extent extent, const float* factors, Output rows);
 
   /// `shift` may be null.
   void (*norm)(const Norm& norm, const float* shift, Output y);
