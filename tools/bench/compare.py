@@ -24,12 +24,13 @@ HERE = Path(__file__).resolve().parent
 SINEW = os.environ.get("SINEW", str(HERE.parents[1] / "build/bin/sinew"))
 SAMPLES = Path(os.environ.get("SINEW_SAMPLES", HERE.parents[2] / "shared/samples"))
 
-# Each policy's name, and how many chunks are timed after the first.
+# Each policy's name, its chunks to warm up with, and its timed ones. The first of Diffusion
+# Policy's 100 steps warms up the others.
 POLICIES = {
-    "act": ("ACT", 15),
-    "diffusion": ("Diffusion Policy", 1),
-    "smolvla": ("SmolVLA", 2),
-    "pi05": ("pi0.5", 1),
+    "act": ("ACT", 1, 15),
+    "diffusion": ("Diffusion Policy", 0, 1),
+    "smolvla": ("SmolVLA", 1, 2),
+    "pi05": ("pi0.5", 1, 1),
 }
 STDOUT_TO_STDERR = (os.POSIX_SPAWN_DUP2, 2, 1)
 
@@ -107,8 +108,8 @@ def fastest(runs: Iterable[Figures]) -> Figures:
 
 
 def chunk(policy: str, options: argparse.Namespace) -> list[Row]:
-    title, chunks = POLICIES[policy]
-    runs = [f"--steps={options.chunks or chunks}"]
+    title, warmup, chunks = POLICIES[policy]
+    runs = [f"--warmup={warmup}", f"--steps={options.chunks or chunks}"]
     flags = [f"--policy={policy}", *runs] + ["--compile"] * options.compile
     theirs = [
         lerobot("infer", [*flags, f"--precision={precision}"], options.threads)
