@@ -1,1 +1,1 @@
-sinew_tests(train SOURCES diffusion_test.cpp learner_test.cpp)
+sinew_tests(train SOURCES act_test.cpp diffusion_test.cpp learner_test.cpp smolvla_test.cpp)
