@@ -140,7 +140,6 @@ const PolicyType& adopt_checkpoint(const PolicyOptions& options, PlanRequest& re
 std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                                       const std::optional<RenameMap>& rename_map,
                                       const TrainingData* data) {
-  find_device(options.device);
   PlanRequest request{.uses_saved_config = !options.path.empty(),
                       .size = options.size.empty() ? "full" : options.size,
                       .settings = options.settings,
@@ -149,6 +148,7 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                       .setting_sources = options.setting_sources,
                       .unnorm_key = options.unnorm_key,
                       .adapter_base = options.adapter_base};
+  request.device = find_device(options.device);
   if (!options.checkpoint().empty()) return adopt_checkpoint(options, request).plan(request);
   if (data == nullptr) fail_usage("Name a trained policy with --policy.path=DIR.");
   const PolicyType* type = find_policy_type(options.type);
