@@ -23,8 +23,12 @@ struct CardProperties {
 /// done in order while the host goes on.
 class Card {
  public:
-  /// Waits until the card has done the work that was queued before it was made.
-  using Fence = std::function<void()>;
+  /// A place in the queue.
+  struct Fence {
+    /// Whether the card has done all work before it.
+    std::function<bool()> is_passed;
+    std::function<void()> wait;
+  };
   /// Queues recorded work again, on the same memory.
   using Replay = std::function<void()>;
 

@@ -155,7 +155,8 @@ class CudaCard final : public Card {
   Fence fence() override {
     const auto event = std::make_shared<c10::cuda::CUDAEvent>();
     event->record(c10::cuda::getCurrentCUDAStream(index_));
-    return [event] { event->synchronize(); };
+    return {.is_passed = [event] { return event->query(); },
+            .wait = [event] { event->synchronize(); }};
   }
 
   Replay record(const std::function<void()>& rehearse, const std::function<void()>& work) override {

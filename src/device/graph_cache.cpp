@@ -32,10 +32,12 @@ Signature signature_of(const GraphCall& call) {
   return signature;
 }
 
+}  // namespace
+
 /// A function's recorded work, with the memory that it reads and writes.
-class Graph {
+class RecordedGraph {
  public:
-  Graph(Card& card, const GraphCall& call, const GraphCache::Function& function)
+  RecordedGraph(Card& card, const GraphCall& call, const GraphCache::Function& function)
       : card_(&card), signature_(signature_of(call)) {
     for (const at::Tensor& input : call.inputs) {
       inputs_.push_back(
@@ -82,12 +84,10 @@ class Graph {
   at::Tensor output_;
 };
 
-}  // namespace
-
 class GraphCache::Graphs {
  public:
-  Graph& find_or_record(const GraphCall& call, const Function& function) {
-    const auto found = std::ranges::find(recent_, signature_of(call), &Graph::signature);
+  RecordedGraph& find_or_record(const GraphCall& call, const Function& function) {
+    const auto found = std::ranges::find(recent_, signature_of(call), &RecordedGraph::signature);
     if (found != recent_.end()) {
       recent_.splice(recent_.begin(), recent_, found);
       return recent_.front();
@@ -98,7 +98,7 @@ class GraphCache::Graphs {
 
  private:
   /// The most recently used first.
-  std::list<Graph> recent_;
+  std::list<RecordedGraph> recent_;
 };
 
 GraphCache::GraphCache() : graphs_(std::make_unique<Graphs>()) {}

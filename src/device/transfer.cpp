@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 
 #include "base/speedups.h"
-#include "device/card.h"
 #include "device/graph_constants.h"
 
 namespace sinew {
@@ -27,16 +26,16 @@ Download::Download(const at::Tensor& tensor) {
   }
   values_ = card->allocate_pinned(tensor.sizes(), tensor.scalar_type());
   values_.copy_(tensor.detach().contiguous(), /*non_blocking=*/true);
-  wait_ = card->fence();
+  fence_ = card->fence();
 }
 
 const at::Tensor& Download::values() const {
-  if (wait_) wait_();
+  if (!has_arrived()) fence_.wait();
   return values_;
 }
 
 void synchronize(c10::Device device) {
-  if (Card* card = card_of(device)) card->fence()();
+  if (Card* card = card_of(device)) card->fence().wait();
 }
 
 }  // namespace sinew

@@ -2,7 +2,7 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <functional>
+#include "device/card.h"
 
 namespace sinew {
 
@@ -17,12 +17,13 @@ at::Tensor to_device(const at::Tensor& tensor, c10::Device device);
 class Download {
  public:
   explicit Download(const at::Tensor& tensor);
+  [[nodiscard]] bool has_arrived() const { return !fence_.is_passed || fence_.is_passed(); }
   /// Waits for the copy, and for no work that was queued after it.
   [[nodiscard]] const at::Tensor& values() const;
 
  private:
   at::Tensor values_;
-  std::function<void()> wait_;
+  Card::Fence fence_;
 };
 
 /// Waits until `device` has done all its work, as a clock must before it is read.

@@ -112,6 +112,10 @@ at::Tensor FeatureCache::find(const Digest& key) {
 
 void FeatureCache::store_downloads() {
   for (const auto& [key, download] : std::exchange(downloads_, {})) {
+    if (!download.has_arrived()) {
+      downloads_.emplace_back(key, download);
+      continue;
+    }
     keep_in_memory(key, download.values());
     files_.write(key, download.values());
   }

@@ -2,6 +2,9 @@
 sinew_tests(device
   SOURCES cards.cpp graph_test.cpp kernels_test.cpp policies_test.cpp simulated_memory.cpp
           simulated_operators.cpp training_test.cpp
-  USES bench)
+  USES cli)
+if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS)
+  target_sources(device_tests PRIVATE commands_test.cpp)
+endif()
 # The kernels' bodies run here. Unoptimised they would take most of the tests' time.
 set_source_files_properties(cards.cpp PROPERTIES COMPILE_OPTIONS -O1 SKIP_PRECOMPILE_HEADERS ON)

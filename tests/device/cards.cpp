@@ -23,6 +23,7 @@ using simulated::kDevice;
 
 std::atomic<std::int64_t> kernel_count = 0;
 std::int64_t recording_count = 0;
+std::int64_t fence_wait_count = 0;
 
 /// What a block of threads does in launch.cu, one pack after another.
 struct HostBlock {
@@ -90,7 +91,14 @@ class SimulatedCard final : public Card {
     return at::empty_like(pinned, kDevice).copy_(pinned, /*non_blocking=*/true);
   }
   Fence fence() override {
-    return [] {};
+    // The slowest card there could be: it passes a fence only when the host waits for it.
+    const std::int64_t number = ++fences_;
+    return {.is_passed = [this, number] { return passed_ >= number; },
+            .wait =
+                [this, number] {
+                  ++fence_wait_count;
+                  passed_ = std::max(passed_, number);
+                }};
   }
   Replay record(const std::function<void()>& rehearse, const std::function<void()>& work) override {
     ++recording_count;
@@ -99,6 +107,8 @@ class SimulatedCard final : public Card {
   }
 
  private:
+  std::int64_t fences_ = 0;
+  std::int64_t passed_ = 0;
   CardProperties properties_{
       .name = "simulated card", .has_bf16 = true, .has_fp16 = true, .has_flash_attention = true};
 };
@@ -163,10 +173,10 @@ void CardTest::SetUp() {
 }
 
 CardCounts CardTest::count(const std::function<void()>& work) {
-  const CardCounts before{simulated::wait_count(), kernel_count, recording_count};
+  const CardCounts before{simulated::wait_count(), fence_wait_count, kernel_count, recording_count};
   work();
-  return {simulated::wait_count() - before.waits, kernel_count - before.kernels,
-          recording_count - before.recordings};
+  return {simulated::wait_count() - before.waits, fence_wait_count - before.fence_waits,
+          kernel_count - before.kernels, recording_count - before.recordings};
 }
 
 std::string name_of_kind(const ::testing::TestParamInfo<CardKind>& info) {

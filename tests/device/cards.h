@@ -21,6 +21,8 @@ enum class CardKind : std::uint8_t { kSimulated, kReal };
 struct CardCounts {
   /// Times that the host has waited for all queued work, as `item` does.
   std::int64_t waits = 0;
+  /// Times that it has waited for some of it.
+  std::int64_t fence_waits = 0;
   std::int64_t kernels = 0;
   std::int64_t recordings = 0;
 };

@@ -5,6 +5,7 @@
 #include "bench/workload.h"
 #include "device/cards.h"
 #include "device/runtime.h"
+#include "policies/feature_cache.h"
 #include "support/tiny_pi05.h"
 #include "train/learner.h"
 
@@ -16,11 +17,15 @@ constexpr std::array kPolicyNames{"pi05", "smolvla", "act", "diffusion"};
 /// A tiny policy with random weights, and a batch for it.
 struct Subject {
   Subject(const std::string& type, PolicyUse use, c10::Device device, const std::string& precision,
-          const SpeedupOptions& speedups = {}) {
+          const SpeedupOptions& speedups = {}, const Json& settings = Json::object()) {
     start_runtime({.threads = 1, .precision = precision, .opt = speedups});
     Workload workload = make_workload(
-        {.policy = {.type = type, .size = "tiny", .device = device.str()}, .batch_size = 2}, use);
+        {.policy = {.type = type, .size = "tiny", .device = device.str(), .settings = settings},
+         .batch_size = 2},
+        use);
     policy = workload.plan->build(use, 0);
+    EXPECT_EQ(policy->parameters().placement().device, device);
+    EXPECT_EQ(name_of(policy->parameters().placement().precision), precision);
     batch = std::move(workload.batch);
     batch.task[1] = "the cube";
   }
@@ -49,9 +54,11 @@ class CardPolicies : public CardTest {
  protected:
   void TearDown() override { start_runtime({.threads = 1, .precision = "fp32"}); }
 
-  /// With the error that each is allowed.
-  [[nodiscard]] std::vector<std::pair<std::string, double>> precisions() const {
-    std::vector<std::pair<std::string, double>> all{{"fp32", 2e-4}, {"fp16", 2e-2}};
+  /// With the error that each is allowed. Even a tiny policy's ResNet is slow to simulate.
+  [[nodiscard]] std::vector<std::pair<std::string, double>> precisions(
+      std::string_view type) const {
+    std::vector<std::pair<std::string, double>> all{{"fp32", 2e-4}};
+    if (!is_simulated() || type == "pi05" || type == "smolvla") all.emplace_back("fp16", 2e-2);
     if (has_bf16()) all.emplace_back("bf16", 8e-2);
     return all;
   }
@@ -62,7 +69,7 @@ TEST_P(CardPolicies, PredictIsOneGraphThatFollowsItsInputs) {
     const Subject cpu(type, PolicyUse::kInference, c10::kCPU, "fp32");
     const std::array expected{predict_with_seed(*cpu.policy, cpu.batch, 1),
                               predict_with_seed(*cpu.policy, cpu.other_batch(), 2)};
-    for (const auto& [precision, tolerance] : precisions()) {
+    for (const auto& [precision, tolerance] : precisions(type)) {
       SCOPED_TRACE(fmt::format("{} in {}", type, precision));
       const Subject card(type, PolicyUse::kInference, device(), precision);
       EXPECT_LT(relative_error(predict_with_seed(*card.policy, card.batch, 1), expected[0]),
@@ -73,7 +80,7 @@ TEST_P(CardPolicies, PredictIsOneGraphThatFollowsItsInputs) {
       EXPECT_LT(relative_error(second, expected[1]), tolerance);
       // Nothing is recorded or launched anew, and the only wait is for the actions.
       EXPECT_EQ(counts.recordings + counts.kernels, 0);
-      EXPECT_LE(counts.waits, 1);
+      EXPECT_EQ(counts.waits, is_simulated() ? 1 : 0);
     }
   }
 }
@@ -102,12 +109,12 @@ TEST_P(CardPolicies, TrainingFollowsTheCpuAndNeverWaits) {
     const CardCounts counts = count([&] {
       for (int i = 0; i < 2; ++i) steps.push_back(learner.queue_step({&subject.batch, 1}));
     });
-    EXPECT_EQ(counts.waits, 0);
+    EXPECT_EQ(counts.waits + counts.fence_waits, 0);
     return std::array{steps[0].figures(), steps[1].figures()};
   };
   for (const char* type : kPolicyNames) {
     const auto expected = train(Subject(type, PolicyUse::kTraining, c10::kCPU, "fp32"));
-    for (const auto& [precision, tolerance] : precisions()) {
+    for (const auto& [precision, tolerance] : precisions(type)) {
       SCOPED_TRACE(fmt::format("{} in {}", type, precision));
       const auto actual = train(Subject(type, PolicyUse::kTraining, device(), precision));
       EXPECT_NEAR(actual[0].loss, expected[0].loss, tolerance * expected[0].loss);
@@ -116,6 +123,22 @@ TEST_P(CardPolicies, TrainingFollowsTheCpuAndNeverWaits) {
       EXPECT_NEAR(actual[0].grad_norm, expected[0].grad_norm, tolerance * expected[0].grad_norm);
       EXPECT_NEAR(actual[1].loss, expected[1].loss, tolerance * expected[1].loss);
     }
+  }
+}
+
+TEST_P(CardPolicies, FrozenFeaturesAreCachedWithoutWaiting) {
+  for (const char* type : {"pi05", "smolvla"}) {
+    SCOPED_TRACE(type);
+    const Subject card(type, PolicyUse::kTraining, device(), "fp32", {},
+                       {{"freeze_vision_encoder", true}});
+    card.policy->cache_features({.disk_mb = 0}, card.batch.size());
+    std::array<at::Tensor, 2> losses;
+    const CardCounts filling = count([&] { losses[0] = loss(*card.policy, card.batch); });
+    synchronize(device());
+    const CardCounts reading = count([&] { losses[1] = loss(*card.policy, card.batch); });
+    EXPECT_TRUE(close(losses[1].cpu(), losses[0].cpu(), 1e-6));
+    EXPECT_EQ(filling.waits + filling.fence_waits + reading.waits + reading.fence_waits, 0);
+    EXPECT_TRUE(!is_simulated() || reading.kernels < filling.kernels);
   }
 }
 
@@ -147,6 +170,7 @@ TEST_P(CardPolicies, Pi05EqualsLeRobot) {
                     reference_results().read("action"), 1e-4));
 
   const auto policy = load(PolicyUse::kTraining);
+  ASSERT_EQ(policy->parameters().placement().device, device());
   const at::Tensor expected = reference_results().read("loss_norm_lr");
   Learner learner(*policy, Recipe::from_preset(policy->training_preset()), expected.size(0), 0);
   for (const at::Tensor& figures : expected.unbind()) {

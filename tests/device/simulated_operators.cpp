@@ -91,15 +91,23 @@ void as_on_cpu(const c10::OperatorHandle& op, Stack* stack) {
   run_operator(op, stack, [op](Stack& arguments) { op.callBoxed(arguments); });
 }
 
-/// Unlike the CPU's, CUDA's layer and group norms take no weights of another type than the input's.
+/// CUDA's products and norms take operands of one type, and add in float32. The CPU's norms allow
+/// more, and its 16-bit products are very slow.
 void with_one_type(const c10::OperatorHandle& op, Stack* stack) {
-  const auto arguments = torch::jit::last(*stack, op.schema().arguments().size());
-  for (const c10::IValue& argument : arguments) {
-    if (!argument.isTensor() || !argument.toTensor().defined()) continue;
-    TORCH_CHECK(argument.toTensor().dtype() == arguments[0].toTensor().dtype(), op.schema().name(),
-                " mixes types");
-  }
-  as_on_cpu(op, stack);
+  run_operator(op, stack, [op](Stack& values) {
+    const at::ScalarType type = values[0].toTensor().scalar_type();
+    const auto convert = [&](at::ScalarType from, at::ScalarType to) {
+      for (c10::IValue& value : values) {
+        if (!value.isTensor() || !value.toTensor().defined()) continue;
+        TORCH_CHECK(value.toTensor().scalar_type() == from, op.schema().name(), " mixes types");
+        value = value.toTensor().to(to);
+      }
+    };
+    const at::ScalarType wide = at::promote_types(type, at::kFloat);
+    convert(type, wide);
+    op.callBoxed(values);
+    convert(wide, type);
+  });
 }
 
 void product_in_float32(const c10::OperatorHandle& op, Stack* stack) {
@@ -203,11 +211,8 @@ TORCH_LIBRARY_IMPL(_, PrivateUse1, library) {
 
 TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   using torch::CppFunction;
-  // These have generic definitions, which would come before the fallback.
-  for (const char* name : {"convolution", "convolution_backward"}) {
-    library.impl(name, CppFunction::makeFromBoxedFunction<as_on_cpu>());
-  }
-  for (const char* name : {"native_layer_norm", "native_group_norm"}) {
+  for (const char* name : {"convolution", "convolution_backward", "mm", "addmm", "bmm",
+                           "native_layer_norm", "native_group_norm"}) {
     library.impl(name, CppFunction::makeFromBoxedFunction<with_one_type>());
   }
   library.impl("bmm.dtype", CppFunction::makeFromBoxedFunction<product_in_float32>());
