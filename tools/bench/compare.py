@@ -253,7 +253,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--chunks", type=int, help="timed chunks on each side; by default, few")
     parser.add_argument("--precision", default="int8", help="Sinew's fastest, for inference")
-    parser.add_argument("--batch_size", type=int, default=2, help="finetune: samples in a step")
+    parser.add_argument("--batch_size", type=int, default=4, help="finetune: samples in a step")
     parser.add_argument(
         "--compile", action="store_true", help="LeRobot's compile_model, for chunks"
     )
