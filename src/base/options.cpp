@@ -17,6 +17,11 @@ std::string spelling(std::string_view name, std::string_view source) {
   return source.empty() ? fmt::format("--{}", name) : fmt::format("\"{}\" in {}", name, source);
 }
 
+/// LeRobot writes every option into this file, so few of them are anybody's wish.
+bool is_saved_run(std::string_view source) {
+  return fs::path(source).filename() == "train_config.json";
+}
+
 bool is_under(std::string_view name, std::string_view group) {
   return name.size() > group.size() && name.starts_with(group) && name[group.size()] == '.';
 }
@@ -150,7 +155,11 @@ void Options::fixed(std::string_view name, Json neutral, std::string_view advice
   declare(Option::Kind::kFixed, name, advice).neutral_ = std::move(neutral);
 }
 
-void Options::rest(Json& field) { declare(Option::Kind::kRest, "", "").rest_ = &field; }
+void Options::rest(Json& field, std::map<std::string, std::string>* sources) {
+  Option& option = declare(Option::Kind::kRest, "", "");
+  option.rest_ = &field;
+  option.rest_sources_ = sources;
+}
 
 Option* Options::find(std::string_view name) {
   const auto is_named = [&](const Option& option) {
@@ -176,7 +185,7 @@ void Options::assign_declared(Option& option, const std::string& name, const Jso
     }
   } else if (option.kind_ == Option::Kind::kUnused) {
     const bool is_off = value.is_null() || value == false;  // Flags arrive as text.
-    if (!is_off && given_.insert(option.name_).second) {
+    if (!is_off && given_.insert(option.name_).second && !is_saved_run(source)) {
       log::warn("{} has no effect here: {}", what, option.help_);
     }
   } else {
@@ -213,7 +222,9 @@ void Options::assign(const std::string& name, const Json& value, std::string_vie
   }
   for (const Option& option : options_) {
     if (option.kind_ == Option::Kind::kRest && name.starts_with(option.group_)) {
-      (*option.rest_)[name.substr(option.group_.size())] = value;
+      const std::string key = name.substr(option.group_.size());
+      (*option.rest_)[key] = value;
+      if (option.rest_sources_ != nullptr) (*option.rest_sources_)[key] = source;
       given_.insert(name);
       return;
     }
@@ -244,7 +255,16 @@ void Options::apply(const Json& values, std::string_view source, Unknown unknown
   try {
     if (values.is_null()) return;
     if (!values.is_object()) fail("{} must hold a map from option names to values.", source);
+    const auto given_before = given_;
     for (const auto& [name, value] : values.items()) assign(name, value, source, unknown);
+    if (!is_saved_run(source)) return;
+    std::vector<std::string> unused;
+    for (const Option& option : options_) {
+      if (option.kind_ != Option::Kind::kUnused || given_before.contains(option.name_)) continue;
+      // A flag of the same name still gets its warning.
+      if (given_.erase(option.name_) > 0) unused.push_back(option.name_);
+    }
+    if (!unused.empty()) log::info("Not used from {}: {}.", source, fmt::join(unused, ", "));
   } catch (const Error& error) {
     throw UsageError(error.what());
   }

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <optional>
 #include <set>
 #include <span>
@@ -48,6 +49,7 @@ class Option {
   bool positional_ = false;
   Json neutral_;
   Json* rest_ = nullptr;
+  std::map<std::string, std::string>* rest_sources_ = nullptr;
   std::function<void(const Json&, std::string_view)> set_;
   std::function<Json()> get_;
 };
@@ -84,8 +86,9 @@ class Options {
   void fixed(std::string_view name, Json neutral, std::string_view advice);
 
   /// Collects this group's undeclared keys in the object `field`, for options that depend on a
-  /// type chosen at run time. Pass that object to another Options' `apply`.
-  void rest(Json& field);
+  /// type chosen at run time. Pass that object to another Options' `apply`. `sources`, if given,
+  /// learns which file each key came from.
+  void rest(Json& field, std::map<std::string, std::string>* sources = nullptr);
 
   /// kFlagsOnly is a first look: it reads no file and gives no warning.
   enum class Pass : std::uint8_t { kWhole, kFlagsOnly };

@@ -10,6 +10,7 @@
 #include "data/convert.h"
 #include "device/runtime.h"
 #include "formats/safetensors.h"
+#include "storage/hub.h"
 
 namespace sinew {
 namespace {
@@ -20,13 +21,19 @@ struct DatasetArgument {
   RuntimeOptions runtime;
 
   void describe(Options& options) {
-    options.add("path", path, "the dataset's folder").alias("dataset.root").positional().required();
+    options.add("path", path, "the dataset's folder, or its name on the Hub")
+        .alias("dataset.root")
+        .positional()
+        .required();
     options.add("threads", runtime.threads, "CPU threads; 0 means all usable cores").at_least(0);
   }
 
   /// These commands read each frame once, so they keep no frame cache.
   [[nodiscard]] std::unique_ptr<Dataset> open() const {
     start_runtime(runtime);
+    if (!fs::exists(path) && means_hub_repository(path.string())) {
+      return open_dataset(DatasetOptions{.repo_id = path.string(), .cache_mb = 0});
+    }
     return open_dataset(DatasetOptions{.root = path, .cache_mb = 0});
   }
 };

@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "formats/tokenizer/tokenizer.h"
+#include "storage/hub.h"
 
 namespace sinew {
 
@@ -14,7 +15,8 @@ int tokenize_command(Arguments arguments) {
   std::vector<std::string> texts;
   std::optional<std::int64_t> max_length;
   Options options;
-  options.add("tokenizer", path, "a tokenizer.json, a SentencePiece .model file, or their folder")
+  options
+      .add("tokenizer", path, "a tokenizer.json, a SentencePiece file, their folder or a Hub name")
       .positional()
       .required();
   options.add("texts", texts, "the texts to encode").positional().required();
@@ -24,7 +26,8 @@ int tokenize_command(Arguments arguments) {
       .summary = "Prints the ids that a policy gets for each text, as one JSON list per line."};
   if (!parse_or_help(options, arguments, help)) return 0;
 
-  const Tokenizer tokenizer = Tokenizer::load(path);
+  const Tokenizer tokenizer = Tokenizer::load(
+      locate_model({.name = path.string(), .what = "The tokenizer", .files = tokenizer_files()}));
   const std::int64_t limit = max_length.value_or(std::numeric_limits<std::int64_t>::max());
   for (const std::string& text : texts) fmt::print("{}\n", tokenizer.encode(text, limit));
   return 0;

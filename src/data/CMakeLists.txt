@@ -2,6 +2,7 @@ sinew_library(data
   SOURCES augmentation.cpp check.cpp convert.cpp dataset.cpp frame_cache.cpp frame_tensors.cpp
           loader.cpp open.cpp options.cpp picture_edits.cpp sample_order.cpp statistics.cpp
           writer.cpp
+          lerobot/download.cpp
           lerobot/frame_table.cpp lerobot/layout.cpp lerobot/metadata.cpp lerobot/packer.cpp
           lerobot/reader.cpp lerobot/video_camera.cpp
   USES formats storage)

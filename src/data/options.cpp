@@ -1,6 +1,7 @@
 #include "data/options.h"
 
 #include "data/augmentation.h"
+#include "storage/hub_cache.h"
 
 namespace sinew {
 
@@ -14,8 +15,9 @@ void ImageTransformOptions::describe(Options& options) {
 
 void DatasetOptions::describe(Options& options) {
   options.add("root", root, "the dataset's folder");
-  options.add("repo_id", repo_id, "without root: a dataset in LeRobot's cache folder");
-  options.add("revision", revision, "of a download; with a root it changes nothing");
+  options.add("repo_id", repo_id, "without root: a dataset in LeRobot's folder or on the Hub");
+  options.add("revision", revision,
+              "its branch, tag or commit; by default the newest format's tag");
   options.add("episodes", episodes, "use only these episodes").at_least(0);
   options.add("eval_split", eval_split, "the share of each task's episodes to hold out")
       .at_least(0)
@@ -37,8 +39,11 @@ void DatasetOptions::describe(Options& options) {
 
 Json DatasetOptions::to_lerobot_json() const {
   const std::string folder = root.empty() ? "" : fs::absolute(root).lexically_normal().string();
+  const auto [name, named_revision] = split_revision(repo_id);
+  const std::string version = revision.empty() ? named_revision : revision;
   return {
-      {"repo_id", repo_id.empty() ? "local/dataset" : repo_id},
+      {"repo_id", name.empty() ? "local/dataset" : name},
+      {"revision", version.empty() ? Json() : Json(version)},
       {"root", root.empty() ? Json() : Json(folder)},
       {"episodes", episodes ? Json(*episodes) : Json()},
       {"image_transforms",

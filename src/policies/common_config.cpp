@@ -36,7 +36,7 @@ constexpr std::array<UnusedKey, 12> kUnusedKeys{{
      "activations are kept. To save memory, lower --batch_size and raise "
      "--gradient_accumulation_steps."},
     {"rtc_config", "each chunk is predicted without regard to the one before."},
-    {"pretrained_revision", "download that revision, and name its folder with --policy.path."},
+    {"use_peft", "a checkpoint's adapter is found and merged without it, and none is trained."},
 }};
 
 void apply_saved(const Json& values, const fs::path& path, const Describe& describe) {
@@ -64,7 +64,6 @@ void CommonConfig::describe_common(Options& options) {
   options.add("normalization_mapping", normalization_mapping,
               "per feature type: IDENTITY, MEAN_STD, MIN_MAX, QUANTILES or QUANTILE10");
   for (const auto& [name, advice] : kUnusedKeys) options.unused(name, advice);
-  options.fixed("use_peft", false, "merge the adapter into its base model first.");
 }
 
 void describe_flow_training(Options& options, TrainingPreset& training) {
@@ -89,7 +88,8 @@ void describe_flow_training(Options& options, TrainingPreset& training) {
 
 void read_config(const fs::path& folder, const Describe& describe) {
   Json values = read_json(folder / "config.json");
-  for (const char* key : {"type", "device", "pretrained_path"}) values.erase(key);
+  for (const char* key : {"type", "device", "pretrained_path", "pretrained_revision"})
+    values.erase(key);
   for (const UnusedKey& key : kUnusedKeys) values.erase(key.name);
   apply_saved(values, folder / "config.json", describe);
 }

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/log.h"
+#include "device/transfer.h"
 #include "formats/safetensors.h"
 #include "policies/policy_features.h"
 
@@ -25,6 +26,8 @@ constexpr std::array<Mode, 4> kModes{{
     {"QUANTILE10", "q10", "q90"},
 }};
 
+constexpr std::string_view kRobotMark = ".buffer.";
+
 Statistics read_statistics(const fs::path& path) {
   Statistics statistics;
   for (const auto& [key, tensor] : SafetensorsFile(path).read_all()) {
@@ -37,6 +40,10 @@ Statistics read_statistics(const fs::path& path) {
 }
 
 }  // namespace
+
+std::string statistics_key(const std::string& robot, const std::string& feature) {
+  return robot.empty() ? feature : fmt::format("{}{}{}", robot, kRobotMark, feature);
+}
 
 Normalizer::Normalizer(NormalizationModes modes, Statistics statistics, std::string source,
                        double eps)
@@ -90,13 +97,17 @@ void Normalizer::prepare(const Features& features) {
   for (const Feature& feature : features) {
     const auto chosen = modes_.find(std::string(lerobot_type_name(feature.type())));
     if (chosen == modes_.end() || chosen->second == "IDENTITY") continue;
+    if (!needs_all_statistics_ && !statistics_.contains(feature.name)) continue;
     const Mode& mode = *std::ranges::find(kModes, chosen->second, &Mode::name);
     Scaling scaling{.is_range = mode.name != "MEAN_STD",
                     .offset = statistic(feature, mode.first, mode.name),
                     .spread = statistic(feature, mode.second, mode.name)};
     if (scaling.is_range) {
       const at::Tensor width = scaling.spread - scaling.offset;
-      scaling.spread = width.masked_fill(width == 0, eps_);
+      scaling.spread =
+          convention_ == Convention::kLeRobot ? width.masked_fill(width == 0, eps_) : width + eps_;
+    } else if (convention_ == Convention::kOpenpi) {
+      scaling.spread = scaling.spread + eps_;
     }
     scalings_[feature.name] = scaling;
   }
@@ -105,8 +116,11 @@ void Normalizer::prepare(const Features& features) {
 at::Tensor Normalizer::normalize(const std::string& name, const at::Tensor& values) const {
   const auto found = scalings_.find(name);
   if (found == scalings_.end()) return values;
-  const auto& [is_range, offset, spread] = found->second;
-  return is_range ? (2 * (values - offset) / spread) - 1 : (values - offset) / (spread + eps_);
+  const bool is_range = found->second.is_range;
+  const at::Tensor offset = to_device(found->second.offset, values.device());
+  const at::Tensor spread = to_device(found->second.spread, values.device());
+  if (is_range) return (2 * (values - offset) / spread) - 1;
+  return (values - offset) / (convention_ == Convention::kOpenpi ? spread : spread + eps_);
 }
 
 at::Tensor Normalizer::unnormalize(const std::string& name, const at::Tensor& values) const {
@@ -140,6 +154,26 @@ std::optional<std::int64_t> Normalizer::size_of(const std::string& name) const {
     if (statistic != "count") return std::ssize(values);
   }
   return std::nullopt;
+}
+
+std::set<std::string> Normalizer::robots() const {
+  std::set<std::string> robots;
+  for (const auto& [key, values] : statistics_) {
+    const std::size_t mark = key.find(kRobotMark);
+    if (mark != std::string::npos && !key.starts_with("observation.")) {
+      robots.insert(key.substr(0, mark));
+    }
+  }
+  return robots;
+}
+
+void Normalizer::choose_robot(const std::string& robot) {
+  needs_all_statistics_ = false;
+  if (robot.empty()) return;
+  const std::string prefix = statistics_key(robot, "");
+  for (const auto& [key, values] : Statistics(statistics_)) {
+    if (key.starts_with(prefix)) statistics_[key.substr(prefix.size())] = values;
+  }
 }
 
 Json Normalizer::config(const Features& features) const {

@@ -2,8 +2,10 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 
@@ -16,9 +18,17 @@ namespace sinew {
 /// From a feature type ("STATE") to a mode: IDENTITY, MEAN_STD, MIN_MAX, QUANTILES or QUANTILE10.
 using NormalizationModes = std::map<std::string, std::string>;
 
+/// A model trained on several robots keeps each one's statistics under ROBOT.buffer.FEATURE.
+/// Without a robot, the key is the feature's name.
+std::string statistics_key(const std::string& robot, const std::string& feature);
+
 /// LeRobot's normalisation, in float32 and with its placing of epsilon. Nothing is clipped.
 class Normalizer {
  public:
+  /// Where epsilon goes. LeRobot adds it to a deviation that divides, and puts it in place of an
+  /// empty range. Version 0.3 adds it to every range, and openpi to every range and deviation.
+  enum class Convention : std::uint8_t { kLeRobot, kLeRobot03, kOpenpi };
+
   Normalizer() = default;
   /// `source` says where the statistics came from.
   Normalizer(NormalizationModes modes, Statistics statistics, std::string source,
@@ -43,6 +53,14 @@ class Normalizer {
   [[nodiscard]] const NormalizationModes& modes() const { return modes_; }
   void set_modes(NormalizationModes modes) { modes_ = std::move(modes); }
 
+  void set_convention(Convention convention) { convention_ = convention; }
+
+  /// The robots that have statistics of their own. See `statistics_key`.
+  [[nodiscard]] std::set<std::string> robots() const;
+  /// Uses one's statistics, or with an empty name none's. As in LeRobot, the features that are then
+  /// left without any pass through unchanged.
+  void choose_robot(const std::string& robot);
+
   [[nodiscard]] Json config(const Features& features) const;
   void write_statistics(const fs::path& path, const Features& features) const;
 
@@ -61,6 +79,8 @@ class Normalizer {
   Statistics statistics_;
   std::string source_;
   double eps_ = 0;
+  Convention convention_ = Convention::kLeRobot;
+  bool needs_all_statistics_ = true;
   std::map<std::string, Scaling> scalings_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -22,6 +23,14 @@ struct PlanRequest {
   std::optional<RenameMap> rename_map;
   /// Null where the checkpoint's statistics stay.
   const TrainingData* data = nullptr;
+  /// The files that gave some of the `settings`, by key.
+  std::map<std::string, std::string> setting_sources;
+  /// Whether openpi wrote the checkpoint.
+  bool is_openpi = false;
+  /// As in PolicyOptions.
+  std::string unnorm_key;
+  std::string adapter_base;
+  c10::Device device = c10::kCPU;
 };
 
 /// The plan of a policy whose parameters are declared but not loaded. `fill` reads the weights, or

@@ -1,8 +1,12 @@
 #include "policies/planner.h"
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "base/log.h"
+#include "policies/checkpoint_folder.h"
+#include "policies/embedded_statistics.h"
 #include "policies/policy_features.h"
 
 namespace sinew {
@@ -17,6 +21,15 @@ bool is_policy_input(const Feature& feature) {
   return feature.is_camera() || feature.name == kState || feature.name == kEnvironmentState;
 }
 
+/// torch.compile wraps a module, and the wrapper shows in the names.
+std::string without_compile_wrapper(std::string name) {
+  constexpr std::string_view kWrapper = "_orig_mod.";
+  for (auto at = name.find(kWrapper); at != std::string::npos; at = name.find(kWrapper)) {
+    name.erase(at, kWrapper.size());
+  }
+  return name;
+}
+
 }  // namespace
 
 bool Planner::given(std::string_view name) const {
@@ -27,13 +40,106 @@ std::string Planner::config_source() const {
   return has_checkpoint() ? (request_->checkpoint / "config.json").string() : "--policy";
 }
 
-void Planner::open_checkpoint() {
+void Planner::open_weights() {
+  if (Adapter::is_used_in(request_->checkpoint)) {
+    open_adapted_weights();
+    return;
+  }
+  if (!request_->adapter_base.empty()) {
+    fail_usage("--policy.adapter_base is for a PEFT adapter, and {} is none.",
+               request_->checkpoint);
+  }
   weights_ = std::make_shared<StoredWeights>(request_->checkpoint);
-  processors_ = Processors::read(request_->checkpoint, traits_.steps);
+  weights_->rename(without_compile_wrapper);
+}
+
+void Planner::open_adapted_weights() {
+  const auto adapter = std::make_shared<const Adapter>(request_->checkpoint);
+  CheckpointFolder base(
+      request_->adapter_base.empty()
+          ? ModelSource{.name = adapter->base(),
+                        .what = fmt::format("The base model in {} (--policy.adapter_base names "
+                                            "another)",
+                                            adapter->config_path()),
+                        .revision = adapter->base_revision(),
+                        .beside = request_->checkpoint}
+          : ModelSource{.name = request_->adapter_base, .what = "--policy.adapter_base"});
+  if (base.type() != traits_.type || Adapter::is_used_in(base.complete())) {
+    fail(
+        "The adapter in {} needs a whole {} policy as its base, which {} is not. Name one with "
+        "--policy.adapter_base.",
+        request_->checkpoint, traits_.title, base.path());
+  }
+  weights_ = std::make_shared<StoredWeights>(base.path());
+  weights_->rename(without_compile_wrapper);
+  weights_->adapt(adapter);
+  log::info("The adapter in {} is merged into {}{}", request_->checkpoint, base.path(),
+            request_->data != nullptr ? ". The merged weights are trained, and saved whole." : "");
+}
+
+void Planner::open_checkpoint() {
+  open_weights();
+  const fs::path& folder = request_->checkpoint;
+  const bool is_embedded = !fs::exists(folder / "policy_preprocessor.json") &&
+                           std::ranges::any_of(weights_->shapes(), [](const auto& tensor) {
+                             return is_embedded_statistic(tensor.first);
+                           });
+  if (is_embedded) {
+    log::info("{} is from LeRobot 0.3 or earlier: its statistics are among its weights.", folder);
+  }
+  processors_ = is_embedded ? read_embedded_processors(folder, *weights_)
+                            : Processors::read(folder, traits_.steps);
+  weights_->rename([](const std::string& name) { return is_embedded_statistic(name) ? "" : name; });
+  choose_robot(is_embedded);
+}
+
+void Planner::choose_robot(bool is_embedded) {
+  std::set<std::string> robots = processors_.unnormalizer.robots();
+  robots.merge(processors_.normalizer.robots());
+  std::string robot = request_->unnorm_key;
+  if (!robot.empty() && !robots.contains(robot)) {
+    fail_usage("--policy.unnorm_key is {}, but {} has {}.", robot, request_->checkpoint,
+               robots.empty() ? "one set of statistics. Leave the flag out"
+                              : fmt::format("statistics for {}", fmt::join(robots, ", ")));
+  }
+  const bool has_own = processors_.unnormalizer.size_of(kAction).has_value();
+  if (request_->data != nullptr || robots.empty() || (robot.empty() && has_own)) return;
+  if (robot.empty() && is_embedded) {
+    if (robots.size() > 1) {
+      fail_usage("{} has statistics for {}. Choose one with --policy.unnorm_key.",
+                 request_->checkpoint, fmt::join(robots, ", "));
+    }
+    robot = *robots.begin();
+  }
+  processors_.normalizer.choose_robot(robot);
+  processors_.unnormalizer.choose_robot(robot);
+  std::vector<std::string> raw;
+  if (!processors_.normalizer.size_of(kState)) raw.emplace_back(kState);
+  if (!processors_.unnormalizer.size_of(kAction)) raw.emplace_back(kAction);
+  if (raw.empty()) return;
+  log::warn(
+      "{} is a base model without statistics for {}, so as in LeRobot the raw values are "
+      "used. Fine-tune it before it drives a robot.{}",
+      request_->checkpoint, fmt::join(raw, " or "),
+      robot.empty()
+          ? fmt::format(" --policy.unnorm_key chooses those of {}.", fmt::join(robots, ", "))
+          : "");
 }
 
 void Planner::apply_flags(const CommonConfig& config) {
-  options_.apply({{"policy", request_->settings}}, "");
+  // Neighbours from one source go together, so that a file's remarks make one line.
+  Json pending = Json::object();
+  std::string pending_source;
+  for (const auto& [name, value] : request_->settings.items()) {
+    const auto found = request_->setting_sources.find(name);
+    const std::string source = found == request_->setting_sources.end() ? "" : found->second;
+    if (source != pending_source) {
+      options_.apply({{"policy", std::exchange(pending, Json::object())}}, pending_source);
+    }
+    pending[name] = value;
+    pending_source = source;
+  }
+  options_.apply({{"policy", pending}}, pending_source);
   if (request_->rename_map) processors_.rename_map = *request_->rename_map;
   if (!given("normalization_mapping")) return;
   processors_.normalizer.set_modes(config.normalization_mapping);
@@ -143,8 +249,14 @@ PolicySpec Planner::spec() const {
 
 std::unique_ptr<PolicyPlan> Planner::finish(std::unique_ptr<Policy> policy,
                                             std::string pretrained_part) const {
+  policy->parameters().place({.device = request_->device});
   if (!weights_) return plan_to_load(std::move(policy), {}, std::move(pretrained_part));
   policy->parameters().check(weights_->shapes(), weights_->path().string());
+  for (Parameter& parameter : policy->parameters().all()) {
+    if (weights_->shapes().contains(parameter.name)) {
+      parameter.stored_type = weights_->type_of(parameter.name);
+    }
+  }
   return plan_to_load(std::move(policy), [weights = weights_](const Parameter& parameter,
                                                               const at::Tensor& destination) {
     weights->read_into(parameter.name, destination);

@@ -43,6 +43,8 @@ class Planner {
 
   /// With a checkpoint: reads its processors and the header of its weights.
   void open_checkpoint();
+  /// The part of that which needs no processors.
+  void open_weights();
   /// Applies the flags, to the processors too.
   void apply_flags(const CommonConfig& config);
   /// Settles the inputs, the action and their statistics, and lists them in `config`. Fine-tuning
@@ -71,6 +73,8 @@ class Planner {
   [[nodiscard]] const Feature& action() const { return action_; }
 
  private:
+  void open_adapted_weights();
+  void choose_robot(bool is_embedded);
   void adopt_data(const TrainingData& data, CommonConfig& config);
   void complete_vla_features(const FeaturePadding& padding);
 

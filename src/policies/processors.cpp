@@ -6,6 +6,7 @@
 #include <functional>
 
 #include "base/text.h"
+#include "storage/hub.h"
 #include "storage/hub_cache.h"
 
 namespace sinew {
@@ -28,8 +29,7 @@ class Pipeline {
     if (!fs::exists(path_)) {
       fail(
           "{} does not exist, so the policy's normalisation is unknown. Copy the whole "
-          "pretrained_model folder; for a checkpoint of LeRobot 0.3, run its "
-          "migrate_policy_normalization script first.",
+          "pretrained_model folder.",
           path_);
     }
     const std::string source = path_.string();
@@ -237,21 +237,21 @@ Tokenizer find_tokenizer(const std::string& name, const fs::path& checkpoint) {
   if (!checkpoint.empty() && fs::is_directory(checkpoint / kTokenizerCopy)) {
     return Tokenizer::load(checkpoint / kTokenizerCopy);
   }
-  if (!name.empty()) {
-    for (const fs::path& place : {checkpoint / name, fs::path(name)}) {
-      if (std::error_code error; fs::exists(place, error)) return Tokenizer::load(place);
-    }
+  fs::path place;
+  try {
+    place =
+        locate_model({.name = name,
+                      .what = checkpoint.empty() ? "The tokenizer"
+                                                 : fmt::format("The tokenizer of {}", checkpoint),
+                      .files = tokenizer_files(),
+                      .beside = checkpoint});
+  } catch (const Error& error) {
+    fail(
+        "{} --policy.tokenizer=PATH names a folder, a tokenizer.json or a SentencePiece .model "
+        "file.",
+        error.what());
   }
-  if (const auto cached = find_in_hub_cache(name)) return Tokenizer::load(*cached);
-  fail(
-      "The tokenizer \"{}\"{} is neither a folder nor in the Hugging Face cache. {}"
-      "--policy.tokenizer=PATH names a folder, a tokenizer.json or a SentencePiece .model file.",
-      name, checkpoint.empty() ? "" : fmt::format(" of {}", checkpoint),
-      is_hub_name(name)
-          ? fmt::format("`hf download {} --include 'tokenizer*'` fetches it (PaliGemma's is gated: "
-                        "accept its licence and log in first). Or ",
-                        name)
-          : "");
+  return Tokenizer::load(place);
 }
 
 }  // namespace sinew

@@ -66,7 +66,7 @@ struct Processors {
 };
 
 /// The checkpoint's own copy if it has one. Otherwise `name`: as a path from the checkpoint, from
-/// the current folder, or in the Hub's cache. `checkpoint` may be empty.
+/// the current folder, or on the Hub. `checkpoint` may be empty.
 Tokenizer find_tokenizer(const std::string& name, const fs::path& checkpoint);
 
 }  // namespace sinew

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -23,6 +24,14 @@ struct PolicyOptions {
   std::string device = "auto";
   /// The flags that belong to the policy's type, such as `n_action_steps`.
   Json settings = Json::object();
+  /// The files that gave some of those, by key, for messages.
+  std::map<std::string, std::string> setting_sources;
+  /// Of a checkpoint on the Hub.
+  std::string pretrained_revision;
+  /// Which statistics to use, of a checkpoint that has several robots'.
+  std::string unnorm_key;
+  /// The base model of a PEFT adapter, in place of the one that it names.
+  std::string adapter_base;
 
   void describe(Options& options);
   /// Whichever of the two paths was given, or an empty one.

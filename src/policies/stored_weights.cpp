@@ -1,50 +1,137 @@
 #include "policies/stored_weights.h"
 
+#include <ATen/ATen.h>
+
 #include <algorithm>
 
 #include "base/error.h"
 
 namespace sinew {
+namespace {
+
+constexpr const char* kWholeFile = "model.safetensors";
+constexpr const char* kShardIndex = "model.safetensors.index.json";
+
+}  // namespace
 
 StoredWeights::StoredWeights(const fs::path& path)
-    : file_(path.extension() == ".safetensors" && !fs::is_directory(path)
-                ? path
-                : path / "model.safetensors") {
-  for (const auto& [name, entry] : file_.entries()) {
-    // A batch norm's count of batches is the one integer that PyTorch models store.
-    if (!at::isFloatingType(entry.dtype) && !name.ends_with("num_batches_tracked")) {
-      fail("{}: tensor {} holds integers. Use a checkpoint that is not quantised.", file_.path(),
-           name);
+    : path_(path.extension() == ".safetensors" && !fs::is_directory(path) ? path
+                                                                          : path / kWholeFile) {
+  if (!fs::exists(path_) && fs::exists(path / kShardIndex)) {
+    path_ = path / kShardIndex;
+    open_shards();
+    return;
+  }
+  const auto file = std::make_shared<const SafetensorsFile>(path_);
+  for (const auto& [name, entry] : file->entries()) add(file, name);
+}
+
+void StoredWeights::open_shards() {
+  using Places = std::map<std::string, std::string>;
+  std::map<std::string, std::shared_ptr<const SafetensorsFile>> shards;
+  for (const auto& [name, place] :
+       json_get<Places>(read_json(path_), "weight_map", path_.string())) {
+    auto& shard = shards[place];
+    if (!shard) {
+      shard =
+          std::make_shared<const SafetensorsFile>(path_inside(path_.parent_path(), place, path_));
     }
-    shapes_[name] = entry.shape;
-    stored_names_[name] = name;
+    if (!shard->entries().contains(name)) {
+      fail(
+          "{} places {} in {}, which lacks it. Copy or download all shards again, from one "
+          "checkpoint.",
+          path_, name, place);
+    }
+    add(shard, name);
   }
 }
 
+void StoredWeights::add(const std::shared_ptr<const SafetensorsFile>& file,
+                        const std::string& name) {
+  const SafetensorsFile::Entry& entry = file->entries().at(name);
+  // A batch norm's count of batches is the one integer that PyTorch models store.
+  if (!at::isFloatingType(entry.dtype) && !name.ends_with("num_batches_tracked")) {
+    fail("{}: tensor {} holds integers. Use a checkpoint that is not quantised.", file->path(),
+         name);
+  }
+  shapes_[name] = entry.shape;
+  sources_[name] = {.file = file, .name = name};
+}
+
+at::ScalarType StoredWeights::type_of(const std::string& name) const {
+  const auto& [file, stored_name, change] = sources_.at(name);
+  const at::ScalarType type =
+      change == nullptr ? file->entries().at(stored_name).dtype : at::kFloat;
+  return type == at::kBFloat16 || type == at::kHalf ? type : at::kFloat;
+}
+
 void StoredWeights::read_into(const std::string& name, const at::Tensor& destination) const {
-  file_.read_into(stored_names_.at(name), destination);
+  const auto& [file, stored_name, change] = sources_.at(name);
+  if (change == nullptr) {
+    file->read_into(stored_name, destination);
+    return;
+  }
+  const bool is_direct = destination.is_cpu() && destination.scalar_type() == at::kFloat;
+  const at::Tensor value = is_direct ? destination : at::empty(destination.sizes(), at::kFloat);
+  if (change->replacement.empty()) {
+    file->read_into(stored_name, value);
+  } else {
+    adapter_->file().read_into(change->replacement, value);
+  }
+  adapter_->merge(*change, value);
+  if (!is_direct) destination.copy_(value);
+}
+
+std::string StoredWeights::adapted_name(const std::string& name) const {
+  // Files that come from openpi lack the first part of each name.
+  constexpr std::string_view kFirstPart = "model.";
+  const auto is_whole = [&](const auto& tensor) { return tensor.first.starts_with(kFirstPart); };
+  const bool is_bare = name.starts_with(kFirstPart) && std::ranges::none_of(shapes_, is_whole);
+  std::string here = is_bare ? name.substr(kFirstPart.size()) : name;
+  // An attention module's adapter is for its packed input projection.
+  std::string packed = here.substr(0, here.rfind('.')) + ".in_proj_weight";
+  return here.ends_with(".weight") && shapes_.contains(packed) ? packed : here;
+}
+
+void StoredWeights::adapt(std::shared_ptr<const Adapter> adapter) {
+  adapter_ = std::move(adapter);
+  for (const auto& [target, change] : adapter_->changes()) {
+    const std::string name = adapted_name(target);
+    if (!change.replacement.empty()) {
+      shapes_[name] = adapter_->file().entries().at(change.replacement).shape;
+    } else if (!shapes_.contains(name)) {
+      fail(
+          "{} adapts {}, which {} lacks. Name the model that it was trained on with "
+          "--policy.adapter_base.",
+          adapter_->file().path(), target, path_);
+    }
+    adapter_->check(target, shapes_[name]);
+    sources_[name].change = &change;
+  }
 }
 
 void StoredWeights::rename(const std::function<std::string(const std::string&)>& rule) {
   NamedShapes shapes;
-  std::map<std::string, std::string> stored_names;
+  std::map<std::string, Source> sources;
   for (const auto& [name, shape] : shapes_) {
     const std::string new_name = rule(name);
     if (new_name.empty()) continue;
-    if (!stored_names.emplace(new_name, stored_names_.at(name)).second) {
+    if (!sources.emplace(new_name, sources_.at(name)).second) {
       fail("{} holds {} twice, as {} and as {}. Export it again.", path(), new_name,
-           stored_names.at(new_name), stored_names_.at(name));
+           sources.at(new_name).name, sources_.at(name).name);
     }
     shapes[new_name] = shape;
   }
   shapes_ = std::move(shapes);
-  stored_names_ = std::move(stored_names);
+  sources_ = std::move(sources);
 }
 
 void StoredWeights::tie(const std::string& name, const std::string& other) {
-  if (shapes_.contains(name) || !shapes_.contains(other)) return;
-  shapes_[name] = shapes_[other];
-  stored_names_[name] = stored_names_[other];
+  if (shapes_.contains(name) || !shapes_.contains(other) || !sources_[other].file) return;
+  // LeRobot makes its copy before an adapter changes the other.
+  const Source& source = sources_[other];
+  shapes_[name] = source.file->entries().at(source.name).shape;
+  sources_[name] = {.file = source.file, .name = source.name};
 }
 
 void StoredWeights::vote(std::int64_t& size, std::string_view prefix,

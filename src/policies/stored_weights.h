@@ -9,19 +9,25 @@
 
 #include "formats/safetensors.h"
 #include "layers/parameters.h"
+#include "policies/adapter.h"
 
 namespace sinew {
 
 /// A model's weights on disk, under the names that the model gives them. Opening reads no tensor.
 class StoredWeights {
  public:
-  /// A safetensors file, or a folder that holds model.safetensors.
+  /// A safetensors file, or a folder that holds model.safetensors or its shards.
   explicit StoredWeights(const fs::path& path);
 
-  [[nodiscard]] const fs::path& path() const { return file_.path(); }
+  [[nodiscard]] const fs::path& path() const { return path_; }
   [[nodiscard]] const NamedShapes& shapes() const { return shapes_; }
+  /// bfloat16 or float16 if the tensor is that and no adapter changes it, and otherwise float32.
+  [[nodiscard]] at::ScalarType type_of(const std::string& name) const;
   /// Converts one tensor into `destination`, which has its shape.
   void read_into(const std::string& name, const at::Tensor& destination) const;
+
+  /// From now on, tensors are read with this adapter merged in. Fails if it does not fit.
+  void adapt(std::shared_ptr<const Adapter> adapter);
 
   /// Gives every tensor the name that `rule` returns for it. An empty name drops it.
   void rename(const std::function<std::string(const std::string&)>& rule);
@@ -41,9 +47,22 @@ class StoredWeights {
   [[nodiscard]] std::int64_t count_layers(std::string_view layers) const;
 
  private:
-  SafetensorsFile file_;
+  struct Source {
+    /// Null for a tensor that only the adapter has.
+    std::shared_ptr<const SafetensorsFile> file;
+    std::string name;
+    const Adapter::Change* change = nullptr;
+  };
+
+  void open_shards();
+  void add(const std::shared_ptr<const SafetensorsFile>& file, const std::string& name);
+  /// The name here of the tensor that an adapter calls `name`.
+  [[nodiscard]] std::string adapted_name(const std::string& name) const;
+
+  fs::path path_;
   NamedShapes shapes_;
-  std::map<std::string, std::string> stored_names_;
+  std::map<std::string, Source> sources_;
+  std::shared_ptr<const Adapter> adapter_;
 };
 
 /// Makes the parameters under `prefix` of a new model start from `weights`, which has them under

@@ -1,6 +1,7 @@
 #include "storage/hub.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -29,7 +30,12 @@ class Fetch {
   explicit Fetch(const HubRequest& request)
       : request_(request),
         repository_(hub::Repository::of(request)),
-        cache_(repository_, request.cache) {}
+        cache_(repository_, request.cache) {
+    for (const std::string& pattern : request.files) {
+      wanted_.push_back(pattern.substr(pattern.starts_with('?') ? 1 : 0));
+      if (!pattern.starts_with('?')) needed_.push_back(pattern);
+    }
+  }
 
   fs::path run() {
     static std::mutex mutex;
@@ -40,7 +46,7 @@ class Fetch {
     ChosenCommit& chosen = choices[cache_.folder() / repository_.revision];
     if (chosen.commit.empty()) chosen = choose_commit();
     if (!is_complete(chosen.commit) && !(chosen.is_fallback && is_usable(chosen.commit))) {
-      download(chosen.commit);
+      with_fallback(chosen, [&] { download(chosen.commit); });
     }
     // Only now, so that a failed update leaves the earlier copy in use offline.
     if (std::exchange(chosen.is_news, false)) {
@@ -52,19 +58,30 @@ class Fetch {
  private:
   [[nodiscard]] ChosenCommit choose_commit() const {
     if (hub::is_commit_hash(repository_.revision)) return {repository_.revision};
-    const std::optional<std::string> cached = cache_.commit_of(repository_.revision);
-    if (cached && request_.prefer_cache && is_complete(*cached)) return {*cached};
-    const bool has_copy = cached && is_usable(*cached);
+    ChosenCommit chosen{cache_.commit_of(repository_.revision).value_or("")};
+    if (request_.prefer_cache) {
+      if (!chosen.commit.empty() && is_complete(chosen.commit)) return chosen;
+      log::info("Asking the Hub for {}, since the cache does not have it all.",
+                repository_.described());
+    }
+    const std::int64_t retries = is_usable(chosen.commit) ? 0 : hub::Client::usual_retries();
+    with_fallback(chosen, [&] {
+      chosen = {.commit = hub::Client(repository_, retries).commit(), .is_news = true};
+    });
+    return chosen;
+  }
+
+  /// Lets `step` fail, with a warning, if the cache has what is needed of the chosen commit.
+  void with_fallback(ChosenCommit& chosen, const std::function<void()>& step) const {
     try {
-      const std::int64_t retries = has_copy ? 0 : hub::Client::usual_retries();
-      return {.commit = hub::Client(repository_, retries).commit(), .is_news = true};
+      step();
     } catch (const hub::Interrupted&) {
       throw;
     } catch (const Error& error) {
-      if (!has_copy) throw;
+      if (!is_usable(chosen.commit)) throw;
       log::warn("Using the cached copy of {}, which may be out of date. {}", repository_.name,
                 error.what());
-      return {.commit = *cached, .is_fallback = true};
+      chosen.is_fallback = true;
     }
   }
 
@@ -72,23 +89,23 @@ class Fetch {
   [[nodiscard]] std::optional<hub::Listing> known_missing(const std::string& commit) const {
     const std::optional<hub::Listing> listing = cache_.listing(commit);
     if (!listing) return std::nullopt;
-    return cache_.missing_files(commit, hub::select_files(*listing, request_.files));
+    return cache_.missing_files(commit, hub::select_files(*listing, needed_));
   }
 
   /// Whether nothing more can be had. Without a listing, a wildcard leaves that open.
   [[nodiscard]] bool is_complete(const std::string& commit) const {
     if (const auto missing = known_missing(commit)) return missing->empty();
     const hub::Listing present = cache_.present_files(commit);
-    return !request_.files.empty() &&
-           std::ranges::all_of(request_.files, [&](const std::string& pattern) {
-             return present.contains(pattern.substr(0, pattern.find('|')));
-           });
+    return !needed_.empty() && std::ranges::all_of(needed_, [&](const std::string& pattern) {
+      return present.contains(pattern.substr(0, pattern.find('|')));
+    });
   }
 
   /// Files fetched one by one leave no listing, and then the first pattern is the one that counts.
   [[nodiscard]] bool is_usable(const std::string& commit) const {
+    if (commit.empty()) return false;
     if (const auto missing = known_missing(commit)) return missing->empty();
-    const auto first = std::span(request_.files).first(request_.files.empty() ? 0 : 1);
+    const auto first = std::span(needed_).first(needed_.empty() ? 0 : 1);
     return !hub::select_files(cache_.present_files(commit), first).empty();
   }
 
@@ -96,8 +113,7 @@ class Fetch {
     std::optional<hub::Listing> listing = cache_.listing(commit);
     const bool is_new = !listing;
     if (is_new) listing = hub::Client(repository_, hub::Client::usual_retries()).listing(commit);
-    const hub::Listing missing =
-        cache_.missing_files(commit, hub::select_files(*listing, request_.files));
+    const hub::Listing missing = cache_.missing_files(commit, hub::select_files(*listing, wanted_));
     make_folder(cache_.snapshot(commit));
     if (is_new) cache_.remember_listing(commit, *listing);
     if (!missing.empty()) hub::download_files(repository_, cache_, commit, missing);
@@ -111,8 +127,8 @@ class Fetch {
       lack =
           fmt::format("lacks {}{}", missing->begin()->first,
                       missing->size() > 1 ? fmt::format(" and {} more", missing->size() - 1) : "");
-    } else if (commit && !request_.files.empty()) {
-      lack = "lacks " + request_.files.front().substr(0, request_.files.front().find('|'));
+    } else if (commit && !needed_.empty()) {
+      lack = "lacks " + needed_.front().substr(0, needed_.front().find('|'));
     }
     fail(
         "HF_HUB_OFFLINE allows only the Hugging Face cache in {}, and {} {}. Unset that variable "
@@ -124,6 +140,8 @@ class Fetch {
   const HubRequest& request_;
   hub::Repository repository_;
   hub::CachedRepository cache_;
+  std::vector<std::string> wanted_;
+  std::vector<std::string> needed_;
 };
 
 }  // namespace
@@ -145,7 +163,7 @@ std::vector<std::string> list_hub_revisions(const HubRequest& request) {
 }
 
 std::vector<std::string> tokenizer_files() {
-  return {"tokenizer.json|*.model", "tokenizer_config.json", "special_tokens_map.json"};
+  return {"tokenizer.json|*.model", "tokenizer_config.json", "?special_tokens_map.json"};
 }
 
 std::vector<std::string> weight_files() { return {"model.safetensors|model*.safetensors*"}; }

@@ -20,7 +20,7 @@ struct HubRequest {
   std::string revision;
   /// Paths from the repository's top, in which `*` stands for any characters but `/`, and `**` for
   /// any at all. `A|B` is A, or B where nothing matches A. Empty: every file. A pattern that
-  /// matches nothing is no error.
+  /// matches nothing is no error. After a leading `?`, a cached copy will do without those files.
   std::vector<std::string> files;
   /// Empty: huggingface_hub's own, as HF_HUB_CACHE and HF_HOME say.
   fs::path cache;

@@ -17,8 +17,12 @@ fs::path folder_named_by(const char* variable, const fs::path& fallback) {
 
 }  // namespace
 
+fs::path user_cache_folder() {
+  return folder_named_by("XDG_CACHE_HOME", options_detail::expand_home("~/.cache"));
+}
+
 fs::path huggingface_folder(const char* variable, const fs::path& below_home) {
-  const fs::path cache = folder_named_by("XDG_CACHE_HOME", options_detail::expand_home("~/.cache"));
+  const fs::path cache = user_cache_folder();
   return folder_named_by(variable, folder_named_by("HF_HOME", cache / "huggingface") / below_home);
 }
 

@@ -9,6 +9,9 @@
 
 namespace sinew {
 
+/// XDG_CACHE_HOME, or else ~/.cache.
+fs::path user_cache_folder();
+
 /// The folder that the environment `variable` names, or else `below_home` in HF_HOME, which is by
 /// default `huggingface` in the user's cache folder.
 fs::path huggingface_folder(const char* variable, const fs::path& below_home);

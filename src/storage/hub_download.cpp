@@ -18,7 +18,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "storage/digest.h"
+#include "storage/checksum.h"
 #include "storage/environment.h"
 #include "storage/hub_client.h"
 
@@ -58,7 +58,7 @@ class PartialBlob {
     start_hash();
     std::string buffer(std::min<std::size_t>(kRereadBytes, file.size + 1), '\0');
     for (ssize_t count = 0; (count = ::read(out_.number(), buffer.data(), buffer.size())) > 0;) {
-      digest_->add({buffer.data(), static_cast<std::size_t>(count)});
+      checksum_->add({buffer.data(), static_cast<std::size_t>(count)});
       size_ += count;
       poll();
     }
@@ -68,7 +68,7 @@ class PartialBlob {
   [[nodiscard]] std::int64_t size() const { return size_; }
 
   void append(std::string_view bytes) {
-    digest_->add(bytes);
+    checksum_->add(bytes);
     size_ += std::ssize(bytes);
     while (!bytes.empty()) {
       const ssize_t written = ::write(out_.number(), bytes.data(), bytes.size());
@@ -85,7 +85,7 @@ class PartialBlob {
 
   /// Gives the blob its name if its hash is right, and otherwise empties it.
   bool finish() {
-    if (digest_->finish() != file_.hash()) {
+    if (checksum_->finish() != file_.hash()) {
       clear();
       return false;
     }
@@ -97,15 +97,15 @@ class PartialBlob {
 
  private:
   void start_hash() {
-    digest_.emplace(file_.sha256.empty() ? Digest::Kind::kSha1 : Digest::Kind::kSha256);
-    if (file_.sha256.empty()) digest_->add(fmt::format("blob {}", file_.size) + '\0');
+    checksum_.emplace(file_.sha256.empty() ? Checksum::Kind::kSha1 : Checksum::Kind::kSha256);
+    if (file_.sha256.empty()) checksum_->add(fmt::format("blob {}", file_.size) + '\0');
   }
 
   fs::path blob_;
   fs::path path_;
   const RemoteFile& file_;
   OpenFile out_;
-  std::optional<Digest> digest_;
+  std::optional<Checksum> checksum_;
   std::int64_t size_ = 0;
 };
 

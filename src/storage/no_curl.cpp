@@ -1,5 +1,5 @@
 #include "base/error.h"
-#include "storage/digest.h"
+#include "storage/checksum.h"
 #include "storage/http.h"
 
 namespace sinew {
@@ -18,9 +18,9 @@ HttpResponse HttpClient::get(const HttpRequest&) { fail_without_curl(); }
 std::string url_origin(const std::string&) { fail_without_curl(); }
 std::string resolve_url(const std::string&, const std::string&) { fail_without_curl(); }
 
-Digest::Digest(Kind) { fail_without_curl(); }
-void Digest::add(std::string_view) { fail_without_curl(); }
-std::string Digest::finish() { fail_without_curl(); }
+Checksum::Checksum(Kind) { fail_without_curl(); }
+void Checksum::add(std::string_view) { fail_without_curl(); }
+std::string Checksum::finish() { fail_without_curl(); }
 // NOLINTEND(readability-convert-member-functions-to-static)
 
 }  // namespace sinew

@@ -4,11 +4,34 @@
 
 #include <cerrno>
 #include <cstdlib>
+#include <optional>
 
 #include "base/error.h"
 #include "base/log.h"
 
 namespace sinew::test {
+namespace {
+
+/// No test reaches the Hub, or the user's cache and token.
+class PrivateHub : public ::testing::Environment {
+ public:
+  void SetUp() override {
+    for (const char* name : {"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "HF_LEROBOT_HOME", "HF_TOKEN",
+                             "HUGGING_FACE_HUB_TOKEN", "HF_TOKEN_PATH"}) {
+      unsetenv(name);
+    }
+    setenv("HF_HOME", home_.emplace().path().c_str(), 1);
+    setenv("HF_HUB_OFFLINE", "1", 1);
+  }
+
+ private:
+  std::optional<TemporaryFolder> home_;
+};
+
+[[maybe_unused]] const auto* const kPrivateHub =
+    ::testing::AddGlobalTestEnvironment(new PrivateHub);
+
+}  // namespace
 
 fs::path fixture(const fs::path& relative) {
   return fs::path(SINEW_SOURCE_DIR) / "tests/fixtures" / relative;

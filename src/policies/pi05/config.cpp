@@ -1,5 +1,7 @@
 #include "policies/pi05/config.h"
 
+#include "policies/flow.h"
+
 namespace sinew::pi05 {
 
 Config::Config() {
@@ -15,8 +17,9 @@ void Config::describe(Options& options) {
       .one_of({"gemma_2b", "gemma_300m"});
   options.add("chunk_size", chunk_size, "actions predicted per call").at_least(1).at_most(kLongest);
   options.add("n_action_steps", n_action_steps, "actions executed per call").at_least(1);
-  options.add("max_state_dim", max_state_dim, "kept for LeRobot; the state is not padded")
-      .at_least(1);
+  options.add("max_state_dim", max_state_dim, "what --policy.pad_state pads to")
+      .at_least(1)
+      .at_most(kLongest);
   options.add("max_action_dim", max_action_dim, "actions are padded to this size")
       .at_least(1)
       .at_most(kLongest);
@@ -54,15 +57,21 @@ void Config::describe(Options& options) {
 }
 
 void Extras::describe(Options& options) {
-  options
-      .add("optimizer_type", optimizer_type,
-           "muon updates the hidden matrices with Muon, and the rest with AdamW")
-      .one_of({"adamw", "muon"});
-  options
-      .add("noise_draws", noise_draws,
-           "noises and times per training sample, which share its encoded prefix")
-      .at_least(1)
-      .at_most(256);
+  describe_flow_extras(options, optimizer_type, noise_draws);
+  options.add("state_in_prompt", state_in_prompt, "false for openpi's pi05_libero");
+  options.add("pad_state", pad_state,
+              "pad the prompt's state to max_state_dim, as LeRobot 0.4 did");
+  options.add("letterbox_value", letterbox_value, "of the bars: -1 is black; LeRobot 0.4 used -3")
+      .at_least(-3)
+      .at_most(1);
+  options.add("antialias", antialias, "resize pictures with Pillow's filter, as openpi does");
+}
+
+void Extras::adopt_conventions(const Extras& other) {
+  state_in_prompt = other.state_in_prompt;
+  pad_state = other.pad_state;
+  letterbox_value = other.letterbox_value;
+  antialias = other.antialias;
 }
 
 Settings Settings::preset(std::string_view size) {

@@ -53,8 +53,18 @@ struct Config : CommonConfig {
 struct Extras {
   std::string optimizer_type = "adamw";
   std::int64_t noise_draws = 1;
+  /// How the weights expect their inputs. The defaults are those of LeRobot 0.6.
+  bool state_in_prompt = true;
+  bool pad_state = false;
+  double letterbox_value = -1;
+  bool antialias = false;
 
   void describe(Options& options);
+  /// Takes over the settings that belong to the weights, and not to a training run.
+  void adopt_conventions(const Extras& other);
+  [[nodiscard]] bool has_lerobots_conventions() const {
+    return state_in_prompt && !pad_state && letterbox_value == -1 && !antialias;
+  }
 };
 
 struct Settings {

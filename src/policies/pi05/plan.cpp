@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/log.h"
+#include "policies/pi05/openpi.h"
 #include "policies/pi05/policy.h"
 #include "policies/pi05/prompt.h"
 #include "policies/pi05/sizes.h"
@@ -19,9 +20,10 @@ struct Flags {
   void describe(Options& options) {
     settings.config.describe(options);
     settings.extras.describe(options);
-    options.add("tokenizer", tokenizer,
-                "a folder, tokenizer.json or SentencePiece file; by default the checkpoint's, or "
-                "for a new model one made from the dataset's words");
+    options.add(
+        "tokenizer", tokenizer,
+        "a Hub name, folder, tokenizer.json or SentencePiece file; by default the checkpoint's, or "
+        "for a new model one made from the dataset's words");
     SizeOptions sizes{settings.sizes};
     options.group("sizes", sizes);
   }
@@ -40,9 +42,14 @@ class Pi05Planner : Planner {
   }
 
   std::unique_ptr<PolicyPlan> run() {
-    if (has_checkpoint()) read_settings();
-    apply_flags(config());
+    if (request().is_openpi) {
+      read_openpi();
+    } else {
+      if (has_checkpoint()) read_settings();
+      apply_flags(config());
+    }
     check_flags();
+    remark_on_conventions();
     if (request().data != nullptr) adopt_relative_actions(*request().data);
     // What is saved must say what the processors do.
     config().tokenizer_max_length = processors().max_tokens;
@@ -71,20 +78,66 @@ class Pi05Planner : Planner {
  private:
   Config& config() { return flags_.settings.config; }
 
-  void read_settings() {
-    Settings saved;
-    saved.read(request().checkpoint);
+  void adopt_settings(const Settings& saved) {
     if (request().uses_saved_config) {
       config() = saved.config;
       flags_.settings.extras = saved.extras;
-    } else {
-      // The weights make sense only with these.
-      config().image_resolution = saved.config.image_resolution;
-      config().min_period = saved.config.min_period;
-      config().max_period = saved.config.max_period;
+      return;
     }
+    // The weights make sense only with these.
+    config().image_resolution = saved.config.image_resolution;
+    config().min_period = saved.config.min_period;
+    config().max_period = saved.config.max_period;
+    flags_.settings.extras.adopt_conventions(saved.extras);
+  }
+
+  void read_settings() {
+    Settings saved;
+    saved.read(request().checkpoint);
+    adopt_settings(saved);
     open_checkpoint();
+    // Version 0.5 untied the embedding from the head, and 0.5.1 added relative actions.
+    const NamedShapes& stored = weights().shapes();
+    is_from_lerobot_04_ = stored.contains(kEmbeddingName) != stored.contains(kBackboneHeadName) &&
+                          !read_json(config_source()).contains("use_relative_actions");
     use_lerobot_names(weights());
+  }
+
+  void read_openpi() {
+    const OpenpiCheckpoint checkpoint(request());
+    adopt_settings(checkpoint.settings());
+    open_weights();
+    use_lerobot_names(weights());
+    if (weights().shapes().contains("model.state_proj.weight")) {
+      fail("{} holds openpi's pi0, and Sinew runs only pi0.5. Convert one of its pi05 checkpoints.",
+           request().checkpoint);
+    }
+    apply_flags(config());
+    if (!checkpoint.has_horizon() && !given("chunk_size") && request().data == nullptr) {
+      fail_usage(
+          "openpi does not save action_horizon with {}. Give it with --policy.chunk_size: "
+          "10 for pi05_libero, 15 for pi05_droid, and by default 50.",
+          request().checkpoint);
+    }
+    checkpoint.complete(config(), processors());
+    log::info("{} is from openpi. It runs with chunks of {}, and --policy.state_in_prompt={}.",
+              request().checkpoint, config().chunk_size, flags_.settings.extras.state_in_prompt);
+  }
+
+  void remark_on_conventions() {
+    if (is_from_lerobot_04_ && !given("pad_state") && !given("letterbox_value")) {
+      log::warn(
+          "{} was saved by LeRobot 0.4, and runs here as it does in 0.6. If 0.4 also trained "
+          "it, give it the inputs that it knows: --policy.pad_state=true "
+          "--policy.letterbox_value=-3.",
+          request().checkpoint);
+    }
+    if (request().data != nullptr && !flags_.settings.extras.has_lerobots_conventions()) {
+      log::warn(
+          "LeRobot 0.6 will load this policy but compute other actions, unless it is trained "
+          "with --policy.state_in_prompt=true --policy.pad_state=false "
+          "--policy.letterbox_value=-1 --policy.antialias=false.");
+    }
   }
 
   void check_flags() {
@@ -178,6 +231,7 @@ class Pi05Planner : Planner {
   }
 
   Flags flags_;
+  bool is_from_lerobot_04_ = false;
 };
 
 }  // namespace

@@ -33,14 +33,28 @@ int state_bin(float value) {
   return static_cast<int>(std::clamp(std::floor(128.0 * value) + 128, -1.0, 255.0));
 }
 
+std::string cleaned_task(std::string_view task) {
+  std::string words(strip_like_python(task));
+  std::ranges::replace_if(words, [](char c) { return c == '_' || c == '\n'; }, ' ');
+  return words;
+}
+
 }  // namespace
 
 std::string write_prompt(std::string_view task, std::span<const float> state) {
-  std::string words(strip_like_python(task));
-  std::ranges::replace_if(words, [](char c) { return c == '_' || c == '\n'; }, ' ');
   std::vector<int> bins(state.size());
   std::ranges::transform(state, bins.begin(), state_bin);
-  return fmt::format("Task: {}, State: {};\nAction: ", words, fmt::join(bins, " "));
+  return fmt::format("Task: {}, State: {};\nAction: ", cleaned_task(task), fmt::join(bins, " "));
+}
+
+std::string write_prompt(std::string_view task, std::span<const float> state,
+                         const Settings& settings) {
+  if (!settings.extras.state_in_prompt) return cleaned_task(task) + '\n';
+  std::vector<float> values(state.begin(), state.end());
+  if (settings.extras.pad_state) {
+    values.resize(std::max(std::ssize(values), settings.config.max_state_dim));
+  }
+  return write_prompt(task, values);
 }
 
 }  // namespace sinew::pi05

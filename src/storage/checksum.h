@@ -8,11 +8,11 @@
 namespace sinew {
 
 /// A running hash, for checking downloads.
-class Digest {
+class Checksum {
  public:
   enum class Kind : std::uint8_t { kSha1, kSha256 };
 
-  explicit Digest(Kind kind);
+  explicit Checksum(Kind kind);
 
   void add(std::string_view bytes);
   /// The hash in lower-case hexadecimal. Nothing can be added afterwards.

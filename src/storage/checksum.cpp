@@ -1,4 +1,4 @@
-#include "storage/digest.h"
+#include "storage/checksum.h"
 
 #include <openssl/evp.h>
 
@@ -9,7 +9,7 @@
 
 namespace sinew {
 
-Digest::Digest(Kind kind) : state_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+Checksum::Checksum(Kind kind) : state_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   auto* context = static_cast<EVP_MD_CTX*>(state_.get());
   const EVP_MD* algorithm = kind == Kind::kSha1 ? EVP_sha1() : EVP_sha256();
   if (context == nullptr || EVP_DigestInit_ex(context, algorithm, nullptr) != 1) {
@@ -18,11 +18,11 @@ Digest::Digest(Kind kind) : state_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   }
 }
 
-void Digest::add(std::string_view bytes) {
+void Checksum::add(std::string_view bytes) {
   EVP_DigestUpdate(static_cast<EVP_MD_CTX*>(state_.get()), bytes.data(), bytes.size());
 }
 
-std::string Digest::finish() {
+std::string Checksum::finish() {
   std::array<unsigned char, EVP_MAX_MD_SIZE> hash{};
   unsigned size = 0;
   EVP_DigestFinal_ex(static_cast<EVP_MD_CTX*>(state_.get()), hash.data(), &size);

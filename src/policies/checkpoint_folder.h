@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+
+#include "storage/hub.h"
+
+namespace sinew {
+
+/// A policy's folder, on disk or in the Hub's cache. Of a Hub repository, only the config is
+/// downloaded at first, so that a wrong type shows before the weights are.
+class CheckpointFolder {
+ public:
+  /// `source` names that folder, or a checkpoint or a whole run that holds one.
+  explicit CheckpointFolder(ModelSource source);
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  /// LeRobot's name for the policy's type. Empty if the config names none.
+  [[nodiscard]] const std::string& type() const { return type_; }
+  /// Whether openpi wrote it, whose files name no type and have no processors.
+  [[nodiscard]] bool is_openpi() const { return is_openpi_; }
+
+  /// Makes sure of the weights, the processors and the tokenizer, and returns `path()`.
+  const fs::path& complete();
+
+ private:
+  void read_type();
+
+  ModelSource source_;
+  fs::path path_;
+  std::string below_;
+  std::string type_;
+  bool is_openpi_ = false;
+};
+
+}  // namespace sinew
