@@ -123,6 +123,19 @@ TEST(Act, EveryInputChangesTheAction) {
   }
 }
 
+TEST(Act, WarnsOnceOfPicturesOfAnotherSize) {
+  const CapturedLog log;
+  const auto policy = load_act("cameras", PolicyUse::kInference);
+  Batch inputs = act_inputs();
+  predict(*policy, inputs);
+  EXPECT_TRUE(log.warnings.empty());
+  inputs.tensors["observation.images.front"] = inputs.at("observation.images.side");
+  predict(*policy, inputs);
+  predict(*policy, inputs);
+  ASSERT_EQ(log.warnings.size(), 1);
+  EXPECT_TRUE(contains(log.warnings[0], {"front", "14 x 19", "35 x 66"}));
+}
+
 TEST(Act, InferenceLoadsNoVaeEncoder) {
   const auto policy = load_act("pre_norm", PolicyUse::kInference);
   for (const Parameter& parameter : policy->parameters().all()) {

@@ -3,7 +3,9 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <utility>
 
+#include "base/log.h"
 #include "device/transfer.h"
 #include "formats/safetensors.h"
 #include "policies/inputs.h"
@@ -14,6 +16,7 @@ namespace sinew::act {
 namespace {
 
 constexpr std::size_t kVectorInputs = 2;
+constexpr std::int64_t kWarmUpSteps = 100;
 constexpr const char* kPaddedSteps = "action_is_pad";
 
 Robot robot_of(const PolicySpec& spec) {
@@ -48,7 +51,7 @@ at::Tensor ActPolicy::on_device(const at::Tensor& tensor) const {
   return to_device(tensor, parameters_.placement().device);
 }
 
-std::vector<at::Tensor> ActPolicy::inputs_of(const Batch& batch) const {
+std::vector<at::Tensor> ActPolicy::inputs_of(const Batch& batch) {
   std::vector<at::Tensor> inputs;
   for (const char* name : {kState, kEnvironmentState}) {
     const Feature* feature = find_feature(spec_.inputs, name);
@@ -57,7 +60,16 @@ std::vector<at::Tensor> ActPolicy::inputs_of(const Batch& batch) const {
                          : processors_.normalizer.normalize(
                                name, values_of(batch, name, {feature->value_count()})));
   }
-  for (const Feature& camera : cameras_) inputs.push_back(checked_pictures(batch, camera.name));
+  for (const Feature& camera : cameras_) {
+    inputs.push_back(checked_pictures(batch, camera.name));
+    const Shape given = inputs.back().sizes().slice(1).vec();
+    if (camera.shape.size() != 3 || given == camera.shape) continue;
+    if (std::exchange(has_warned_of_size_, true)) continue;
+    log::warn(
+        "\"{}\" is {} x {}, where the policy lists {} x {}. As in LeRobot, ACT scales no picture, "
+        "and is likely to do worse at a size that it was not trained on.",
+        camera.name, given[0], given[1], camera.shape[0], camera.shape[1]);
+  }
   return inputs;
 }
 
@@ -161,11 +173,12 @@ void ActPolicy::cache_features(const FeatureCacheOptions& options, std::int64_t 
 }
 
 TrainingPreset ActPolicy::training_preset() const {
+  const bool decays = settings_.extras.scheduler_type == "cosine";
   return {.optimizer = settings_.extras.optimizer_type,
           .lr = settings_.config.optimizer_lr,
           .weight_decay = settings_.config.optimizer_weight_decay,
-          .warmup_steps = settings_.extras.scheduler_type == "cosine" ? 100 : 0,
-          .scheduler = settings_.extras.scheduler_type == "cosine" ? "diffuser" : "none"};
+          .warmup_steps = decays ? kWarmUpSteps : 0,
+          .scheduler = decays ? "diffuser" : "none"};
 }
 
 void ActPolicy::save(const fs::path& folder, const fs::path& /*final_folder*/) const {

@@ -38,7 +38,7 @@ class ActPolicy final : public Policy {
 
  private:
   /// The checked inputs, on the CPU: the state, the environment's state, then each camera.
-  [[nodiscard]] std::vector<at::Tensor> inputs_of(const Batch& batch) const;
+  [[nodiscard]] std::vector<at::Tensor> inputs_of(const Batch& batch);
   /// From those inputs, wherever they are. `cache` may be null.
   Observations observe(std::span<const at::Tensor> inputs, FeatureCache* cache);
   [[nodiscard]] at::Tensor normalized_pictures(std::size_t camera,
@@ -54,6 +54,7 @@ class ActPolicy final : public Policy {
   Model model_;
   GraphCache graphs_;
   std::unique_ptr<FeatureCache> feature_cache_;
+  bool has_warned_of_size_ = false;
 };
 
 }  // namespace sinew::act
