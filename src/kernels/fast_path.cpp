@@ -1,7 +1,6 @@
 #include "kernels/fast_path.h"
 
 #include <ATen/EmptyTensor.h>
-#include <sys/mman.h>
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
@@ -11,11 +10,12 @@
 #include <new>
 #include <utility>
 
+#include "device/huge_pages.h"
+
 namespace sinew::kernels {
 namespace {
 
 constexpr std::int64_t kFloatsPerLine = 16;
-constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 
 struct BackwardHolder : torch::CustomClassHolder {
   explicit BackwardHolder(Backward function) : backward(std::move(function)) {}
@@ -52,12 +52,6 @@ struct Fused : torch::autograd::Function<Fused> {
     return of_arguments;
   }
 };
-
-void ask_for_huge_pages(void* memory, std::size_t bytes) {
-  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
-    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
-  }
-}
 
 std::shared_ptr<std::byte> allocate_aligned(std::size_t bytes, std::size_t alignment) {
   const std::align_val_t boundary{alignment};

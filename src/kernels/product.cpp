@@ -110,6 +110,17 @@ class PackedBlocks {
   std::shared_ptr<std::byte> values_;
 };
 
+/// Has `block` fetch the part of b that will be packed next, which may be empty.
+void announce_next_block(simd::Matrix b, Range depth, Range columns, simd::Block& block) {
+  block.upcoming_extent = {};
+  if (depth.size() <= 0) return;
+  const bool is_transposed = b.column_stride != 1;
+  block.upcoming_rows = {b.from(depth.begin, columns.begin).data,
+                         is_transposed ? b.column_stride : b.row_stride};
+  block.upcoming_extent = is_transposed ? simd::Extent{columns.size(), depth.size()}
+                                        : simd::Extent{depth.size(), columns.size()};
+}
+
 /// One thread's part of a product. With `packed`, `product.b` is not read.
 void multiply_part(const Product& product, const PackedBlocks* packed, Range rows, Range columns) {
   const simd::Loops& loops = *simd::loops();
@@ -137,14 +148,17 @@ void multiply_part(const Product& product, const PackedBlocks* packed, Range row
       block.extent = {rows.size(), std::min(column_step, columns.end - column)};
       block.c = product.c.from(rows.begin, column);
       block.start = k == 0 ? product.start.from(rows.begin, column) : simd::Input(block.c);
+      const bool is_last = column + column_step >= columns.end;
+      const std::int64_t next_k = is_last ? k + depth : k;
+      const std::int64_t next_column = is_last ? columns.begin : column + column_step;
       if (packed != nullptr) {
         packed->select(k, column, block, b_copy);
-        block.upcoming = column + column_step < columns.end
-                             ? packed->at<void>(k, column + column_step)
-                             : packed->at<void>(k + depth, columns.begin);
+        block.upcoming = packed->at<void>(next_k, next_column);
         block.upcoming_bytes = depth * column_step * packed->value_bytes();
       } else {
         pack_panels({depth, block.extent.columns}, product.b.from(k, column), b_copy);
+        announce_next_block(product.b, {next_k, std::min(next_k + k_step, product.depth)},
+                            {next_column, std::min(next_column + column_step, columns.end)}, block);
       }
       loops.multiply(block);
     }

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/progress.h"
 #include "base/speedups.h"
+#include "device/huge_pages.h"
 
 namespace sinew {
 namespace {
@@ -17,6 +18,12 @@ namespace {
 bool is_loaded_for(const Parameter& parameter, WeightUse use) {
   return parameter.presence == Presence::kRead ||
          (parameter.presence == Presence::kUnread && use == WeightUse::kTraining);
+}
+
+at::Tensor host_tensor(const Shape& shape, at::ScalarType type) {
+  at::Tensor tensor = at::empty(shape, type);
+  ask_for_huge_pages(tensor.mutable_data_ptr(), tensor.nbytes());
+  return tensor;
 }
 
 Shape joined_shape(const JoinedParameters& joined) {
@@ -86,7 +93,7 @@ class WeightLoader {
     if (joined.role == WeightRole::kLookup) read = held;
     const bool is_staged = is_offered || read != held || !placement_.device.is_cpu();
     const Shape shape = joined_shape(joined);
-    const at::Tensor whole = is_staged ? staged(shape, read) : at::empty(shape, read);
+    const at::Tensor whole = is_staged ? staged(shape, read) : host_tensor(shape, read);
 
     std::vector<at::Tensor> pieces = pieces_of(joined, whole);
     for (std::size_t i = 0; i < pieces.size(); ++i) fill_(*joined.parts[i], pieces[i]);
@@ -111,7 +118,7 @@ class WeightLoader {
         c10::multiply_integers(shape) * static_cast<std::int64_t>(at::elementSize(type));
     if (!staging_.defined() || staging_.numel() < bytes) {
       staging_.reset();
-      staging_ = at::empty({bytes}, at::kByte);
+      staging_ = host_tensor({bytes}, at::kByte);
     }
     return at::from_blob(staging_.data_ptr(), shape, type);
   }
@@ -232,7 +239,8 @@ void ParameterSet::initialize(std::uint64_t seed, WeightUse use) {
       [seed](const Parameter& parameter, const at::Tensor& destination) {
         Random random(seed, parameter.name);
         const bool is_direct = destination.scalar_type() == at::kFloat;
-        const at::Tensor values = is_direct ? destination : at::empty(parameter.shape, at::kFloat);
+        const at::Tensor values =
+            is_direct ? destination : host_tensor(parameter.shape, at::kFloat);
         parameter.initializer(values, random);
         if (!is_direct) destination.copy_(values);
       },

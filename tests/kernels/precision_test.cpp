@@ -169,11 +169,12 @@ TEST_F(Reduced, Int8ConfinesAnOutlierToItsGroupAndKeepsNaN) {
     EXPECT_LT(relative_error(packed.multiply(x, {}), at::linear(x, weight)), 0.15);
     x[0].zero_();
     x[1][5] = NAN;
+    x[3][40] = NAN;
     x[2][4095] = INFINITY;
     const at::Tensor y = packed.multiply(x, {});
     EXPECT_TRUE(y[0].equal(at::zeros({40})));
-    EXPECT_FALSE(y.slice(0, 1, 3).isfinite().any().item<bool>());
-    EXPECT_TRUE(y.slice(0, 3).isfinite().all().item<bool>());
+    EXPECT_FALSE(y.slice(0, 1, 4).isfinite().any().item<bool>());
+    EXPECT_TRUE(y.slice(0, 4).isfinite().all().item<bool>());
   });
 }
 

@@ -61,6 +61,9 @@ struct Block {
   /// Memory to bring into the cache meanwhile, or null. It need not all be readable.
   const void* upcoming = nullptr;
   std::int64_t upcoming_bytes = 0;
+  /// Likewise, for a block that is not contiguous.
+  Input upcoming_rows;
+  Extent upcoming_extent;
   /// If not null, whole panels that are read in place of `b.data`. Quick only for a few rows.
   ShortFloats short_b;
 };

@@ -23,6 +23,35 @@ struct Prefetcher {
   }
 };
 
+/// Walks through `Block::upcoming_rows` in this many steps, which are taken between tiles.
+class RowPrefetcher {
+ public:
+  RowPrefetcher(const Block& block, std::int64_t steps)
+      : rows_(block.upcoming_rows),
+        extent_(block.upcoming_extent),
+        lines_a_step_(hwy::DivCeil(extent_.rows * hwy::DivCeil(extent_.columns, kLine),
+                                   std::max<std::int64_t>(steps, 1))) {}
+
+  HWY_INLINE void advance() {
+    for (std::int64_t i = 0; i < lines_a_step_ && row_ < extent_.rows; ++i) {
+      __builtin_prefetch(rows_[row_] + column_, 0, 2);
+      column_ += kLine;
+      if (column_ < extent_.columns) continue;
+      column_ = 0;
+      ++row_;
+    }
+  }
+
+ private:
+  static constexpr std::int64_t kLine = kCacheLineBytes / sizeof(float);
+
+  Input rows_;
+  Extent extent_;
+  std::int64_t lines_a_step_;
+  std::int64_t row_ = 0;
+  std::int64_t column_ = 0;
+};
+
 template <class T>
 HWY_INLINE Vector load_widened(const T* values) {
   if constexpr (std::is_same_v<T, float>) {
@@ -135,6 +164,8 @@ void multiply(const Block& block) {
     prefetcher = {static_cast<const char*>(block.upcoming), std::min(pace, kCacheLineBytes)};
   }
 
+  RowPrefetcher row_prefetcher(block, tiles * panels);
+
   // Heights differ by one at most: a low tile has too few sums to hide the latency of adding.
   const std::int64_t short_tiles = (tiles * kTileRows) - block.extent.rows;
   for (std::int64_t tile = 0, row = 0; tile < tiles; ++tile) {
@@ -143,6 +174,7 @@ void multiply(const Block& block) {
     for (std::int64_t panel = 0; panel < panels; ++panel) {
       const std::int64_t width =
           std::min<std::int64_t>(kTileVectors, vectors - (panel * kTileVectors));
+      row_prefetcher.advance();
       shapes[((height - 1) * kTileVectors) + width - 1](block, row, panel, prefetcher);
     }
     row += height;
