@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "storage/hub.h"
 #include "storage/hub_cache.h"
+#include "storage/hub_client.h"
 
 namespace sinew {
 namespace {
@@ -66,6 +67,8 @@ fs::path locate_model(const ModelSource& source) {
                              .revision = source.revision,
                              .files = source.files,
                              .prefer_cache = !source.beside.empty()});
+    } catch (const hub::Interrupted&) {
+      throw;
     } catch (const UsageError&) {
       throw;
     } catch (const Error& error) {

@@ -93,7 +93,7 @@ TEST_F(Openpi, GivesOpenpisActionsWithEachAsset) {
     options_.unnorm_key = asset;
     const at::Tensor actions = actions_of(options_, inputs_);
     const at::Tensor expected = checkpoint_.expected.read(asset);
-    EXPECT_TRUE(close(actions, expected, 1e-4)) << asset;
+    EXPECT_TRUE(close(actions, expected, 5e-5)) << asset;
     // This dimension's range is about epsilon.
     EXPECT_TRUE(close(actions.select(2, 1), expected.select(2, 1), 1e-10)) << asset;
   }

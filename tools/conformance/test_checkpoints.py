@@ -106,7 +106,7 @@ def test_an_adapter_gives_the_actions_that_it_gives_in_peft(kind, variant, tmp_p
     with torch.no_grad():
         for parameter in adapted.parameters():
             if parameter.requires_grad:
-                parameter += 0.05 * torch.randn_like(parameter)
+                parameter.add_(0.05 * torch.randn_like(parameter))
     folder = copy_without_weights(tmp_path)
     adapted.save_pretrained(folder)
     adapted.config.save_pretrained(folder)

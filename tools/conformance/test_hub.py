@@ -133,8 +133,10 @@ def test_lerobot_and_sinew_share_a_datasets_download(hub, sinew_first):
     hub.publish(FIXTURES / "data/lerobot")
     hub.tags = ["v2.1", "v3.0"]
     ours = [SINEW, "dataset", "info", "me/set", "--json"]
-    code = "d = LeRobotDataset('me/set'); print(json.dumps({'path': str(d.root), 'total_frames': len(d)}))"
-    theirs = python(f"import json; from lerobot.datasets import LeRobotDataset; {code}")
+    theirs = python(
+        "import json; from lerobot.datasets import LeRobotDataset; d = LeRobotDataset('me/set'); "
+        "print(json.dumps({'path': str(d.root), 'total_frames': len(d)}))"
+    )
     first, second = (ours, theirs) if sinew_first else (theirs, ours)
     found = json.loads(output(first))
     fetched = list(hub.downloads)

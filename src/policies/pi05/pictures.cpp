@@ -4,17 +4,31 @@
 
 #include <algorithm>
 
+#include "device/transfer.h"
 #include "policies/inputs.h"
 
 namespace sinew::pi05 {
 namespace {
 
-/// Pillow widens its filter when it shrinks, and rounds to 8 bits after each axis, width first.
+/// [from, to]: Pillow's bilinear weights along one axis. It widens the filter when it shrinks, and
+/// rounds the weights to 22 bits, which decides the many pixels that fall halfway between levels.
+at::Tensor pillow_weights(std::int64_t from, std::int64_t to) {
+  constexpr double kOne = 1U << 22U;
+  const double scale = static_cast<double>(from) / static_cast<double>(to);
+  const at::Tensor sources = at::arange(from, at::kDouble).unsqueeze(1) + 0.5;
+  const at::Tensor centres = (at::arange(to, at::kDouble) + 0.5) * scale;
+  const at::Tensor weights = (1 - ((sources - centres).abs() / std::max(scale, 1.0))).clamp_min(0);
+  return ((weights / weights.sum(0) * kOne) + 0.5).floor() / kOne;
+}
+
+/// Rounds to 8 bits after each axis, width first. In float64 the sums are exact.
 at::Tensor resize_like_pillow(const at::Tensor& planes, std::int64_t height, std::int64_t width) {
-  const auto pass = [](const at::Tensor& levels, at::IntArrayRef size) {
-    return at::_upsample_bilinear2d_aa(levels, size, /*align_corners=*/false).add_(0.5).floor_();
-  };
-  return pass(pass(planes * 255, {planes.size(2), width}), {height, width}).div_(255);
+  at::Tensor levels = (planes * 255).round().to(at::kDouble);
+  for (const std::int64_t length : {width, height}) {
+    const at::Tensor weights = to_device(pillow_weights(levels.size(3), length), levels.device());
+    levels = levels.matmul(weights).add_(0.5).floor_().transpose(2, 3);
+  }
+  return levels.to(at::kFloat).div_(255);
 }
 
 }  // namespace
