@@ -38,6 +38,13 @@ target_include_directories(sinew_cuda SYSTEM INTERFACE
   ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES} ${TORCH_INCLUDE_DIR})
 target_link_libraries(sinew_cuda INTERFACE
   ${TORCH_CUDA_LIBRARY} ${C10_CUDA_LIBRARY} ${CUDA_RUNTIME_LIBRARY})
+# cuDNN compiles its attention with NVRTC, which a wheel leaves to `import torch` to load.
+file(GLOB wheel_nvrtc ${torch_libraries}/../../nvidia/*/lib/libnvrtc.so.*
+                      ${torch_libraries}/../../nvidia/*/lib/libnvrtc-builtins.so.*)
+foreach(library IN LISTS wheel_nvrtc)
+  # As one item, since CMake drops flags that it has seen before.
+  target_link_libraries(sinew_cuda INTERFACE -Wl,--push-state,--no-as-needed,${library},--pop-state)
+endforeach()
 
 # sinew_cuda_sources(TARGET FILE...) adds .cu files, apart from the host compiler's flags.
 function(sinew_cuda_sources target)

@@ -101,6 +101,27 @@ TEST_P(CardPolicies, PredictWorksWithTheTwinsInAndOutOfAGraph) {
   }
 }
 
+// Libraries choose their kernels by size, so a real card is tried at the sizes that users run.
+TEST_P(CardPolicies, LargeModelsFollowTheirTwins) {
+  constexpr std::int64_t kRoomForPi05 = 20'000'000'000;
+  const auto actions = [&](const char* type, const char* precision, bool has_speedups) {
+    start_runtime(
+        {.threads = is_simulated() ? 1 : 0, .precision = precision, .opt = {.all = has_speedups}});
+    const Workload workload = make_workload({.policy = {.type = type,
+                                                        .size = is_simulated() ? "tiny" : "full",
+                                                        .device = device().str()}},
+                                            PolicyUse::kInference);
+    return predict(*workload.plan->build(PolicyUse::kInference, 0), workload.batch);
+  };
+  if (!is_simulated() && (!has_bf16() || card_of(device())->free_bytes() < kRoomForPi05)) {
+    GTEST_SKIP() << "it needs bf16 and 20 GB";
+  }
+  for (const char* type : {"pi05", "smolvla"}) {
+    EXPECT_LT(relative_error(actions(type, "bf16", true), actions(type, "fp32", false)), 5e-2)
+        << type;
+  }
+}
+
 TEST_P(CardPolicies, TrainingFollowsTheCpuAndNeverWaits) {
   const auto train = [&](const Subject& subject) {
     Learner learner(*subject.policy, {.optimizer = {.lr = 1e-4}, .schedule = {.type = "none"}}, 9,
