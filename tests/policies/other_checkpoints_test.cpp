@@ -84,6 +84,7 @@ class Openpi : public ::testing::Test {
   Batch inputs_ = reference_inputs();
   PolicyOptions options_{.path = checkpoint_.path(),
                          .settings = {{"image_resolution", {12, 12}},
+                                      {"num_inference_steps", 8},
                                       {"tokenizer", checkpoint_.path() / "gemma/tokenizer.model"}}};
 };
 
