@@ -5,13 +5,13 @@
 namespace sinew {
 namespace {
 
-constexpr std::string_view kOnlyCpu = "only fp32 on the CPU";
+constexpr std::string_view kOnlyCpu = "only on the CPU";
 
 constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
     {"fast_matmul", Fidelity::kWithinRounding,
      "tuned matrix products in the forward and backward passes", kOnlyCpu},
     {"pack_weights", Fidelity::kWithinRounding,
-     "weights are laid out for the product once, while loading", "only fp32 inference on the CPU"},
+     "weights are laid out for the product once, while loading", "only inference on the CPU"},
     {"fuse_projections", Fidelity::kWithinRounding,
      "Q, K and V are one product, and so are gate and up", ""},
     {"fused_norm", Fidelity::kWithinRounding, "each norm and gated residual is one loop or kernel",
@@ -33,8 +33,7 @@ constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
     {"compact_weights", Fidelity::kBitExact,
      "packed weights whose values all fit in bfloat16 are held in it, at half the memory",
      "only fp32 inference on the CPU"},
-    {"fast_convolution", Fidelity::kWithinRounding, "tuned convolutions, with channels last",
-     "only on the CPU"},
+    {"fast_convolution", Fidelity::kWithinRounding, "tuned convolutions, with channels last", kOnlyCpu},
     {"fold_batch_norm", Fidelity::kWithinRounding,
      "a batch norm with fixed statistics becomes part of its convolution", ""},
     {"skip_unused_actions", Fidelity::kWithinRounding,
