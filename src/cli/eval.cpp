@@ -8,6 +8,7 @@
 #include "device/runtime.h"
 #include "envs/registry.h"
 #include "eval/evaluate.h"
+#include "layers/parameters.h"
 #include "policies/registry.h"
 
 namespace sinew {
@@ -74,10 +75,11 @@ int eval_command(Arguments arguments) {
   const InterruptGuard guard;
   EvalResults results = evaluate(*simulator, policy.get(), flags.run);
   if (policy) {
-    results.protocol["policy"].update({{"path", fs::absolute(chosen.checkpoint())},
-                                       {"device", find_device(chosen.device).str()},
-                                       {"precision", flags.runtime.precision},
-                                       {"overrides", chosen.settings}});
+    results.protocol["policy"].update(
+        {{"path", fs::absolute(chosen.checkpoint())},
+         {"device", find_device(chosen.device).str()},
+         {"precision", name_of(policy->parameters().placement().precision)},
+         {"overrides", chosen.settings}});
   }
   write_results(flags.output_dir, results);
   fmt::print("{}Results: {}\n", format_results(results), flags.output_dir.string());
