@@ -186,8 +186,8 @@ class Exchange {
 }  // namespace
 
 HttpResponse HttpClient::get(const HttpRequest& request) {
-  static const CURLcode kStarted = curl_global_init(CURL_GLOBAL_DEFAULT);
-  if (kStarted != CURLE_OK) fail("libcurl does not start: {}.", curl_easy_strerror(kStarted));
+  static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
+  if (started != CURLE_OK) fail("libcurl does not start: {}.", curl_easy_strerror(started));
   if (!handle_) handle_.reset(curl_easy_init(), curl_easy_cleanup);
   if (!handle_) throw std::bad_alloc();
 
