@@ -29,6 +29,11 @@ target_include_directories(sinew_common SYSTEM INTERFACE
   ${TORCH_INCLUDE_DIR} ${TORCH_INCLUDE_DIR}/torch/csrc/api/include)
 target_compile_options(sinew_common INTERFACE
   -Wall -Wextra -Wno-missing-field-initializers -ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
+# A wheel's libraries export parts of std::filesystem, whose `remove_all` crashes when called from
+# outside. So the standard library comes before them.
+if(EXISTS ${TORCH_INCLUDE_DIR}/../version.py)
+  target_link_options(sinew_common INTERFACE -Wl,--push-state,--no-as-needed,-lstdc++,--pop-state)
+endif()
 # Device backends register themselves when libtorch loads, so it must stay linked though unused.
 target_link_libraries(sinew_common INTERFACE
   -Wl,--push-state,--no-as-needed ${TORCH_LIBRARY} -Wl,--pop-state
