@@ -147,7 +147,8 @@ class TrainJob {
   void offer_feature_cache(Policy& policy) const {
     if (Augmentation(options_.dataset.image_transforms).is_active()) return;
     const DatasetInfo& info = dataset_->info();
-    policy.cache_features(options_.feature_cache, std::ssize(frames_of(info, split_.train)) + std::ssize(frames_of(info, split_.held_out)));
+    policy.cache_features(options_.feature_cache, std::ssize(frames_of(info, split_.train)) +
+                                                      std::ssize(frames_of(info, split_.held_out)));
   }
 
   std::vector<std::unique_ptr<Hook>> make_hooks(Policy& policy, const Learner& learner,

@@ -4,6 +4,8 @@
 
 #include "base/system.h"
 #include "base/versioned.h"
+#include "storage/hub.h"
+#include "storage/hub_cache.h"
 #include "train/checkpoints.h"
 
 namespace sinew {
@@ -20,7 +22,9 @@ void describe_lerobot_only(Options& options) {
   }
   options.unused("wandb", "metrics go to OUTPUT_DIR/metrics.jsonl, and `sinew report` plots them.");
   options.unused("tolerance_s", "frames are found by their index. See `sinew dataset check`.");
-  options.unused("cudnn_deterministic", "runs with the same seed and --threads are always equal.");
+  options.unused(
+      "cudnn_deterministic",
+      "on a CPU, runs with the same seed and --threads are always equal; on a card they are not.");
   options.unused("save_checkpoint_to_hub", "upload a checkpoint with `hf upload`.");
   options.unused("job", "training runs on this machine.");
   options.unused("checkpoint_path", "use --resume=true --config_path=FILE.");
@@ -149,6 +153,13 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments) {
           "DIR/checkpoints/last/pretrained_model/train_config.json.");
     }
     config_path = last_checkpoint(flags.output_dir) / kPolicyFolder / kLeRobotFile;
+    all.push_back(fmt::format("--config_path={}", config_path));
+  }
+  if (const std::string name = config_path.string();
+      !flags.resume && !fs::exists(config_path) && is_hub_name(split_revision(name).first)) {
+    config_path =
+        locate_model({.name = name, .what = "--config_path", .files = {kLeRobotFile, kOwnFile}}) /
+        kLeRobotFile;
     all.push_back(fmt::format("--config_path={}", config_path));
   }
   if (const fs::path own = config_path.parent_path() / kOwnFile;

@@ -29,7 +29,8 @@ RopeTable make_rope_table(const at::Tensor& positions, std::int64_t head_dim, do
   TORCH_CHECK(positions.dim() == 1 && head_dim % 2 == 0, "make_rope_table: positions are ",
               positions.sizes(), " and heads have ", head_dim, " values");
   const at::Tensor exponents = at::arange(0, head_dim, 2, at::kFloat) / head_dim;
-  const at::Tensor frequencies = to_device(at::pow(base, exponents).reciprocal(), positions.device());
+  const at::Tensor frequencies =
+      to_device(at::pow(base, exponents).reciprocal(), positions.device());
   const at::Tensor angles = at::outer(positions.to(at::kFloat), frequencies);
   const at::Tensor cos = angles.cos();
   const at::Tensor sin = angles.sin();

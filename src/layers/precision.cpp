@@ -88,7 +88,8 @@ PrecisionChoice choose_precision(std::optional<Precision> requested, const Arith
           fmt::format("Precision: {0}, emulated since {1} has no fast {0}: the numbers of {0}{2}, "
                       "and no more speed than fp32.",
                       name, arithmetic.device,
-                      use == WeightUse::kInference ? " and half the memory" : "")};
+                      use == WeightUse::kInference ? " and half the memory" : ""),
+          /*is_emulated=*/true};
 }
 
 void place_in_precision(ParameterSet& parameters, WeightUse use) {
@@ -97,7 +98,7 @@ void place_in_precision(ParameterSet& parameters, WeightUse use) {
   const c10::Device device = parameters.placement().device;
   const PrecisionChoice choice =
       choose_precision(request->named, Arithmetic::of(device), parameters, use);
-  log::info("{}", choice.explanation);
+  log::write(choice.is_emulated ? log::Level::kWarning : log::Level::kInfo, choice.explanation);
   parameters.place({.device = device, .precision = choice.precision});
 }
 

@@ -23,6 +23,7 @@ struct PrecisionChoice {
   Precision precision;
   /// A sentence for the log.
   std::string explanation;
+  bool is_emulated = false;
 };
 
 /// The precision that was `requested`, or else the faster of fp32 and bf16 for this model. Fails,

@@ -63,15 +63,27 @@ FeatureFiles::FeatureFiles(fs::path folder, std::int64_t budget)
     budget_ = 0;
     return;
   }
+  leftovers_ = list();
+  recount(leftovers_);
+  std::ranges::sort(leftovers_, std::greater(), &Leftover::used);
+  budget_ = std::min(budget_, (static_cast<std::int64_t>(space.available) + used_) / 2);
+}
+
+std::vector<FeatureFiles::Leftover> FeatureFiles::list() const {
+  std::vector<Leftover> entries;
+  std::error_code error;
   for (const fs::directory_entry& file : fs::directory_iterator(folder_, error)) {
     if (file.path().extension() != kEntryExtension) continue;
     const auto bytes = static_cast<std::int64_t>(file.file_size(error));
     if (error) continue;
-    leftovers_.push_back({.used = file.last_write_time(error), .path = file, .bytes = bytes});
-    used_ += bytes;
+    entries.push_back({.used = file.last_write_time(error), .path = file, .bytes = bytes});
   }
-  std::ranges::sort(leftovers_, std::greater(), &Leftover::used);
-  budget_ = std::min(budget_, (static_cast<std::int64_t>(space.available) + used_) / 2);
+  return entries;
+}
+
+void FeatureFiles::recount(const std::vector<Leftover>& entries) {
+  used_ = written_since_count_ = 0;
+  for (const Leftover& entry : entries) used_ += entry.bytes;
 }
 
 fs::path FeatureFiles::path_of(const Digest& key) const {
@@ -97,6 +109,9 @@ at::Tensor FeatureFiles::read(const Digest& key) {
 }
 
 bool FeatureFiles::make_room(std::int64_t bytes) {
+  // Other runs write here too. Each can thus pass the budget by a fiftieth at most.
+  constexpr std::int64_t kCounts = 50;
+  if (written_since_count_ > budget_ / kCounts) recount(list());
   for (; used_ + bytes > budget_ && !leftovers_.empty(); leftovers_.pop_back()) {
     const Leftover& oldest = leftovers_.back();
     std::error_code error;
@@ -115,10 +130,12 @@ void FeatureFiles::write(const Digest& key, const at::Tensor& values) {
   try {
     write_file(path_of(key), encode_entry(key, values), Durability::kProcess);
     used_ += bytes;
+    written_since_count_ += bytes;
   } catch (const Error& error) {
     log::warn("No more features are cached on disk. {}", error.what());
     leftovers_.clear();
     used_ = budget_;
+    written_since_count_ = 0;
   }
 }
 

@@ -35,11 +35,15 @@ class FeatureFiles {
   };
 
   [[nodiscard]] fs::path path_of(const Digest& key) const;
+  /// The entries that the folder holds now.
+  [[nodiscard]] std::vector<Leftover> list() const;
+  void recount(const std::vector<Leftover>& entries);
   bool make_room(std::int64_t bytes);
 
   fs::path folder_;
   std::int64_t budget_;
   std::int64_t used_ = 0;
+  std::int64_t written_since_count_ = 0;
   /// The files that were there at the start, longest unused last.
   std::vector<Leftover> leftovers_;
   bool has_warned_of_damage_ = false;

@@ -37,13 +37,7 @@ at::Tensor draw_times(const Batch& batch, std::span<Random> streams, std::int64_
 at::Tensor draw_noise(const Batch& batch, std::span<Random> streams, std::int64_t draws,
                       std::int64_t rows, std::int64_t width) {
   if (batch.contains("noise")) return values_of(batch, "noise", {rows, width});
-  at::Tensor noise = at::empty({batch.size() * draws, rows, width}, at::kFloat);
-  const std::span<float> values(noise.data_ptr<float>(), noise.numel());
-  const std::size_t per_sample = values.size() / streams.size();
-  for (std::size_t i = 0; i < streams.size(); ++i) {
-    streams[i].fill_normal(values.subspan(i * per_sample, per_sample));
-  }
-  return noise;
+  return normal_draws(streams, {draws, rows, width}).flatten(0, 1);
 }
 
 at::Tensor sampler_times(std::int64_t steps) {

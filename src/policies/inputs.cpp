@@ -56,7 +56,7 @@ at::Tensor pictures_of(const Batch& batch, const std::string& name) {
   return to_unit_range(checked_pictures(batch, name));
 }
 
-at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size, Anchor anchor) {
+at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size, const LetterboxStyle& style) {
   if (pictures.size(1) == size && pictures.size(2) == size) return pictures;
   const double ratio =
       static_cast<double>(std::max(pictures.size(1), pictures.size(2))) / static_cast<double>(size);
@@ -66,14 +66,33 @@ at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size, Anchor ancho
   };
   const std::int64_t height = scaled(1);
   const std::int64_t width = scaled(2);
+  const at::Tensor planes = pictures.permute({0, 3, 1, 2});
   const at::Tensor resized =
-      at::upsample_bilinear2d(pictures.permute({0, 3, 1, 2}), {height, width},
-                              /*align_corners=*/false);
-  const std::int64_t sides = anchor == Anchor::kCentre ? 2 : 1;
+      (style.resize != nullptr
+           ? style.resize(planes, height, width)
+           : at::upsample_bilinear2d(planes, {height, width}, /*align_corners=*/false))
+          .permute({0, 2, 3, 1});
+  const std::int64_t sides = style.is_centred ? 2 : 1;
   const std::int64_t left = (size - width) / sides;
   const std::int64_t top = (size - height) / sides;
-  return at::constant_pad_nd(resized.permute({0, 2, 3, 1}).clamp(0, 1),
-                             {0, 0, left, size - width - left, top, size - height - top});
+  return at::constant_pad_nd(style.clamps ? resized.clamp(0, 1) : resized,
+                             {0, 0, left, size - width - left, top, size - height - top},
+                             style.bar_value);
+}
+
+at::Tensor normal_draws(std::span<Random> streams, at::IntArrayRef shape) {
+  const std::int64_t count = c10::multiply_integers(shape);
+  const at::Tensor draws = at::empty({std::ssize(streams), count}, at::kFloat);
+  const std::span<float> values(draws.mutable_data_ptr<float>(), draws.numel());
+  for (std::size_t i = 0; i < streams.size(); ++i) {
+    streams[i].fill_normal(values.subspan(i * count, count));
+  }
+  return draws.unflatten(1, shape);
+}
+
+at::Tensor given_or_normal(const Batch& batch, const std::string& name, at::IntArrayRef shape,
+                           std::span<Random> streams) {
+  return batch.contains(name) ? values_of(batch, name, shape) : normal_draws(streams, shape);
 }
 
 void check_token_ids(std::span<const std::int64_t> ids, std::int64_t vocabulary,

@@ -29,13 +29,26 @@ at::Tensor pictures_of(const Batch& batch, const std::string& name);
 at::Tensor checked_pictures(const Batch& batch, const std::string& name);
 at::Tensor to_unit_range(const at::Tensor& pictures);
 
-/// Where a picture lies within a square that it does not fill.
-enum class Anchor : std::uint8_t { kCentre, kBottomRight };
+/// The defaults are pi0.5's.
+struct LetterboxStyle {
+  /// Otherwise the bars lie at the left and the top.
+  bool is_centred = true;
+  /// Whether scaled values are limited to 0..1, even if they had been normalised.
+  bool clamps = true;
+  double bar_value = 0;
+  /// Scales [B, 3, height, width]. Null: bilinear without antialiasing, as LeRobot does it.
+  at::Tensor (*resize)(const at::Tensor&, std::int64_t height, std::int64_t width) = nullptr;
+};
 
-/// Scales pictures [B, height, width, 3] by one ratio to fit [B, size, size, 3], and lays them on
-/// black. Bilinear without antialiasing, as LeRobot and openpi do it.
+/// Scales pictures [B, height, width, 3] by one ratio to fit [B, size, size, 3], and adds bars.
 at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size,
-                     Anchor anchor = Anchor::kCentre);
+                     const LetterboxStyle& style = {});
+
+/// [B, shape...] of normal draws, each sample's from its own stream.
+at::Tensor normal_draws(std::span<Random> streams, at::IntArrayRef shape);
+/// The batch's tensor `name` as in `values_of`, or else such draws.
+at::Tensor given_or_normal(const Batch& batch, const std::string& name, at::IntArrayRef shape,
+                           std::span<Random> streams);
 
 /// Fails if the instruction `task` gave a token that the model does not embed.
 void check_token_ids(std::span<const std::int64_t> ids, std::int64_t vocabulary,

@@ -228,6 +228,16 @@ void Planner::choose_features(CommonConfig& config, const FeaturePadding& paddin
   action_ = {.name = kAction,
              .shape = {action != nullptr ? action->value_count() : padding.action_size}};
 
+  // Cameras under other names would otherwise be reported as missing statistics.
+  if (request_->data != nullptr && !traits_.is_vla) {
+    const Features& offered = request_->data->features;
+    const Features known = renamed(offered, processors_.rename_map);
+    const auto is_absent = [&](const Feature& input) {
+      return find_feature(known, input.name) == nullptr;
+    };
+    if (std::ranges::any_of(inputs_, is_absent)) match_inputs(spec(), offered, "the dataset");
+  }
+
   Features normalized = inputs_;
   std::erase_if(normalized, is_placeholder_camera);
   std::ranges::stable_partition(normalized,
@@ -247,11 +257,25 @@ PolicySpec Planner::spec() const {
           .masks_absent_cameras = traits_.is_vla};
 }
 
+void Planner::check_weights(const ParameterSet& parameters) const {
+  try {
+    parameters.check(weights_->shapes(), weights_->path().string());
+  } catch (const Error& error) {
+    std::vector<std::string> flags;
+    for (const auto& [name, value] : request_->settings.items())
+      flags.push_back("--policy." + name);
+    if (flags.empty()) throw;
+    fail(
+        "{} If they do, the cause is among {}: a flag cannot change the shapes of trained weights.",
+        error.what(), fmt::join(flags, ", "));
+  }
+}
+
 std::unique_ptr<PolicyPlan> Planner::finish(std::unique_ptr<Policy> policy,
                                             std::string pretrained_part) const {
   policy->parameters().place({.device = request_->device});
   if (!weights_) return plan_to_load(std::move(policy), {}, std::move(pretrained_part));
-  policy->parameters().check(weights_->shapes(), weights_->path().string());
+  check_weights(policy->parameters());
   for (Parameter& parameter : policy->parameters().all()) {
     if (weights_->shapes().contains(parameter.name)) {
       parameter.stored_type = weights_->type_of(parameter.name);

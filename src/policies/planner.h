@@ -76,6 +76,7 @@ class Planner {
   void open_adapted_weights();
   void choose_robot(bool is_embedded);
   void adopt_data(const TrainingData& data, CommonConfig& config);
+  void check_weights(const ParameterSet& parameters) const;
   void complete_vla_features(const FeaturePadding& padding);
 
   const PlanRequest* request_;

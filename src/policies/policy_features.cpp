@@ -53,13 +53,19 @@ std::vector<std::string> match_cameras(const PolicySpec& spec, const Features& o
     fail("The policy needs at least one of the cameras {}, and {} has none.", absent, source);
   }
   if (!unknown.empty() && !wanted.empty() && (!absent.empty() || used.empty())) {
+    std::vector<std::string> given = feature_names(cameras);
+    for (std::string& name : given) {
+      if (const std::string other = renamed(name, spec.rename_map); other != name) {
+        name += fmt::format(" (renamed to {})", other);
+      }
+    }
     RenameMap ready = propose_renaming(unknown, absent);
     ready.insert(spec.rename_map.begin(), spec.rename_map.end());
     std::erase_if(ready, [](const auto& pair) { return pair.first == pair.second; });
     fail(
         "The policy's cameras differ from those of {}.\n  policy: {}\n  given:  {}\nIf these "
         "pairs are right, add:\n  --rename_map={}",
-        source, fmt::join(feature_names(wanted), ", "), fmt::join(feature_names(cameras), ", "),
+        source, fmt::join(feature_names(wanted), ", "), fmt::join(given, ", "),
         shell_quote(dump_json(ready)));
   }
   if (!absent.empty() && !spec.masks_absent_cameras) {

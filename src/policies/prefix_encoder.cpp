@@ -58,6 +58,7 @@ at::Tensor PrefixEncoder::prepare(const std::string& camera, const at::Tensor& p
 at::Tensor PrefixEncoder::computed_tokens(const PrefixInputs& inputs,
                                           std::span<const at::Tensor> pictures) const {
   std::vector<at::Tensor> prepared;
+  prepared.reserve(pictures.size());
   for (std::size_t i = 0; i < pictures.size(); ++i) {
     prepared.push_back(prepare(inputs.cameras[i], pictures[i]));
   }

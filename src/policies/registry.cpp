@@ -39,19 +39,20 @@ std::vector<std::string> policy_type_names() {
   return names;
 }
 
-void check_memory(const ParameterSet& parameters, WeightUse use) {
+void check_memory(const ParameterSet& parameters, WeightUse use, const PolicySpec& spec) {
   const Card* card = card_of(parameters.placement().device);
   const std::int64_t needed = parameters.bytes_needed(use);
   const std::int64_t available = card != nullptr ? card->free_bytes() : available_memory_bytes();
   if (needed <= available) return;
   const bool is_training = use == WeightUse::kTraining;
+  const char* freeze =
+      spec.reads_instruction ? "train only its expert (--policy.train_expert_only=true), " : "";
   const char* narrower = card != nullptr ? "--precision=bf16" : "--precision=bf16 or int8";
   fail("The model does not fit in {}: {} need {}, and {} is available. Use a larger machine, {}.",
        card != nullptr ? "the memory of " + card->properties().name : "memory",
        is_training ? "its weights, gradients and optimizer state" : "its weights",
        format_bytes(static_cast<double>(needed)), format_bytes(static_cast<double>(available)),
-       is_training ? "train less of it (--policy.train_expert_only=true), or start a small model "
-                     "(--policy.size=tiny)"
+       is_training ? fmt::format("{}or start a small model (--policy.size=tiny)", freeze)
                    : fmt::format("close other programs, or narrow the weights ({})", narrower));
 }
 
@@ -80,7 +81,7 @@ class LoadingPlan final : public PolicyPlan {
         use == PolicyUse::kTraining ? WeightUse::kTraining : WeightUse::kInference;
     ParameterSet& parameters = policy_->parameters();
     place_in_precision(parameters, weight_use);
-    check_memory(parameters, weight_use);
+    check_memory(parameters, weight_use, spec_);
     if (fill_) {
       parameters.load(std::exchange(fill_, {}), weight_use);
     } else {

@@ -52,15 +52,20 @@ void MetricsLog::write_line(const StepReport& report) {
 
   Json row{{"step", report.step}, {"loss", means["loss"]}, {"lr", report.lr}};
   row.update(Json(means));
+  // Under loss scaling, a step whose gradients overflow has no norm.
+  const bool has_norm = means.contains("grad_norm");
+  if (!has_norm) row["grad_norm"] = nullptr;
+  const std::string norm =
+      has_norm ? fmt::format("{:.3f}", means["grad_norm"]) : "overflow(skipped)";
   row.update({{"samples_per_s", rate},
               {"samples", report.total_samples},
               {"epoch", epoch},
               {"elapsed_s", earlier_s_ + clock_.seconds()}});
   std::string line = fmt::format(
-      "step:{} smpl:{} epch:{:.2f} loss:{:.3f} grdn:{:.3f} lr:{:.1e} updt_s:{:.3f} data_s:{:.3f} "
+      "step:{} smpl:{} epch:{:.2f} loss:{:.3f} grdn:{} lr:{:.1e} updt_s:{:.3f} data_s:{:.3f} "
       "smp/s:{:.1f}",
-      report.step, report.total_samples, epoch, means["loss"], means["grad_norm"], report.lr,
-      means["update_s"], means["data_s"], rate);
+      report.step, report.total_samples, epoch, means["loss"], norm, report.lr, means["update_s"],
+      means["data_s"], rate);
   for (const auto& [name, value] : report.measurements) {
     row[name] = value;
     line += fmt::format(" {}:{:.4g}", name, value);

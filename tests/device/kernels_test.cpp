@@ -94,7 +94,8 @@ class CardKernels : public CardTest {
     EXPECT_TRUE(!is_simulated() || kernels >= 3) << kernels;
   }
 
-  void expect_near(const at::Tensor& actual, const at::Tensor& expected, const std::string& what) {
+  void expect_near(const at::Tensor& actual, const at::Tensor& expected,
+                   const std::string& what) const {
     ASSERT_TRUE(actual.defined()) << what;
     const double largest = std::max(1.0, expected.abs().max().item<double>());
     EXPECT_TRUE(close(actual.cpu(), expected, tolerance_ * largest)) << what;

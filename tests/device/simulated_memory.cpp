@@ -84,6 +84,7 @@ at::Tensor new_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
                                            type.value_or(at::kFloat));
 }
 
+// NOLINTBEGIN(bugprone-return-const-ref-from-parameter): the signature is LibTorch's.
 /// It keeps no values, as only results are resized.
 const at::Tensor& resize(const at::Tensor& tensor, at::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> format) {
@@ -93,6 +94,7 @@ const at::Tensor& resize(const at::Tensor& tensor, at::IntArrayRef sizes,
   tensor.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, fresh.strides(), 0);
   return tensor;
 }
+// NOLINTEND(bugprone-return-const-ref-from-parameter)
 
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {
   if (from.is_cpu() || to.is_cpu()) {

@@ -144,6 +144,16 @@ TEST(FeatureFiles, StayWithinTheBudgetAndMakeRoomOnlyFromEarlierRuns) {
   EXPECT_TRUE(fs::exists(folder / "notes.txt"));
 }
 
+TEST(FeatureFiles, RunsAtTheSameTimeShareTheBudget) {
+  constexpr std::int64_t kBudget = 100'000;
+  const TemporaryFolder folder;
+  std::array runs{FeatureFiles(folder.path(), kBudget), FeatureFiles(folder.path(), kBudget)};
+  for (int i = 0; i < 200; ++i)
+    runs.at(i % 2).write(Digest().add(std::to_string(i)), at::ones({250}));
+  EXPECT_LE(folder_bytes(folder.path()), kBudget + (kBudget / 25));
+  EXPECT_GE(folder_bytes(folder.path()), kBudget - (kBudget / 25));
+}
+
 TEST(FeatureFiles, ADamagedFileIsNeverBelieved) {
   const CapturedLog log;
   const TemporaryFolder folder;

@@ -141,6 +141,44 @@ TEST(SmolVla, ANewModelStartsFromItsBackbonesWeights) {
                          {"text_model.layers.4.", "no such tensor"}));
 }
 
+TEST(SmolVla, NormalisedPicturesAreNotClamped) {
+  TrainingData robot = smolvla_robot();
+  robot.statistics["observation.images.top"] = {{"mean", {0.5, 0.5, 0.5}},
+                                                {"std", {0.2, 0.2, 0.2}}};
+  const Json settings{{"normalization_mapping",
+                       {{"VISUAL", "MEAN_STD"}, {"STATE", "MEAN_STD"}, {"ACTION", "MEAN_STD"}}}};
+  const auto policy =
+      plan_policy({.type = "smolvla", .size = "tiny", .settings = settings}, {}, robot)
+          ->build(PolicyUse::kInference, 0);
+  const auto actions = [&](std::int64_t side, int level) {
+    return predict(
+        *policy,
+        {.tensors = {{"observation.images.top", at::full({1, side, side, 3}, level, at::kByte)},
+                     {kState, at::zeros({1, 3})}},
+         .task = {"pick"}});
+  };
+  // The model's own size is 32, at which nothing is scaled.
+  EXPECT_TRUE(close(actions(64, 20), actions(32, 20), 1e-5));
+  EXPECT_FALSE(close(actions(64, 20), actions(64, 100), 1e-3));
+}
+
+TEST(Planner, CamerasUnderOtherNamesGetARenameMapAndNotAComplaintAboutStatistics) {
+  const Json inputs{{"observation.images.front", {{"type", "VISUAL"}, {"shape", {3, 8, 8}}}},
+                    {kState, {{"type", "STATE"}, {"shape", {3}}}}};
+  for (const char* type : {"act", "diffusion"}) {
+    const PolicyOptions options{
+        .type = type, .size = "tiny", .settings = {{"input_features", inputs}}};
+    EXPECT_TRUE(
+        fails_with([&] { plan_policy(options, {}, smolvla_robot()); },
+                   {"--rename_map=", "observation.images.top", "observation.images.front"}));
+    EXPECT_TRUE(fails_with(
+        [&] {
+          plan_policy(options, RenameMap{{"observation.images.top", "side"}}, smolvla_robot());
+        },
+        {"top (renamed to side)"}));
+  }
+}
+
 TEST(SmolVla, TheDefaultsGiveThePublishedShapes) {
   const auto count = [](const Json& changes) {
     Json settings{{"load_vlm_weights", false}};
@@ -164,7 +202,8 @@ TEST(SmolVla, SettingsThatCannotWorkAreRefusedWithTheRemedy) {
       fails_with(loading({{"resize_imgs_with_padding", {20, 20}}}), {"multiple of 8", "[16,16]"}));
   EXPECT_TRUE(fails_with(loading({{"num_expert_layers", 3}}), {"does not divide"}));
   EXPECT_TRUE(fails_with(loading({{"num_expert_layers", 2}}), {"attention_mode=self_attn"}));
-  EXPECT_TRUE(fails_with(loading({{"num_vlm_layers", 5}}), {"missing:", "layers.4."}));
+  EXPECT_TRUE(fails_with(loading({{"num_vlm_layers", 5}}),
+                         {"missing:", "layers.4.", "--policy.num_vlm_layers"}));
   EXPECT_TRUE(fails_with(loading({{"max_state_dim", 9}}), {"state has 14", "max_state_dim=14"}));
   checkpoint.edit_json("smolvlm/config.json",
                        [](Json& json) { json["text_config"]["hidden_act"] = "relu"; });

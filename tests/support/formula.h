@@ -52,8 +52,8 @@ inline at::Tensor digest(const at::Tensor& tensor) {
 /// Whether `tensor` has that digest, within `tolerance` of its norm, plus `floor`.
 inline ::testing::AssertionResult has_digest(const at::Tensor& tensor, const at::Tensor& expected,
                                              double tolerance, double floor = 0) {
-  const double norm = expected[0].item<double>();
-  const double error = (digest(tensor) - expected).abs().max().item<double>();
+  const auto norm = expected[0].item<double>();
+  const auto error = (digest(tensor) - expected).abs().max().item<double>();
   if (error <= (tolerance * norm) + floor) return ::testing::AssertionSuccess();
   return ::testing::AssertionFailure() << "the digest is off by " << error << " of " << norm;
 }

@@ -21,9 +21,10 @@ constexpr FormatVersion kNewestFormat{3, 0};
 
 std::optional<FormatVersion> parse_format_version(std::string_view text) {
   if (text.starts_with('v')) text.remove_prefix(1);
-  const char* end = text.data() + text.size();
+  const char* begin = std::to_address(text.begin());
+  const char* end = std::to_address(text.end());
   FormatVersion version;
-  const auto major = std::from_chars(text.data(), end, version.first);
+  const auto major = std::from_chars(begin, end, version.first);
   if (major.ec != std::errc() || major.ptr == end || *major.ptr != '.') return std::nullopt;
   const auto minor = std::from_chars(major.ptr + 1, end, version.second);
   if (minor.ec != std::errc() || minor.ptr != end) return std::nullopt;

@@ -224,7 +224,7 @@ class Rectangle {
 /// bool [S, L or 1, keys] on the device, or undefined if every query sees every key.
 at::Tensor visible_keys(const Rectangle& rows, const Rectangle& keys, const at::Tensor& valid,
                         bool is_causal, c10::Device device) {
-  const at::Tensor is_valid = valid.defined() ? keys.pad(valid).unsqueeze(1) : at::Tensor();
+  at::Tensor is_valid = valid.defined() ? keys.pad(valid).unsqueeze(1) : at::Tensor();
   if (!is_causal && !keys.is_ragged()) return is_valid;
   at::Tensor ends = keys.lengths();
   if (is_causal) ends = ends.minimum(ends - rows.lengths() + rows.columns() + 1);

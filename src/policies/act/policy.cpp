@@ -17,7 +17,6 @@ namespace {
 
 constexpr std::size_t kVectorInputs = 2;
 constexpr std::int64_t kWarmUpSteps = 100;
-constexpr const char* kPaddedSteps = "action_is_pad";
 
 Robot robot_of(const PolicySpec& spec) {
   const auto size_of = [&](const char* name) {
@@ -117,25 +116,14 @@ at::Tensor ActPolicy::predict_first(const Batch& observations, std::span<Random>
   return checked_actions(processors_.unnormalizer.unnormalize(kAction, normalized));
 }
 
-at::Tensor ActPolicy::latent_noise(const Batch& batch, std::span<Random> streams) const {
-  const std::int64_t size = settings_.config.architecture.latent_dim;
-  if (batch.contains("noise")) return values_of(batch, "noise", {size});
-  at::Tensor noise = at::empty({batch.size(), size}, at::kFloat);
-  const std::span<float> values(noise.mutable_data_ptr<float>(), noise.numel());
-  for (std::size_t i = 0; i < streams.size(); ++i) {
-    streams[i].fill_normal(values.subspan(i * size, size));
-  }
-  return noise;
-}
-
 at::Tensor ActPolicy::loss(const Batch& samples, std::span<Random> streams) {
   TORCH_CHECK(std::ssize(streams) == samples.size(), "loss needs one stream per sample");
   const Batch batch = renamed(samples, spec_.rename_map);
   const std::int64_t size = spec_.action.value_count();
   const at::Tensor actions = on_device(processors_.normalizer.normalize(
       kAction, values_of(batch, kAction, {spec_.chunk_size, size})));
-  const at::Tensor valid = on_device(batch.contains(kPaddedSteps)
-                                         ? values_of(batch, kPaddedSteps, {spec_.chunk_size}).eq(0)
+  const at::Tensor valid = on_device(batch.contains(kActionIsPad)
+                                         ? values_of(batch, kActionIsPad, {spec_.chunk_size}).eq(0)
                                          : at::ones({batch.size(), spec_.chunk_size}, at::kBool));
   const Observations observations = observe(inputs_of(batch), feature_cache_.get());
 
@@ -146,7 +134,8 @@ at::Tensor ActPolicy::loss(const Batch& samples, std::span<Random> streams) {
   if (is_training && model_.vae_encoder() != nullptr) {
     const Posterior posterior =
         (*model_.vae_encoder())(observations.state, actions, valid, dropout);
-    latent = posterior.sample(on_device(latent_noise(batch, streams)));
+    const std::int64_t latent_size = settings_.config.architecture.latent_dim;
+    latent = posterior.sample(on_device(given_or_normal(batch, "noise", {latent_size}, streams)));
     divergence = posterior.divergence();
   }
   const at::Tensor errors =

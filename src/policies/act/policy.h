@@ -43,7 +43,6 @@ class ActPolicy final : public Policy {
   Observations observe(std::span<const at::Tensor> inputs, FeatureCache* cache);
   [[nodiscard]] at::Tensor normalized_pictures(std::size_t camera,
                                                const at::Tensor& pictures) const;
-  [[nodiscard]] at::Tensor latent_noise(const Batch& batch, std::span<Random> streams) const;
   [[nodiscard]] at::Tensor on_device(const at::Tensor& tensor) const;
 
   PolicySpec spec_;

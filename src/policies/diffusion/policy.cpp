@@ -43,18 +43,6 @@ std::int64_t frame_width(const Features& inputs, const std::deque<CameraEncoder>
   return width;
 }
 
-/// The batch's tensor `name`, or else [B, shape...] of normal draws.
-at::Tensor given_or_normal(const Batch& batch, const std::string& name, const Shape& shape,
-                           std::span<Random> streams) {
-  if (batch.contains(name)) return values_of(batch, name, shape);
-  const std::int64_t count = c10::multiply_integers(shape);
-  const at::Tensor draws = at::empty({batch.size(), count}, at::kFloat);
-  for (std::int64_t i = 0; i < batch.size(); ++i) {
-    streams[i].fill_normal(std::span(draws.mutable_data_ptr<float>() + (i * count), count));
-  }
-  return draws.unflatten(1, shape);
-}
-
 /// The pictures `name` as [B, steps, height, width, 3]. A history of one frame needs no axis.
 at::Tensor picture_history(const Batch& batch, const std::string& name, std::int64_t steps) {
   at::Tensor given = batch.at(name);

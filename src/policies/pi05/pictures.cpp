@@ -34,27 +34,9 @@ at::Tensor resize_like_pillow(const at::Tensor& planes, std::int64_t height, std
 }  // namespace
 
 at::Tensor fit_pictures(const at::Tensor& pictures, std::int64_t size, const Extras& extras) {
-  if ((extras.letterbox_value == -1 && !extras.antialias) ||
-      (pictures.size(1) == size && pictures.size(2) == size)) {
-    return letterbox(pictures, size);
-  }
-  const double ratio =
-      static_cast<double>(std::max(pictures.size(1), pictures.size(2))) / static_cast<double>(size);
-  const auto scaled = [&](int axis) {
-    return std::max<std::int64_t>(
-        static_cast<std::int64_t>(static_cast<double>(pictures.size(axis)) / ratio), 1);
-  };
-  const std::int64_t height = scaled(1);
-  const std::int64_t width = scaled(2);
-  const at::Tensor planes = pictures.permute({0, 3, 1, 2});
-  const at::Tensor resized =
-      extras.antialias ? resize_like_pillow(planes, height, width)
-                       : at::upsample_bilinear2d(planes, {height, width}, /*align_corners=*/false);
-  const std::int64_t left = (size - width) / 2;
-  const std::int64_t top = (size - height) / 2;
-  return at::constant_pad_nd(resized.permute({0, 2, 3, 1}).clamp(0, 1),
-                             {0, 0, left, size - width - left, top, size - height - top},
-                             (extras.letterbox_value + 1) / 2);
+  return letterbox(pictures, size,
+                   {.bar_value = (extras.letterbox_value + 1) / 2,
+                    .resize = extras.antialias ? resize_like_pillow : nullptr});
 }
 
 }  // namespace sinew::pi05

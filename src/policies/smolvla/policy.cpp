@@ -47,7 +47,8 @@ PrefixStages SmolVlaPolicy::prefix_stages() {
               [this](const std::string& camera, const at::Tensor& pictures) {
                 const at::Tensor square =
                     letterbox(processors_.normalizer.normalize(camera, pictures),
-                              settings_.sizes.backbone.vision.image_size, Anchor::kBottomRight);
+                              settings_.sizes.backbone.vision.image_size,
+                              {.is_centred = false, .clamps = false});
                 return (square * 2) - 1;
               },
           .see = std::bind_front(&Model::see, &model_),
