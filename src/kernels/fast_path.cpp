@@ -4,6 +4,7 @@
 #include <torch/csrc/autograd/custom_function.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <mutex>
@@ -117,11 +118,23 @@ std::shared_ptr<std::byte> allocate_for_weight(std::int64_t bytes) {
   static std::mutex mutex;
   static std::weak_ptr<std::byte> open_shelf;
   static std::size_t used = 0;
+  static std::size_t touched = 0;
   const std::scoped_lock lock(mutex);
   std::shared_ptr<std::byte> shelf = open_shelf.lock();
   if (shelf == nullptr || used + size > kShelfBytes) {
     open_shelf = shelf = allocate_aligned(kShelfBytes, kHugePage);
-    used = 0;
+    used = touched = 0;
+  }
+  // The system zeroes a huge page on its first use. Threads that pack one weight would all wait for
+  // the same page, so each first touches some of its own.
+  if (used + size > touched) {
+    const std::size_t pages =
+        std::min((size / kHugePage) + 1 + (4 * static_cast<std::size_t>(at::get_num_threads())),
+                 (kShelfBytes - touched) / kHugePage);
+    std::byte* first = shelf.get() + touched;
+    for_each_part(static_cast<std::int64_t>(pages),
+                  [first](std::int64_t page) { first[page * kHugePage] = {}; });
+    touched += pages * kHugePage;
   }
   return {shelf, shelf.get() + std::exchange(used, used + size)};
 }
@@ -155,6 +168,14 @@ std::int64_t threads_for(std::int64_t cycles) {
 void for_each_part(std::int64_t parts, c10::function_ref<void(std::int64_t)> work) {
   at::parallel_for(0, parts, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t part = begin; part < end; ++part) work(part);
+  });
+}
+
+void for_each_in_turn(std::int64_t count, std::int64_t threads,
+                      c10::function_ref<void(std::int64_t)> work) {
+  std::atomic<std::int64_t> next = threads;
+  for_each_part(std::min(threads, count), [&](std::int64_t first) {
+    for (std::int64_t i = first; i < count; i = next++) work(i);
   });
 }
 

@@ -68,6 +68,12 @@ std::int64_t threads_for(std::int64_t cycles);
 /// Runs `work(part)` for every part, in parallel.
 void for_each_part(std::int64_t parts, c10::function_ref<void(std::int64_t)> work);
 
+/// Runs `work(i)` for every i below `count`, each on whichever of `threads` is free first. Cores
+/// differ in speed, on a hybrid CPU or a shared host, and with equal shares all wait for the
+/// slowest.
+void for_each_in_turn(std::int64_t count, std::int64_t threads,
+                      c10::function_ref<void(std::int64_t)> work);
+
 /// Shares the rows of `extent` among threads, at about a cycle a value.
 void for_each_share(simd::Extent extent, c10::function_ref<void(Range)> work);
 

@@ -323,9 +323,14 @@ at::Tensor attention_forward(const AttentionPlan& plan, const Tensors& inputs) {
                                       [&](const QueryBlock& block) { blocks.push_back(block); });
     }
   }
-  const std::int64_t parts = std::min(plan.threads(), std::ssize(blocks));
+  // A part should be long enough to repay gathering its keys.
+  constexpr std::int64_t kBlocksPerPart = 16;
+  const std::int64_t threads = std::min(plan.threads(), std::ssize(blocks));
+  const std::int64_t parts =
+      threads > 1 ? std::max(threads, std::min(16 * threads, std::ssize(blocks) / kBlocksPerPart))
+                  : threads;
   const Output rows = output_rows(result);
-  for_each_part(parts, [&](std::int64_t part) {
+  for_each_in_turn(parts, threads, [&](std::int64_t part) {
     AttentionWorker worker(plan, inputs);
     const Range share = share_of(std::ssize(blocks), part, parts);
     for (std::int64_t i = share.begin; i < share.end; ++i) worker.forward(blocks[i], rows);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include "kernels/fast_path.h"
 
@@ -12,6 +13,7 @@ namespace {
 // streams past them from the second, which holds the next block as well.
 constexpr std::int64_t kMaxDepth = 512;
 constexpr std::int64_t kBlockValues = 32768;
+constexpr std::int64_t kTileRows = 6;
 // Bounds the copy of a.
 constexpr std::int64_t kMaxRows = 1024;
 // An a that is read where it lies, across its rows, touches a cache line at every step in depth.
@@ -189,6 +191,35 @@ simd::Extent thread_grid(simd::Extent extent, simd::Extent unit, std::int64_t th
   return best;
 }
 
+/// A thread's cell of c as a half, a quarter and so on, of which the last two are equal. Whoever
+/// finishes early takes the small slices. The cuts are fixed, so no bit depends on who does.
+struct Slicing {
+  std::int64_t count = 1;
+  bool cuts_rows = false;
+
+  [[nodiscard]] Range slice(Range whole, std::int64_t index, std::int64_t unit) const {
+    const auto start = [&](std::int64_t i) {
+      if (i == count) return whole.end;
+      const std::int64_t left = whole.size() / (std::int64_t{1} << static_cast<unsigned>(i));
+      return std::min(whole.end, whole.begin + round_up(whole.size() - left, unit));
+    };
+    return {start(index), start(index + 1)};
+  }
+};
+
+/// Each slice of rows reads all of b again, and each slice of columns all of a.
+Slicing slicing_for(simd::Extent cell, std::int64_t depth) {
+  constexpr std::int64_t kFewestRows = 120;
+  constexpr std::int64_t kFewestMultiplies = 1 << 24;
+  constexpr std::int64_t kMostSlices = 5;
+  Slicing slicing{.cuts_rows = cell.rows / kFewestRows >= cell.columns / kColumnsWorthCopying};
+  std::int64_t parts =
+      std::min(slicing.cuts_rows ? cell.rows / kFewestRows : cell.columns / kColumnsWorthCopying,
+               cell.rows * cell.columns * depth / kFewestMultiplies);
+  for (; parts >= 2 && slicing.count < kMostSlices; parts /= 2) ++slicing.count;
+  return slicing;
+}
+
 void multiply_on_grid(const Product& product, const PackedBlocks* packed) {
   const simd::Extent unit{1, simd::loops()->panel_width};
   for_each_part_of_product(product.extent, product.depth, unit, [&](Range rows, Range columns) {
@@ -253,9 +284,17 @@ std::int64_t even_step(std::int64_t count, std::int64_t limit, std::int64_t unit
 void for_each_part_of_product(simd::Extent extent, std::int64_t depth, simd::Extent unit,
                               c10::function_ref<void(Range, Range)> work) {
   const simd::Extent grid = thread_grid(extent, unit, threads_for_product(extent, depth));
-  for_each_part(grid.rows * grid.columns, [&](std::int64_t part) {
-    const Range rows = share_of(extent.rows, part / grid.columns, grid.rows, unit.rows);
-    const Range columns = share_of(extent.columns, part % grid.columns, grid.columns, unit.columns);
+  const std::int64_t cells = grid.rows * grid.columns;
+  const Slicing slicing =
+      cells == 1 ? Slicing{}
+                 : slicing_for({extent.rows / grid.rows, extent.columns / grid.columns}, depth);
+  for_each_in_turn(cells * slicing.count, cells, [&](std::int64_t piece) {
+    const std::int64_t cell = piece % cells;
+    Range rows = share_of(extent.rows, cell / grid.columns, grid.rows, unit.rows);
+    Range columns = share_of(extent.columns, cell % grid.columns, grid.columns, unit.columns);
+    Range& cut = slicing.cuts_rows ? rows : columns;
+    cut = slicing.slice(cut, piece / cells,
+                        slicing.cuts_rows ? std::lcm(unit.rows, kTileRows) : unit.columns);
     if (rows.size() > 0 && columns.size() > 0) work(rows, columns);
   });
 }

@@ -47,9 +47,9 @@ CheckpointFolder::CheckpointFolder(ModelSource source) : source_(std::move(sourc
   is_openpi_ = holds(top, "assets") || holds(top, "metadata.pt");
   if (!is_openpi_) {
     fail(
-        "{} has no config.json. Name a policy's folder, such as "
+        "{} has no config.json. {} must be a policy's folder, such as "
         "OUTPUT_DIR/checkpoints/last/pretrained_model.",
-        source_.name);
+        source_.name, source_.what);
   }
   type_ = "pi05";
 }
