@@ -13,6 +13,9 @@ std::string_view trim(std::string_view text);
 /// With ASCII letters in lower case.
 std::string lower_case(std::string_view text);
 
+/// `from` must not be empty.
+std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
+
 /// The bytes of a text file as UTF-8 without a byte-order mark. Windows PowerShell writes UTF-16.
 std::string decode_text(std::string_view bytes);
 

@@ -8,6 +8,7 @@
 #include <regex>
 
 #include "base/log.h"
+#include "base/text.h"
 
 namespace sinew {
 namespace {
@@ -174,9 +175,7 @@ void Adapter::add_tensor(const std::string& key) {
   }
   std::string name = key.substr(kAdapterPrefix.size());
   for (const std::string_view wrapper : {"base_layer.", "_orig_mod."}) {
-    for (auto at = name.find(wrapper); at != std::string::npos; at = name.find(wrapper)) {
-      name.erase(at, wrapper.size());
-    }
+    name = replace_all(name, wrapper, "");
   }
   for (const auto& [suffix, target, member] : kParts) {
     if (!name.ends_with(suffix)) continue;

@@ -44,6 +44,10 @@ void FeatureCacheOptions::describe(Options& options) {
   options.add("dir", dir, "its folder; by default sinew/features in the user's cache folder");
 }
 
+std::int64_t FeatureCacheOptions::most_bytes() const {
+  return std::max(memory_mb, disk_mb) * kMegabyte;
+}
+
 Digest picture_normalization(const Normalizer& normalizer, const Features& inputs) {
   // Every mode is affine in each channel, so black and white show all of it.
   const at::Tensor black_and_white = at::arange(2, at::kFloat).unsqueeze(1).repeat({1, 3});
@@ -58,7 +62,7 @@ std::unique_ptr<FeatureCache> FeatureCache::open(const FeatureCacheOptions& opti
                                                  const ParameterSet& parameters,
                                                  std::initializer_list<std::string_view> prefixes,
                                                  const Digest& settings) {
-  if (!enabled(Speedup::kFeatureCache) || options.memory_mb + options.disk_mb == 0) return nullptr;
+  if (!enabled(Speedup::kFeatureCache) || options.most_bytes() == 0) return nullptr;
   std::vector<const Parameter*> read;
   for (const Parameter& parameter : parameters.all()) {
     const auto holds_it = [&](std::string_view prefix) {

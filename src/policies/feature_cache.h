@@ -29,6 +29,8 @@ struct FeatureCacheOptions {
   fs::path dir;
 
   void describe(Options& options);
+  /// No cache that is opened with these has a larger `capacity`.
+  [[nodiscard]] std::int64_t most_bytes() const;
 };
 
 /// Stands for how `normalizer` treats the cameras among `inputs`: one of a cache's settings.

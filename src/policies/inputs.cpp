@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "batch/features.h"
+#include "device/transfer.h"
 
 namespace sinew {
 
@@ -52,10 +54,6 @@ at::Tensor to_unit_range(const at::Tensor& pictures) {
   return pictures.scalar_type() == at::kByte ? pictures.to(at::kFloat).div_(255) : pictures;
 }
 
-at::Tensor pictures_of(const Batch& batch, const std::string& name) {
-  return to_unit_range(checked_pictures(batch, name));
-}
-
 at::Tensor letterbox(const at::Tensor& pictures, std::int64_t size, const LetterboxStyle& style) {
   if (pictures.size(1) == size && pictures.size(2) == size) return pictures;
   const double ratio =
@@ -93,6 +91,13 @@ at::Tensor normal_draws(std::span<Random> streams, at::IntArrayRef shape) {
 at::Tensor given_or_normal(const Batch& batch, const std::string& name, at::IntArrayRef shape,
                            std::span<Random> streams) {
   return batch.contains(name) ? values_of(batch, name, shape) : normal_draws(streams, shape);
+}
+
+at::Tensor mean_within_episodes(const at::Tensor& errors, const Batch& batch) {
+  const at::Tensor counts = values_of(batch, kActionIsPad, {errors.size(1)})
+                                .eq(0)
+                                .repeat_interleave(errors.size(0) / batch.size(), 0);
+  return (errors * to_device(counts / counts.sum().clamp_min(1), errors.device())).sum();
 }
 
 void check_token_ids(std::span<const std::int64_t> ids, std::int64_t vocabulary,

@@ -21,12 +21,9 @@ std::vector<Random> sample_streams(std::uint64_t seed, std::string_view purpose,
 /// The tensor `name` as [B, shape...]. Fails on another shape, NaN or infinity.
 at::Tensor values_of(const Batch& batch, const std::string& name, at::IntArrayRef shape);
 
-/// The pictures `name` as [B, height, width, 3] in 0..1.
-at::Tensor pictures_of(const Batch& batch, const std::string& name);
-
-/// The two halves of `pictures_of`, for pictures that travel to a device as bytes in between. The
-/// first checks them and keeps uint8 as it is; the second gives float32 in 0..1.
+/// The pictures `name` as [B, height, width, 3]. uint8 stays so, to travel to a device as bytes.
 at::Tensor checked_pictures(const Batch& batch, const std::string& name);
+/// Those as float32 in 0..1.
 at::Tensor to_unit_range(const at::Tensor& pictures);
 
 /// The defaults are pi0.5's.
@@ -49,6 +46,10 @@ at::Tensor normal_draws(std::span<Random> streams, at::IntArrayRef shape);
 /// The batch's tensor `name` as in `values_of`, or else such draws.
 at::Tensor given_or_normal(const Batch& batch, const std::string& name, at::IntArrayRef shape,
                            std::span<Random> streams);
+
+/// The mean of `errors` [B * D, steps], D rows per sample, over the steps that the batch's
+/// `action_is_pad` does not mark.
+at::Tensor mean_within_episodes(const at::Tensor& errors, const Batch& batch);
 
 /// Fails if the instruction `task` gave a token that the model does not embed.
 void check_token_ids(std::span<const std::int64_t> ids, std::int64_t vocabulary,

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/text.h"
 #include "policies/checkpoint_folder.h"
 #include "policies/embedded_statistics.h"
 #include "policies/policy_features.h"
@@ -22,12 +23,8 @@ bool is_policy_input(const Feature& feature) {
 }
 
 /// torch.compile wraps a module, and the wrapper shows in the names.
-std::string without_compile_wrapper(std::string name) {
-  constexpr std::string_view kWrapper = "_orig_mod.";
-  for (auto at = name.find(kWrapper); at != std::string::npos; at = name.find(kWrapper)) {
-    name.erase(at, kWrapper.size());
-  }
-  return name;
+std::string without_compile_wrapper(const std::string& name) {
+  return replace_all(name, "_orig_mod.", "");
 }
 
 }  // namespace

@@ -40,9 +40,11 @@ void PrefixEncoder::cache(const FeatureCacheOptions& options, const PrefixCachin
   };
   // A prefix is five to ten times the size of its pictures' tokens. That pays only where all fit,
   // and not on a card, which computes one about as fast as it could be sent.
-  if (parameters_->placement().device.is_cpu() && open(Cached::kPrefix, {caching.backbone}) &&
-      caching.prefix_values * kBytes <= cache_->capacity()) {
-    cache_->announce("the frozen backbone's keys and values", caching.prefix_values * kBytes);
+  // Opening hashes the whole backbone, so it comes after what can be ruled out without it.
+  const std::int64_t prefix_bytes = caching.prefix_values * kBytes;
+  if (parameters_->placement().device.is_cpu() && prefix_bytes <= options.most_bytes() &&
+      open(Cached::kPrefix, {caching.backbone}) && prefix_bytes <= cache_->capacity()) {
+    cache_->announce("the frozen backbone's keys and values", prefix_bytes);
   } else if (open(Cached::kTokens, {caching.vision, caching.connector})) {
     cache_->announce("the frozen vision tower's tokens", caching.token_values * kBytes);
   } else if (open(Cached::kPatches, {caching.vision})) {

@@ -45,6 +45,26 @@ struct PrefixStages {
       encode;
 };
 
+/// The stages of a model that has `see`, `connect`, `lay_out` and `encode`. `fit` makes normalised
+/// pictures square. The model and the normalizer must outlive the result.
+template <class Model, class Fit>
+PrefixStages stages_of(const Model& model, const Normalizer& normalizer, std::int64_t max_tokens,
+                       Fit fit) {
+  return {.prepare =
+              [&normalizer, fit](const std::string& camera, const at::Tensor& pictures) {
+                return fit(normalizer.normalize(camera, pictures)).mul(2).sub(1);
+              },
+          .see = std::bind_front(&Model::see, &model),
+          .connect = std::bind_front(&Model::connect, &model),
+          .lay_out =
+              [&model, max_tokens](const PrefixInputs& inputs, bool in_buckets) {
+                return model.lay_out(inputs.prompts, std::ssize(inputs.cameras),
+                                     inputs.absent_cameras,
+                                     padded_prompt_length(inputs.prompts, max_tokens, in_buckets));
+              },
+          .encode = std::bind_front(&Model::encode, &model)};
+}
+
 /// What decides which stages can be cached, and whether that pays.
 struct PrefixCaching {
   /// The parameters of `see`, of `connect`, and of all stages together.

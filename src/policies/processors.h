@@ -54,9 +54,6 @@ struct Processors {
 
   /// Fails on any step, setting or order of steps that would not be applied as LeRobot does.
   static Processors read(const fs::path& folder, const ProcessorSteps& steps);
-  static Processors read(const fs::path& folder, std::string_view prompt_step) {
-    return read(folder, {.prompt = prompt_step, .prompt_holds_state = true});
-  }
 
   /// For a policy that reads no text.
   void write(const fs::path& folder, const Features& inputs, const Feature& action) const;

@@ -14,6 +14,7 @@ from lerobot.scripts import lerobot_train
 from safetensors.torch import load_file, save_file
 
 from act_reference import Reference
+from shared_runs import fine_tuning_flags, optimizer_state
 
 SINEW = os.environ["SINEW"]
 ONE_CUBE = ("--env.type=tabletop", "--env.n_objects=1")
@@ -99,25 +100,14 @@ def test_a_rollouts_ensembled_actions_are_lerobots(run, policy):
 
 def test_lerobot_trains_what_sinew_saved_and_sinew_resumes_that_run(run, policy, monkeypatch):
     assert TrainPipelineConfig.from_pretrained(policy).policy.chunk_size == 4
-    flags = [
-        "--dataset.repo_id=local/tabletop",
-        f"--dataset.root={run / 'data'}",
-        f"--policy.path={policy}",
-        "--policy.device=cpu",
-        "--policy.push_to_hub=false",
-        "--wandb.enable=false",
-        "--num_workers=0",
-        "--batch_size=2",
-        "--steps=2",
-        "--save_freq=1",
-    ]
+    flags = fine_tuning_flags(run / "data", policy, steps=2, save_freq=1)
     monkeypatch.setattr(sys, "argv", ["lerobot-train", *flags, f"--output_dir={run / 'theirs'}"])
     lerobot_train.main()
     config = run / "theirs/checkpoints/000001/pretrained_model/train_config.json"
     sinew("train", "--resume=true", f"--config_path={config}", f"--output_dir={run / 'resumed'}")
 
-    before = load_file(run / "theirs/checkpoints/000001/training_state/optimizer_state.safetensors")
-    after = load_file(run / "resumed/checkpoints/000002/training_state/optimizer_state.safetensors")
+    before = optimizer_state(run / "theirs", 1)
+    after = optimizer_state(run / "resumed", 2)
     assert before.keys() == after.keys()
     for name, moment in before.items():
         if name.endswith("exp_avg_sq"):

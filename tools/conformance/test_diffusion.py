@@ -13,6 +13,7 @@ from lerobot.scripts import lerobot_train
 from safetensors.torch import load_file, save_file
 
 from diffusion_reference import Reference
+from shared_runs import fine_tuning_flags, optimizer_state
 
 SINEW = os.environ["SINEW"]
 CAMERAS = ("observation.images.scene", "observation.images.wrist")
@@ -79,18 +80,7 @@ def test_lerobots_windows_are_the_frames_that_sinew_exports(run):
 
 
 def test_one_command_line_runs_in_both_and_sinew_resumes_lerobots_run(run, monkeypatch, capfd):
-    flags = [
-        "--dataset.repo_id=local/tabletop",
-        f"--dataset.root={run / 'data'}",
-        f"--policy.path={run / 'run' / POLICY}",
-        "--policy.device=cpu",
-        "--policy.push_to_hub=false",
-        "--wandb.enable=false",
-        "--num_workers=0",
-        "--batch_size=2",
-        "--steps=3",
-        "--save_freq=2",
-    ]
+    flags = fine_tuning_flags(run / "data", run / "run" / POLICY, steps=3, save_freq=2)
     monkeypatch.setattr(sys, "argv", ["lerobot-train", *flags, f"--output_dir={run / 'theirs'}"])
     lerobot_train.main()
     sinew("train", *flags, f"--output_dir={run / 'ours'}")
@@ -106,11 +96,7 @@ def test_one_command_line_runs_in_both_and_sinew_resumes_lerobots_run(run, monke
     sinew("train", "--resume=true", f"--config_path={config}", f"--output_dir={run / 'resumed'}")
     assert "replaced by the policy's preset" not in capfd.readouterr().err
 
-    def state(name, step):
-        folder = run / name / "checkpoints" / f"{step:06}" / "training_state"
-        return load_file(folder / "optimizer_state.safetensors")
-
-    before, after = state("theirs", 2), state("resumed", 3)
+    before, after = optimizer_state(run / "theirs", 2), optimizer_state(run / "resumed", 3)
     assert before.keys() == after.keys()
     for name, moment in before.items():
         if name.endswith("step"):

@@ -12,6 +12,7 @@ from lerobot.configs.train import TrainPipelineConfig
 from lerobot.scripts import lerobot_train
 from safetensors.torch import load_file, save_file
 
+from shared_runs import fine_tuning_flags, optimizer_state
 from tiny_pi05 import Reference, Sizes, small_constructors
 
 SINEW = os.environ["SINEW"]
@@ -77,18 +78,7 @@ def test_lerobot_reads_sinews_train_config(run):
 
 
 def test_one_command_line_runs_in_both_and_sinew_resumes_lerobots_run(run, monkeypatch):
-    flags = [
-        "--dataset.repo_id=local/tabletop",
-        f"--dataset.root={run / 'data'}",
-        f"--policy.path={policy_folder(run)}",
-        "--policy.device=cpu",
-        "--policy.push_to_hub=false",
-        "--wandb.enable=false",
-        "--num_workers=0",
-        "--batch_size=2",
-        "--steps=4",
-        "--save_freq=2",
-    ]
+    flags = fine_tuning_flags(run / "data", policy_folder(run), steps=4, save_freq=2)
     monkeypatch.setattr(sys, "argv", ["lerobot-train", *flags, f"--output_dir={run / 'theirs'}"])
     with small_constructors(Sizes.of_checkpoint(policy_folder(run))):
         lerobot_train.main()
@@ -97,11 +87,7 @@ def test_one_command_line_runs_in_both_and_sinew_resumes_lerobots_run(run, monke
     config = run / "theirs/checkpoints/000002/pretrained_model/train_config.json"
     sinew("train", "--resume=true", f"--config_path={config}", f"--output_dir={run / 'resumed'}")
 
-    def state(name, step):
-        folder = run / name / "checkpoints" / f"{step:06}" / "training_state"
-        return load_file(folder / "optimizer_state.safetensors")
-
-    before, after = state("theirs", 2), state("resumed", 4)
+    before, after = optimizer_state(run / "theirs", 2), optimizer_state(run / "resumed", 4)
     assert before.keys() == after.keys()
     for name, moment in before.items():
         if name.endswith("step"):

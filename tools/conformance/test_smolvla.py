@@ -12,6 +12,7 @@ from lerobot.policies.smolvla.configuration_smolvla import SmolVLAConfig
 from lerobot.scripts import lerobot_train
 from safetensors.torch import load_file, save_file
 
+from shared_runs import fine_tuning_flags, optimizer_state
 from tiny_smolvla import (
     TASKS,
     Reference,
@@ -114,25 +115,13 @@ def test_lerobot_computes_the_same_with_what_sinew_trained(run):
 
 
 def test_lerobot_fine_tunes_it_and_sinew_resumes_that_run(run, monkeypatch):
-    flags = [
-        "--dataset.repo_id=local/tabletop",
-        f"--dataset.root={run / 'data'}",
-        f"--policy.path={run / 'run/checkpoints/last/pretrained_model'}",
-        "--policy.device=cpu",
-        "--policy.push_to_hub=false",
-        "--wandb.enable=false",
-        "--num_workers=0",
-        "--batch_size=2",
-        "--steps=4",
-        "--save_freq=2",
-    ]
+    flags = fine_tuning_flags(
+        run / "data", run / "run/checkpoints/last/pretrained_model", steps=4, save_freq=2
+    )
     monkeypatch.setattr(sys, "argv", ["lerobot-train", *flags, f"--output_dir={run / 'theirs'}"])
     lerobot_train.main()
     config = run / "theirs/checkpoints/000002/pretrained_model/train_config.json"
     sinew("train", "--resume=true", f"--config_path={config}", f"--output_dir={run / 'resumed'}")
 
-    before, after = (
-        load_file(run / name / "checkpoints" / step / "training_state/optimizer_state.safetensors")
-        for name, step in (("theirs", "000002"), ("resumed", "000004"))
-    )
+    before, after = optimizer_state(run / "theirs", 2), optimizer_state(run / "resumed", 4)
     assert {k: v.shape for k, v in before.items()} == {k: v.shape for k, v in after.items()}

@@ -3,6 +3,7 @@
 #include <array>
 #include <utility>
 
+#include "base/text.h"
 #include "formats/tokenizer/pattern.h"
 #include "formats/tokenizer/utf8.h"
 

@@ -63,15 +63,4 @@ std::string_view without_trailing_space(std::string_view text) {
   return text;
 }
 
-std::string replace_all(std::string_view text, std::string_view from, std::string_view to) {
-  std::string result;
-  result.reserve(2 * text.size());
-  for (auto at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
-    result.append(text.substr(0, at)).append(to);
-    text.remove_prefix(at + from.size());
-  }
-  result.append(text);
-  return result;
-}
-
 }  // namespace sinew::tokenizing

@@ -24,7 +24,4 @@ std::size_t find_invalid_utf8(std::string_view text);
 std::string_view without_leading_space(std::string_view text);
 std::string_view without_trailing_space(std::string_view text);
 
-/// `from` must not be empty.
-std::string replace_all(std::string_view text, std::string_view from, std::string_view to);
-
 }  // namespace sinew::tokenizing

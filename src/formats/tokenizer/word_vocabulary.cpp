@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "base/text.h"
 #include "formats/tokenizer/encoder.h"
 #include "formats/tokenizer/utf8.h"
 

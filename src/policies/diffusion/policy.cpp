@@ -202,8 +202,7 @@ at::Tensor DiffusionPolicy::loss(const Batch& samples, std::span<Random> streams
   const at::Tensor& target = config_.noise.prediction_type == "epsilon" ? noise : clean;
   const at::Tensor errors = (prediction - to_device(target, device)).square();
   if (!config_.do_mask_loss_for_padding || !batch.contains(kActionIsPad)) return errors.mean();
-  const at::Tensor counts = values_of(batch, kActionIsPad, {config_.horizon}).eq(0).to(at::kFloat);
-  return (errors.mean(2) * to_device(counts / counts.sum().clamp_min(1), device)).sum();
+  return mean_within_episodes(errors.mean(2), batch);
 }
 
 void DiffusionPolicy::save(const fs::path& folder, const fs::path& /*final_folder*/) const {

@@ -89,15 +89,7 @@ EncodedPrefix Model::encode(at::Tensor pictures, std::int64_t absent,
           .lengths = layout.lengths};
 }
 
-Model::Prefix Model::observe(const Observations& observations) const {
-  const auto& [pictures, absent, prompts, limit] = observations;
-  const PrefixLayout layout =
-      lay_out(prompts, pictures.size(1), absent, padded_prompt_length(prompts, limit, false));
-  return encode(connect(see(pictures.flatten(0, 1))).unflatten(0, {pictures.size(0), -1}), absent,
-                layout.to(pictures.device()));
-}
-
-TokenLayout Model::lay_out_actions(const Prefix& prefix, const at::Tensor& actions) const {
+TokenLayout Model::lay_out_actions(const EncodedPrefix& prefix, const at::Tensor& actions) const {
   const std::int64_t count = actions.size(0);
   const std::int64_t chunk = actions.size(1);
   const at::Tensor first = prefix.lengths.repeat_interleave(count / prefix.lengths.size(0));
@@ -129,7 +121,8 @@ const std::vector<std::vector<Modulation>>& Model::modulation_table(std::int64_t
 }
 
 at::Tensor Model::velocity(const at::Tensor& noisy_actions, TokenLayout& layout,
-                           const Prefix& prefix, const std::vector<Modulation>& modulations) const {
+                           const EncodedPrefix& prefix,
+                           const std::vector<Modulation>& modulations) const {
   const at::Tensor tokens = action_in_(noisy_actions.flatten(0, 1));
   return action_out_(expert_(tokens, layout, prefix.layers, modulations)).view_as(noisy_actions);
 }

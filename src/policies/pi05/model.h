@@ -43,18 +43,6 @@ struct Sizes {
   double max_period = 4;
 };
 
-/// What the model is conditioned on.
-struct Observations {
-  /// [B, cameras, size, size, 3] in -1..1.
-  at::Tensor pictures;
-  /// Cameras that the policy has and the input lacks. They are masked.
-  std::int64_t absent_cameras = 0;
-  /// Each sample's token ids, not padded.
-  std::vector<std::vector<std::int64_t>> prompts;
-  /// The reference pads every prompt to this length.
-  std::int64_t padded_length = 0;
-};
-
 /// pi0.5 (Physical Intelligence, 2025). PaliGemma encodes pictures and text into a prefix. A
 /// smaller Gemma, the action expert, attends to it and predicts the flow from noise to a chunk of
 /// actions.
@@ -78,30 +66,20 @@ class Model {
   /// D draws per sample of `noise` [B * D, C, A] and `time` [B * D], which alone is on the CPU.
   [[nodiscard]] at::Tensor squared_errors(const EncodedPrefix& prefix, const at::Tensor& actions,
                                           const at::Tensor& noise, const at::Tensor& time) const;
-  [[nodiscard]] at::Tensor squared_errors(const Observations& observations,
-                                          const at::Tensor& actions, const at::Tensor& noise,
-                                          const at::Tensor& time) const {
-    return squared_errors(observe(observations), actions, noise, time);
-  }
 
   /// Integrates the flow from `noise` [B, C, A] at time 1 to actions at time 0, in Euler steps.
   at::Tensor sample(const EncodedPrefix& prefix, at::Tensor noise, std::int64_t steps);
-  at::Tensor sample(const Observations& observations, at::Tensor noise, std::int64_t steps) {
-    return sample(observe(observations), std::move(noise), steps);
-  }
 
   /// The tensors of model.safetensors.
   [[nodiscard]] NamedTensors checkpoint_tensors() const;
 
  private:
-  using Prefix = EncodedPrefix;
-
-  [[nodiscard]] Prefix observe(const Observations& observations) const;
-  [[nodiscard]] TokenLayout lay_out_actions(const Prefix& prefix, const at::Tensor& actions) const;
+  [[nodiscard]] TokenLayout lay_out_actions(const EncodedPrefix& prefix,
+                                            const at::Tensor& actions) const;
   [[nodiscard]] std::vector<Modulation> modulate(const at::Tensor& time) const;
   const std::vector<std::vector<Modulation>>& modulation_table(std::int64_t steps);
   [[nodiscard]] at::Tensor velocity(const at::Tensor& noisy_actions, TokenLayout& layout,
-                                    const Prefix& prefix,
+                                    const EncodedPrefix& prefix,
                                     const std::vector<Modulation>& modulations) const;
 
   const ParameterSet* parameters_;

@@ -26,22 +26,10 @@ Pi05Policy::Pi05Policy(PolicySpec spec, Settings settings, Processors processors
 }
 
 PrefixStages Pi05Policy::prefix_stages() {
-  return {.prepare =
-              [this](const std::string& camera, const at::Tensor& pictures) {
-                const at::Tensor square =
-                    fit_pictures(processors_.normalizer.normalize(camera, pictures),
-                                 settings_.sizes.vision.image_size, settings_.extras);
-                return (square * 2) - 1;
-              },
-          .see = std::bind_front(&Model::see, &model_),
-          .connect = std::bind_front(&Model::connect, &model_),
-          .lay_out =
-              [this](const PrefixInputs& inputs, bool in_buckets) {
-                return model_.lay_out(
-                    inputs.prompts, std::ssize(inputs.cameras), inputs.absent_cameras,
-                    padded_prompt_length(inputs.prompts, processors_.max_tokens, in_buckets));
-              },
-          .encode = std::bind_front(&Model::encode, &model_)};
+  return stages_of(
+      model_, processors_.normalizer, processors_.max_tokens, [this](const at::Tensor& pictures) {
+        return fit_pictures(pictures, settings_.sizes.vision.image_size, settings_.extras);
+      });
 }
 
 void Pi05Policy::cache_features(const FeatureCacheOptions& options, std::int64_t frames) {

@@ -43,23 +43,11 @@ SmolVlaPolicy::SmolVlaPolicy(PolicySpec spec, Settings settings, Processors proc
 }
 
 PrefixStages SmolVlaPolicy::prefix_stages() {
-  return {.prepare =
-              [this](const std::string& camera, const at::Tensor& pictures) {
-                const at::Tensor square =
-                    letterbox(processors_.normalizer.normalize(camera, pictures),
-                              settings_.sizes.backbone.vision.image_size,
-                              {.is_centred = false, .clamps = false});
-                return (square * 2) - 1;
-              },
-          .see = std::bind_front(&Model::see, &model_),
-          .connect = std::bind_front(&Model::connect, &model_),
-          .lay_out =
-              [this](const PrefixInputs& inputs, bool in_buckets) {
-                return model_.lay_out(
-                    inputs.prompts, std::ssize(inputs.cameras), inputs.absent_cameras,
-                    padded_prompt_length(inputs.prompts, processors_.max_tokens, in_buckets));
-              },
-          .encode = std::bind_front(&Model::encode, &model_)};
+  return stages_of(model_, processors_.normalizer, processors_.max_tokens,
+                   [this](const at::Tensor& pictures) {
+                     return letterbox(pictures, settings_.sizes.backbone.vision.image_size,
+                                      {.is_centred = false, .clamps = false});
+                   });
 }
 
 void SmolVlaPolicy::freeze_as_configured() {
@@ -170,10 +158,8 @@ at::Tensor SmolVlaPolicy::loss(const Batch& samples, std::span<Random> streams) 
   if (extras.loss_counts_padding) return errors.mean();
 
   const at::Tensor step_errors = errors.narrow(2, 0, spec_.action.value_count()).mean(2);
-  if (!batch.contains(kActionIsPad)) return step_errors.mean();
-  const at::Tensor counts =
-      values_of(batch, kActionIsPad, {spec_.chunk_size}).eq(0).repeat_interleave(draws, 0);
-  return (step_errors * to_device(counts / counts.sum().clamp_min(1), device)).sum();
+  return batch.contains(kActionIsPad) ? mean_within_episodes(step_errors, batch)
+                                      : step_errors.mean();
 }
 
 TrainingPreset SmolVlaPolicy::training_preset() const {
