@@ -7,7 +7,9 @@ namespace sinew {
 /// An OpenGL context that needs no window and no display server.
 class GlContext {
  public:
-  GlContext();
+  GlContext() : GlContext(nullptr) {}
+  /// Shares textures with `sibling`, if there is one.
+  explicit GlContext(const GlContext* sibling);
   ~GlContext();
   GlContext(const GlContext&) = delete;
   GlContext& operator=(const GlContext&) = delete;
@@ -28,5 +30,8 @@ class GlContext {
  private:
   void* handle_;
 };
+
+/// Whether OpenGL works here and draws on a graphics card. Without one, no driver is loaded.
+bool has_graphics_card();
 
 }  // namespace sinew

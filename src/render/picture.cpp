@@ -36,28 +36,46 @@ void paste(const at::Tensor& source, const at::Tensor& canvas, const Rectangle& 
   }
 }
 
+/// Writes the means of `samples` rows, whose sums are `sums`, over `samples` columns each.
+template <int kFixed>
+void write_means(std::span<const std::uint32_t> sums, int any_samples, std::uint8_t* out) {
+  const std::uint32_t samples = kFixed > 0 ? kFixed : any_samples;
+  const std::uint32_t count = samples * samples;
+  for (std::size_t pixel = 0; pixel < sums.size(); pixel += samples * kChannels) {
+    for (std::int64_t channel = 0; channel < kChannels; ++channel) {
+      std::uint32_t sum = count / 2;
+      for (std::uint32_t i = 0; i < samples; ++i) sum += sums[pixel + (i * kChannels) + channel];
+      *out++ = static_cast<std::uint8_t>(sum / count);
+    }
+  }
+}
+
+at::Tensor average_samples(const std::uint8_t* rgb, int height, int width, int samples,
+                           bool rows_run_upwards) {
+  at::Tensor picture = at::empty({height, width, kChannels}, at::kByte);
+  const std::int64_t row_size = std::int64_t{width} * samples * kChannels;
+  std::vector<std::uint32_t> sums(row_size);
+  for (std::int64_t y = 0; y < height; ++y) {
+    std::ranges::fill(sums, 0);
+    for (std::int64_t row = y * samples; row < (y + 1) * samples; ++row) {
+      for (std::int64_t i = 0; i < row_size; ++i) sums[i] += rgb[(row * row_size) + i];
+    }
+    std::uint8_t* out = picture.data_ptr<std::uint8_t>() +
+                        ((rows_run_upwards ? height - 1 - y : y) * width * kChannels);
+    (samples == 2 ? write_means<2> : write_means<0>)(sums, samples, out);
+  }
+  return picture;
+}
+
 }  // namespace
 
 at::Tensor resolve_samples(std::span<const std::uint8_t> rgb, int height, int width, int samples) {
-  at::Tensor picture = at::empty({height, width, kChannels}, at::kByte);
-  const std::int64_t row_size = std::int64_t{width} * samples * kChannels;
-  const int count = samples * samples;
-  std::vector<int> column_sums(row_size);
-  auto* out = picture.data_ptr<std::uint8_t>();
-  for (std::int64_t y = height - 1; y >= 0; --y) {
-    std::ranges::fill(column_sums, 0);
-    for (std::int64_t row = y * samples; row < (y + 1) * samples; ++row) {
-      for (std::int64_t i = 0; i < row_size; ++i) column_sums[i] += rgb[(row * row_size) + i];
-    }
-    for (std::int64_t pixel = 0; pixel < row_size; pixel += samples * kChannels) {
-      for (std::int64_t channel = 0; channel < kChannels; ++channel) {
-        int sum = count / 2;
-        for (int i = 0; i < samples; ++i) sum += column_sums[pixel + (i * kChannels) + channel];
-        *out++ = static_cast<std::uint8_t>(sum / count);
-      }
-    }
-  }
-  return picture;
+  return average_samples(rgb.data(), height, width, samples, /*rows_run_upwards=*/true);
+}
+
+at::Tensor shrink_picture(const at::Tensor& picture, int factor) {
+  return average_samples(picture.const_data_ptr<std::uint8_t>(), picture.size(0) / factor,
+                         picture.size(1) / factor, factor, /*rows_run_upwards=*/false);
 }
 
 at::Tensor with_insets(const at::Tensor& view, std::span<const at::Tensor> insets) {
