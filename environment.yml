@@ -30,6 +30,8 @@ dependencies:
   - mesalib=26.2.3
   - libegl-devel=1.7.0
   - libgl-devel=1.7.0
+  - pugixml=1.15
+  - libzip=1.12.1
   # Text
   - fmt=12.1.0
   - nlohmann_json=3.12.0

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -20,6 +21,8 @@ struct EnvTask {
   std::int64_t id = 0;
   /// An episode that has not ended by itself is cut off after this many steps.
   std::int64_t max_steps = 0;
+  /// What the policy is told, where that is the same in every episode. Otherwise empty.
+  std::string instruction;
 };
 
 /// What a simulator gives and takes.
@@ -32,7 +35,15 @@ struct EnvSpec {
   /// Control steps per simulated second.
   int fps = 0;
   std::vector<EnvTask> tasks;
+  /// Whether every one of `tasks` has a scripted expert.
   bool has_expert = false;
+  /// Where the benchmark's protocol says: the actions of a chunk that are executed, and the
+  /// episodes for each task. The user's own flags win.
+  std::optional<std::int64_t> actions_per_call;
+  std::optional<std::int64_t> episodes_per_task;
+  /// What `sinew record` uses with the expert, unless told otherwise.
+  double expert_action_noise = 0;
+  double expert_varied_starts = 0;
   /// Whatever else a score depends on: the task's settings and version, the engine, the renderer.
   Json protocol = Json::object();
 };
@@ -53,6 +64,9 @@ struct StepResult {
   bool success = false;
   /// Whether the task is over, well or badly. The step limit is the caller's to apply.
   bool terminated = false;
+  /// Why the simulation cannot go on, such as that it diverged; empty if all is well. The episode
+  /// then counts as failed, and the next `reset` leaves no trace of it.
+  std::string fault;
 };
 
 /// One running simulation. Any thread may use it, but only one at a time.
@@ -72,7 +86,8 @@ class Env {
   /// The present value of one of `EnvSpec::observations`, in new memory: uint8 [height, width, 3]
   /// or float32. A camera is drawn only here, so frames that nobody asks for cost nothing.
   virtual at::Tensor observe(std::string_view name) = 0;
-  /// A view for people, uint8 [height, width, 3], of a size that the simulator chooses.
+  /// A view for people, uint8 [height, width, 3], of a size that the simulator chooses. Undefined
+  /// where the cameras show enough: a video is then made of them alone.
   virtual at::Tensor spectate() = 0;
   /// What has happened beyond success and reward, as an object for the episode's row of results.
   [[nodiscard]] virtual Json outcome() const = 0;

@@ -7,8 +7,17 @@ dependencies:
   - uv=0.12.21
   # The FFmpeg that torchcodec, LeRobot's fastest decoder, loads.
   - ffmpeg=7.1.1
+  # What the Python simulators draw with: the release that Sinew has.
+  - mesalib=26.2.3
+  - libopengl=1.7.0
   - pip:
-      - lerobot[pi,smolvla,dataset,training]==0.6.1
+      - lerobot[pi,smolvla,dataset,training,libero,aloha,pusht]==0.6.1
+      - mujoco==3.3.2
+      - hf-libero==0.1.6
+      - robosuite==1.4.0
+      - gym-aloha==0.1.5
+      - gym-pusht==0.1.8
+      - pymunk==6.11.1
       - diffusers==0.39.0
       - torch==2.11.0
       # nvcc, for building the core against that wheel.
