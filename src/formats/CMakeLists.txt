@@ -1,4 +1,4 @@
-sinew_library(formats SOURCES safetensors.cpp USES batch)
+sinew_library(formats SOURCES pickle.cpp safetensors.cpp saved_array.cpp USES batch)
 add_subdirectory(tokenizer)
 
 # Tables, pictures and video. Each library is found by its files, so that nothing else it ships
@@ -26,6 +26,7 @@ sinew_optional_format(SINEW_WITH_IMAGE_CODECS image_stub.cpp
   SOURCES image.cpp
   HEADERS png.h turbojpeg.h
   LIBRARIES png turbojpeg)
+sinew_optional_format(SINEW_WITH_ZIP zip_stub.cpp SOURCES zip.cpp HEADERS zip.h LIBRARIES zip)
 sinew_optional_format(SINEW_WITH_FFMPEG video_stub.cpp
   SOURCES video_decoder.cpp video_ffmpeg.cpp video_index.cpp video_writer.cpp
   HEADERS libavformat/avformat.h libavcodec/avcodec.h libswscale/swscale.h libavutil/frame.h

@@ -1,7 +1,7 @@
 sinew_library(storage
   SOURCES cached_repository.cpp environment.cpp hub.cpp hub_cache.cpp hub_client.cpp
-          hub_download.cpp hub_repository.cpp locate.cpp
-  USES base)
+          hub_download.cpp hub_repository.cpp locate.cpp wheel.cpp
+  USES base formats)
 
 if(SINEW_WITH_CURL)
   find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)

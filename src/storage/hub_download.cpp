@@ -1,7 +1,6 @@
 #include "storage/hub_download.h"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,6 +14,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/file_lock.h"
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/progress.h"
@@ -216,21 +216,21 @@ class Download {
   }
 
   void fetch(Client& client, WantedBlob& blob) {
-    std::optional<OpenFile> lock;
+    std::optional<FileLock> lock;
     take_lock(lock, blob);
     if (!has_size(cache_.blob(blob.file), blob.file.size)) fetch_content(client, blob);
     count(blob, blob.file.size);
     for (const std::string& path : blob.paths) cache_.link(commit_, path, blob.file);
   }
 
-  /// The same `flock` that huggingface_hub takes. It ends with the process, however that ends.
-  void take_lock(std::optional<OpenFile>& lock, const WantedBlob& blob) const {
+  /// The same `flock` that huggingface_hub takes.
+  void take_lock(std::optional<FileLock>& lock, const WantedBlob& blob) const {
     const fs::path path = cache_.lock_file(blob.file);
     for (bool has_told = false;; has_told = true) {
       // Opened anew each time, since some holders remove the file as they let go.
-      lock.emplace(path, O_RDWR);
+      lock.emplace(path);
       // Where the file system has no locks, the hash still keeps a garbled file out.
-      if (::flock(lock->number(), LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) return;
+      if (lock->try_lock()) return;
       if (!has_told) log::info("Waiting for another process to download {}.", blob.paths.front());
       poll();
       std::this_thread::sleep_for(std::chrono::milliseconds(50));

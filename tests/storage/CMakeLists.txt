@@ -8,3 +8,6 @@ target_compile_options(sinew_mock_hub PRIVATE -O0)
 target_precompile_headers(sinew_mock_hub REUSE_FROM sinew_test_support)
 
 sinew_tests(storage SOURCES hub_test.cpp LINKS sinew_mock_hub)
+if(SINEW_WITH_ZIP)
+  target_sources(storage_tests PRIVATE wheel_test.cpp)
+endif()
