@@ -144,3 +144,16 @@ def test_lerobot_and_sinew_share_a_datasets_download(hub, sinew_first):
     again = json.loads(output(second))
     assert (again["path"], again["total_frames"]) == (found["path"], found["total_frames"])
     assert hub.downloads == fetched
+
+
+def test_a_run_on_the_hub_is_repeated_from_its_name(hub, tmp_path):
+    data = f"--dataset.root={tmp_path / 'data'}"
+    output([SINEW, "record", "--env.type=tabletop", data, "--dataset.num_episodes=3"])
+    flags = ["--policy.type=pi05", "--policy.size=tiny", "--steps=2", "--seed=5", "--threads=1"]
+    output([SINEW, "train", data, *flags, f"--output_dir={tmp_path / 'first'}"])
+    policy = "checkpoints/last/pretrained_model"
+    hub.publish(tmp_path / "first" / policy)
+    output([SINEW, "train", "--config_path=me/run", f"--output_dir={tmp_path / 'again'}"])
+    assert sorted(hub.downloads) == [("sinew_train_config.json", 0), ("train_config.json", 0)]
+    weights = (tmp_path / "again" / policy / "model.safetensors").read_bytes()
+    assert weights == hub.files["model.safetensors"]
