@@ -5,6 +5,9 @@
 #include <vector>
 
 #include "base/error.h"
+#include "envs/aloha/aloha.h"
+#include "envs/libero/libero.h"
+#include "envs/pusht/pusht.h"
 #include "envs/tabletop/tabletop.h"
 
 namespace sinew {
@@ -37,7 +40,10 @@ constexpr EnvType env_type(std::string_view name) {
               }};
 }
 
-constexpr std::array kEnvTypes{env_type<TabletopOptions, make_tabletop>("tabletop")};
+constexpr std::array kEnvTypes{env_type<TabletopOptions, make_tabletop>("tabletop"),
+                               env_type<LiberoOptions, make_libero>("libero"),
+                               env_type<AlohaOptions, make_aloha>("aloha"),
+                               env_type<PushtOptions, make_pusht>("pusht")};
 
 std::vector<std::string_view> env_type_names() {
   std::vector<std::string_view> names;
@@ -50,8 +56,10 @@ std::vector<std::string_view> env_type_names() {
 
 void EnvOptions::describe(Options& options) {
   options.add("type", type, fmt::format("the simulator: {}", fmt::join(env_type_names(), ", ")));
-  options.unused("max_parallel_tasks",
-                 "tasks share one batch; use --eval.batch_size and --threads");
+  options
+      .add("max_parallel_tasks", max_parallel_tasks,
+           "the most tasks in progress at once; by default as many as fill the batch")
+      .at_least(0);
   options.unused("disable_env_checker", "there is no Gymnasium checker to disable");
   options.unused("features", "the simulator declares its own features");
   options.unused("features_map", "use --rename_map to give features other names");

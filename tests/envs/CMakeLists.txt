@@ -1,4 +1,13 @@
-sinew_tests(envs SOURCES registry_test.cpp)
+sinew_tests(envs SOURCES assets_test.cpp registry_test.cpp)
+target_sources(envs_tests PRIVATE numpy_random_test.cpp pusht_test.cpp)
+target_include_directories(envs_tests SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 if(SINEW_WITH_MUJOCO)
+  target_sources(envs_tests PRIVATE aloha_test.cpp)
   target_sources(envs_tests PRIVATE tabletop_test.cpp)
+  target_sources(envs_tests PRIVATE libero_physics_test.cpp)
+
+  # What tools/conformance/test_libero_models.py compares with LeRobot's models.
+  add_executable(libero_probe libero_probe.cpp)
+  target_link_libraries(libero_probe PRIVATE sinew_envs)
+  target_precompile_headers(libero_probe REUSE_FROM sinew_precompiled)
 endif()
