@@ -1,8 +1,48 @@
 #include "cli/actor.h"
 
+#include <set>
+#include <system_error>
+
 #include "eval/evaluate.h"
+#include "policies/checkpoint_folder.h"
+#include "policies/digest.h"
 
 namespace sinew {
+namespace {
+
+/// The weights, settings and statistics. Other files, such as results, may lie beside them.
+std::set<fs::path> policy_files(const fs::path& folder) {
+  std::set<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = entry.path().filename().string();
+    if (name.ends_with(".safetensors") || name.starts_with("policy_") || name == "config.json" ||
+        name == "adapter_config.json" || name == "sinew.json") {
+      files.insert(entry.path());
+    }
+  }
+  std::error_code ignored;
+  for (const auto& entry : fs::recursive_directory_iterator(folder / "assets", ignored)) {
+    if (entry.path().filename() == "norm_stats.json") files.insert(entry.path());
+  }
+  std::erase_if(files, [&](const fs::path& path) { return !fs::is_regular_file(path, ignored); });
+  return files;
+}
+
+std::string digest_of_policy(const fs::path& folder) {
+  constexpr std::size_t kPieceBytes = std::size_t{32} << 20U;
+  Digest digest;
+  for (const fs::path& path : policy_files(folder)) {
+    const MappedFile file(path);
+    for (std::size_t at = 0; at < file.bytes().size(); at += kPieceBytes) {
+      const std::string_view piece = file.bytes().substr(at, kPieceBytes);
+      digest.add(piece);
+      file.release(piece);
+    }
+  }
+  return digest.hex();
+}
+
+}  // namespace
 
 void ActorFlags::describe(Options& options) {
   options.group("policy", policy);
@@ -21,6 +61,18 @@ std::unique_ptr<PolicyPlan> ActorFlags::plan(const EnvSpec& env) const {
         "the scripted expert.");
   }
   return nullptr;
+}
+
+Json ActorFlags::describe_checkpoint() const {
+  const fs::path& path = policy.checkpoint();
+  CheckpointFolder folder(
+      {.name = path.string(), .what = "--policy.path", .revision = policy.pretrained_revision});
+  Json overrides = policy.settings;
+  if (!policy.unnorm_key.empty()) overrides["unnorm_key"] = policy.unnorm_key;
+  if (!policy.adapter_base.empty()) overrides["adapter_base"] = policy.adapter_base;
+  return {{"path", fs::exists(path) ? fs::absolute(path) : path},
+          {"digest", digest_of_policy(folder.complete())},
+          {"overrides", overrides}};
 }
 
 }  // namespace sinew

@@ -17,6 +17,12 @@ struct ActorFlags {
   void describe(Options& options);
   /// The checkpoint, checked against the simulator but not yet loaded. Null for the expert.
   [[nodiscard]] std::unique_ptr<PolicyPlan> plan(const EnvSpec& env) const;
+  /// Whether the user chose how many actions of a chunk are executed.
+  [[nodiscard]] bool gives_action_steps() const {
+    return policy.settings.contains("n_action_steps");
+  }
+  /// The checkpoint's `path`, the flags that override it, and a `digest` of its files.
+  [[nodiscard]] Json describe_checkpoint() const;
 };
 
 }  // namespace sinew

@@ -1,18 +1,24 @@
 #include <memory>
+#include <optional>
 
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "cli/actor.h"
 #include "cli/commands.h"
 #include "device/runtime.h"
 #include "envs/registry.h"
 #include "eval/evaluate.h"
+#include "eval/journal.h"
+#include "eval/rollout.h"
 #include "layers/parameters.h"
 #include "policies/registry.h"
 
 namespace sinew {
 namespace {
+
+constexpr const char* kPublishedPolicy = "HuggingFaceVLA/smolvla_libero";
 
 struct EvalFlags {
   ActorFlags actor;
@@ -28,8 +34,10 @@ struct EvalFlags {
     options.add("expert", expert, "evaluate the simulator's scripted expert, not a policy");
     options.group("env", env);
     options.group("eval", run.eval);
-    options.add("seed", run.seed, "episode I is seeded with this plus I");
-    options.add("output_dir", output_dir, "a new folder; by default under outputs/eval");
+    options.add("seed", run.seed, "episode I of each task is seeded with this plus I");
+    options.add(
+        "output_dir", output_dir,
+        "a new folder, or that of an interrupted evaluation; by default under outputs/eval");
     options.add("job_name", job_name, "ends the default folder's name");
     runtime.describe(options);
     options.unused("trust_remote_code", "Sinew runs no downloaded code");
@@ -42,6 +50,33 @@ fs::path default_eval_folder(const EvalFlags& flags, const std::string& policy_t
   return fs::path("outputs/eval") / (local_time("%Y-%m-%d/%H-%M-%S_") + job);
 }
 
+/// Where nobody is named to act, and no simulator but LIBERO, it is the published SmolVLA.
+void choose_actor(EvalFlags& flags) {
+  PolicyOptions& policy = flags.actor.policy;
+  const bool has_checkpoint = !policy.checkpoint().empty();
+  if (flags.expert != has_checkpoint) return;
+  if (flags.expert || !policy.type.empty() ||
+      (!flags.env.type.empty() && flags.env.type != "libero")) {
+    fail_usage("Give either --policy.path=DIR, a trained checkpoint, or --expert=true.");
+  }
+  policy.path = kPublishedPolicy;
+  if (flags.env.type.empty()) {
+    flags.env.type = "libero";
+    if (!flags.env.settings.contains("task")) flags.env.settings["task"] = "libero_object";
+  }
+  log::info(
+      "Evaluating {}, since no --policy.path is given. For a first look on a CPU, add "
+      "--eval.n_episodes=1 --policy.n_action_steps=10.",
+      kPublishedPolicy);
+}
+
+std::string command_to_go_on(Arguments arguments, const Options& options, const fs::path& folder) {
+  std::string line = "sinew eval";
+  for (const std::string& word : arguments) line += " " + shell_quote(word);
+  if (options.given("output_dir")) return line;
+  return line + " " + shell_quote("--output_dir=" + folder.string());
+}
+
 }  // namespace
 
 int eval_command(Arguments arguments) {
@@ -49,42 +84,57 @@ int eval_command(Arguments arguments) {
   Options options;
   flags.describe(options);
   const CommandHelp help{
-      .usage = "sinew eval --policy.path=DIR --env.type=tabletop [FLAGS]",
+      .usage = "sinew eval [--policy.path=DIR --env.type=TYPE] [FLAGS]",
       .summary =
-          "Runs a policy in a simulator and prints its success rate. Writes eval_info.json as "
-          "lerobot-eval does, eval_details.json with every episode and the protocol, and videos.",
+          "Runs a policy in a simulator and prints its success rate; with no flags, the published "
+          "SmolVLA on libero_object. Writes eval_info.json as lerobot-eval does, eval_details.json "
+          "with every episode and the protocol, and videos. After an interruption, the same "
+          "command with the same --output_dir runs the episodes that are left.",
       .more = "\n" + env_settings_help() + policy_settings_help()};
   if (!parse_or_help(options, arguments, help)) return 0;
-  const PolicyOptions& chosen = flags.actor.policy;
-  if (flags.expert != chosen.checkpoint().empty()) {
-    fail_usage("Give either --policy.path=DIR, a trained checkpoint, or --expert=true.");
-  }
+  choose_actor(flags);
 
   start_runtime(flags.runtime);
+  // A folder that cannot be used is refused before anything is downloaded.
+  std::optional<EvalJournal> journal;
+  if (fs::exists(flags.output_dir)) journal.emplace(flags.output_dir);
   const std::unique_ptr<Simulator> simulator = make_simulator(flags.env);
-  const std::unique_ptr<PolicyPlan> plan = flags.actor.plan(simulator->spec());
+  const EnvSpec& spec = simulator->spec();
+  const std::unique_ptr<PolicyPlan> plan = flags.actor.plan(spec);
+  if (!plan) policy_inputs(nullptr, spec);
   if (flags.output_dir.empty()) {
     flags.output_dir = default_eval_folder(flags, plan ? plan->spec().type : "expert");
   }
-  require_new_folder(flags.output_dir, "--output_dir");
-  make_folder(flags.output_dir);
-  flags.run.videos_dir = flags.output_dir / "videos";
+  if (!journal) journal.emplace(flags.output_dir);
+
+  EvalRun& run = flags.run;
+  if (!options.given("eval.n_episodes")) {
+    run.eval.n_episodes = spec.episodes_per_task.value_or(run.eval.n_episodes);
+  }
+  run.videos_dir = flags.output_dir / "videos";
+  run.keeps_action_steps = flags.actor.gives_action_steps();
+  run.max_parallel_tasks = flags.env.max_parallel_tasks;
+  run.journal = &*journal;
+  if (plan) run.checkpoint = flags.actor.describe_checkpoint();
+  journal->check(eval_protocol(spec, plan ? &plan->spec() : nullptr, run));
   const std::unique_ptr<Policy> policy =
-      plan ? plan->build(PolicyUse::kInference, flags.run.seed) : nullptr;
+      plan ? plan->build(PolicyUse::kInference, run.seed) : nullptr;
+  if (policy) run.placement = policy->parameters().placement();
+  if (!options.given("output_dir")) log::info("Output: {}", flags.output_dir);
 
   const InterruptGuard guard;
-  EvalResults results = evaluate(*simulator, policy.get(), flags.run);
-  if (policy) {
-    results.protocol["policy"].update(
-        {{"path", fs::absolute(chosen.checkpoint())},
-         {"device", find_device(chosen.device).str()},
-         {"precision", name_of(policy->parameters().placement().precision)},
-         {"overrides", chosen.settings}});
-  }
+  const EvalResults results = evaluate(*simulator, policy.get(), run);
   write_results(flags.output_dir, results);
   fmt::print("{}Results: {}\n", format_results(results), flags.output_dir.string());
-  if (results.interrupted) log::warn("Stopped early: the results cover the finished episodes.");
-  return results.interrupted ? 1 : 0;
+  if (results.interrupted) {
+    log::warn(
+        "Stopped early: the results cover the episodes before the first unfinished one. To go on: "
+        "{}",
+        command_to_go_on(arguments, options, flags.output_dir));
+    return 1;
+  }
+  journal->remove();
+  return 0;
 }
 
 }  // namespace sinew

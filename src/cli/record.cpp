@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "device/runtime.h"
 #include "envs/registry.h"
+#include "layers/parameters.h"
 #include "policies/registry.h"
 
 namespace sinew {
@@ -34,7 +35,7 @@ int record_command(Arguments arguments) {
   Options options;
   flags.describe(options);
   const CommandHelp help{
-      .usage = "sinew record --env.type=tabletop --dataset.root=DIR --dataset.num_episodes=N",
+      .usage = "sinew record --env.type=TYPE --dataset.root=DIR --dataset.num_episodes=N",
       .summary =
           "Writes episodes of the simulator's scripted expert, or of the checkpoint at "
           "--policy.path, as a LeRobot v3.0 dataset. Ctrl-C keeps the finished episodes.",
@@ -47,13 +48,17 @@ int record_command(Arguments arguments) {
   const std::unique_ptr<PolicyPlan> plan = flags.actor.plan(simulator->spec());
   const std::unique_ptr<Policy> policy =
       plan ? plan->build(PolicyUse::kInference, flags.record.seed) : nullptr;
+  if (policy) flags.record.placement = policy->parameters().placement();
+  flags.record.keeps_action_steps = flags.actor.gives_action_steps();
+  flags.record.max_parallel_tasks = flags.env.max_parallel_tasks;
 
   const InterruptGuard guard;
   const Recording recording = record(*simulator, policy.get(), flags.record);
   fmt::print("Recorded {} episodes ({} frames, {} successful) in {}\n", recording.score.n_episodes,
              recording.frames, recording.score.successes, flags.record.dataset.root.string());
+  if (recording.left_out > 0) log::info("{} failed episodes were left out.", recording.left_out);
   if (recording.interrupted) log::warn("Stopped early: the dataset holds the finished episodes.");
-  return recording.interrupted ? 1 : 0;
+  return recording.score.n_episodes < flags.record.dataset.num_episodes ? 1 : 0;
 }
 
 }  // namespace sinew

@@ -24,7 +24,7 @@ int replay_command(Arguments arguments) {
   choice.describe(options);
   runtime.describe(options);
   const CommandHelp help{
-      .usage = "sinew replay --env.type=tabletop --input=FILE --output=FILE [FLAGS]",
+      .usage = "sinew replay --env.type=TYPE --input=FILE --output=FILE [FLAGS]",
       .summary =
           "Plays the given actions from the start of an evaluation episode, and saves what a "
           "policy would have observed. It stops early where the episode ends.",

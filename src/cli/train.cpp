@@ -31,7 +31,12 @@ class RolloutHook final : public Hook {
         options_->output_dir / "eval" / ("videos_step_" + step_name(report.step, options_->steps));
     const EvalResults results =
         evaluate(*simulator_, policy_,
-                 {.eval = options_->eval, .seed = options_->seed, .videos_dir = videos});
+                 {.eval = options_->eval,
+                  .seed = options_->seed,
+                  .videos_dir = videos,
+                  .placement = policy_->parameters().placement(),
+                  .keeps_action_steps = options_->policy.settings.contains("n_action_steps"),
+                  .max_parallel_tasks = options_->env.max_parallel_tasks});
     if (results.interrupted) return;
     const Score overall = score(results.episodes);
     report.measurements["pc_success"] = overall.pc_success;

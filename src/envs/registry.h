@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "base/json.h"
@@ -15,6 +17,8 @@ struct EnvOptions {
   std::string type;
   /// The flags that belong to the type, such as `episode_length`.
   Json settings = Json::object();
+  /// The most tasks with an episode in progress. Unset: as many as fill the batch.
+  std::optional<std::int64_t> max_parallel_tasks;
 
   void describe(Options& options);
 };

@@ -2,77 +2,108 @@
 
 #include <ATen/Parallel.h>
 
+#include <map>
 #include <memory>
 #include <utility>
 
+#include "base/log.h"
 #include "base/progress.h"
-#include "base/speedups.h"
 #include "base/system.h"
+#include "eval/filmer.h"
+#include "eval/journal.h"
+#include "eval/protocol.h"
 #include "eval/rollout.h"
-#include "formats/video.h"
-#include "render/picture.h"
+#include "policies/policy_features.h"
 
 namespace sinew {
 namespace {
 
-/// Films every state of an episode, with what the cameras show beside the spectator's view.
-class Filmer final : public EpisodeWatcher {
- public:
-  Filmer(fs::path path, const EnvSpec& spec)
-      : path_(std::move(path)),
-        cameras_(feature_names(features_of_type(spec.observations, FeatureType::kVisual))),
-        video_(path_, {.fps = static_cast<double>(spec.fps)}) {}
+/// All of the plan that the protocol shows.
+RolloutPlan plan_evaluation(const EnvSpec& env, const PolicySpec* policy, const EvalRun& run) {
+  return {.label = "Evaluating",
+          .n_episodes = run.eval.n_episodes * std::ssize(env.tasks),
+          .batch_size = run.eval.batch_size,
+          .actions_per_call =
+              run.keeps_action_steps ? std::nullopt : protocol_actions_per_call(policy, env),
+          .max_parallel_tasks = run.max_parallel_tasks,
+          .overlap = run.eval.overlap.value_or(!run.placement.device.is_cpu())};
+}
 
-  void before_step(RunningEpisode& episode, std::vector<float>& /*action*/) override {
-    film(episode);
-  }
-
-  void finish(RunningEpisode& episode) override {
-    film(episode);
-    video_.finish();
-    episode.result().video = path_;
-  }
-
- private:
-  void film(RunningEpisode& episode) {
-    std::vector<at::Tensor> insets;
-    insets.reserve(cameras_.size());
-    for (const std::string& camera : cameras_) insets.push_back(episode.observe(camera));
-    video_.add(with_insets(episode.env().spectate(), insets));
-  }
-
-  fs::path path_;
-  std::vector<std::string> cameras_;
-  VideoWriter video_;
-};
-
-Json env_protocol(const EnvSpec& spec) {
-  Json protocol{{"type", spec.type}, {"fps", spec.fps}, {"tasks", Json::array()}};
-  for (const EnvTask& task : spec.tasks) {
-    protocol["tasks"].push_back(
-        {{"task_group", task.group}, {"task_id", task.id}, {"max_steps", task.max_steps}});
-  }
-  protocol.update(spec.protocol);
+Json policy_protocol(const PolicySpec* policy, const RolloutPlan& plan, const EvalRun& run) {
+  if (policy == nullptr) return {{"type", "expert"}, {"n_action_steps", 1}};
+  Json protocol{{"type", policy->type},
+                {"chunk_size", policy->chunk_size},
+                {"n_action_steps", plan.actions_per_call.value_or(policy->n_action_steps)},
+                {"temporal_ensemble_coeff",
+                 policy->ensemble_coefficient ? Json(*policy->ensemble_coefficient) : Json()},
+                {"sampler_steps", policy->sampler_steps},
+                {"inputs", feature_names(policy->inputs)},
+                {"rename_map", policy->rename_map},
+                {"batch_size", rollout_batch_size(plan)},
+                {"overlap", plan.overlap},
+                {"speedups", applicable_speedups(*policy, run.placement)},
+                {"device", run.placement.device.str()},
+                {"precision", name_of(run.placement.precision)}};
+  protocol.update(run.checkpoint);
   return protocol;
 }
 
-Json policy_protocol(const Policy* policy, const RolloutPlan& plan) {
-  if (policy == nullptr) return {{"type", "expert"}, {"n_action_steps", 1}};
-  const PolicySpec& spec = policy->spec();
-  Json speedups = Json::array();
-  for (std::size_t i = 0; i < kSpeedupCount; ++i) {
-    if (enabled(static_cast<Speedup>(i))) speedups.push_back(speedup_catalogue()[i].name);
+/// LeRobot compares only the cameras' names, so commands with other sizes are in use, and must
+/// run. A VLA scales every picture anyway.
+void warn_of_picture_sizes(const PolicySpec& policy, const EnvSpec& env) {
+  if (policy.reads_instruction) return;
+  for (const Feature& given : features_of_type(env.observations, FeatureType::kVisual)) {
+    const Feature* wanted = find_feature(policy.inputs, renamed(given.name, policy.rename_map));
+    if (wanted == nullptr || wanted->shape.size() != 3 || wanted->shape == given.shape) continue;
+    const std::string flags =
+        fmt::format(" Add --env.observation_height={} --env.observation_width={}.",
+                    wanted->shape[0], wanted->shape[1]);
+    log::warn("The policy was trained on pictures of {} x {}, and {} draws {} x {}.{}",
+              wanted->shape[0], wanted->shape[1], env.type, given.shape[0], given.shape[1],
+              env.protocol.contains("observation_height") ? flags : "");
+    return;
   }
-  return {{"type", spec.type},
-          {"chunk_size", spec.chunk_size},
-          {"n_action_steps", spec.n_action_steps},
-          {"temporal_ensemble_coeff",
-           spec.ensemble_coefficient ? Json(*spec.ensemble_coefficient) : Json()},
-          {"sampler_steps", spec.sampler_steps},
-          {"inputs", feature_names(spec.inputs)},
-          {"rename_map", spec.rename_map},
-          {"batch_size", rollout_batch_size(plan)},
-          {"speedups", speedups}};
+}
+
+/// An evaluation's episodes, numbered by task and then within it, and those that are finished.
+class Ledger {
+ public:
+  Ledger(const EnvSpec& spec, const EvalRun& run) : spec_(&spec), run_(&run) {}
+
+  void add(const EpisodeResult& episode) {
+    finished_[{episode.task_group, episode.task_id}][episode.episode] = episode;
+  }
+
+  [[nodiscard]] EpisodeStart start(std::int64_t number) const {
+    const std::int64_t episode = number % run_->eval.n_episodes;
+    return {.task = static_cast<std::size_t>(number / run_->eval.n_episodes),
+            .episode = episode,
+            .seed = run_->seed + episode};
+  }
+
+  /// Null if it is not finished.
+  [[nodiscard]] const EpisodeResult* find(std::int64_t number) const {
+    const EpisodeStart wanted = start(number);
+    const EnvTask& named = spec_->tasks[wanted.task];
+    const auto task = finished_.find({named.group, named.id});
+    if (task == finished_.end()) return nullptr;
+    const auto episode = task->second.find(wanted.episode);
+    return episode == task->second.end() ? nullptr : &episode->second;
+  }
+
+ private:
+  const EnvSpec* spec_;
+  const EvalRun* run_;
+  std::map<std::pair<std::string, std::int64_t>, std::map<std::int64_t, EpisodeResult>> finished_;
+};
+
+std::unique_ptr<EpisodeWatcher> film_if_wanted(const EpisodeStart& start, const EnvSpec& spec,
+                                               const EvalRun& run) {
+  if (run.videos_dir.empty() || start.episode >= run.eval.max_episodes_rendered) return {};
+  const EnvTask& task = spec.tasks[start.task];
+  return make_filmer(run.videos_dir / fmt::format("{}_{}", task.group, task.id) /
+                         fmt::format("eval_episode_{}.mp4", start.episode),
+                     spec);
 }
 
 }  // namespace
@@ -83,6 +114,9 @@ void EvalOptions::describe(Options& options) {
       .at_least(0)
       .at_most(4096);
   options.add("max_episodes_rendered", max_episodes_rendered, "videos for each task").at_least(0);
+  options.add(
+      "overlap", overlap,
+      "simulate one batch while the policy works on another; by default, if it is on a GPU");
   options.unused("use_async_envs", "simulations always step in parallel; use --threads");
   options.fixed("recording", false, "use `sinew record --policy.path=DIR` to store episodes");
   options.unused("recording_repo_id", "use `sinew record --dataset.root=DIR`");
@@ -91,41 +125,58 @@ void EvalOptions::describe(Options& options) {
 
 void check_policy_fits(const PolicySpec& policy, const EnvSpec& env) {
   policy_inputs(&policy, env);
+  warn_of_picture_sizes(policy, env);
+}
+
+Json eval_protocol(const EnvSpec& env, const PolicySpec* policy, const EvalRun& run) {
+  return {{"sinew_version", version()},
+          {"cpu", cpu_name()},
+          {"threads", at::get_num_threads()},
+          {"seed", run.seed},
+          {"n_episodes", run.eval.n_episodes},
+          {"max_episodes_rendered", run.eval.max_episodes_rendered},
+          {"env", env_protocol(env)},
+          {"policy", policy_protocol(policy, plan_evaluation(env, policy, run), run)}};
 }
 
 EvalResults evaluate(const Simulator& simulator, Policy* policy, const EvalRun& run) {
   const EnvSpec& spec = simulator.spec();
-  const std::int64_t per_task = run.eval.n_episodes;
-  const RolloutPlan plan{
-      .label = "Evaluating",
-      .n_episodes = per_task * std::ssize(spec.tasks),
-      .batch_size = run.eval.batch_size,
-      .start =
-          [&](std::int64_t position) {
-            return EpisodeStart{.task = static_cast<std::size_t>(position / per_task),
-                                .episode = position % per_task,
-                                .seed = run.seed + (position % per_task)};
-          },
-      .watch = [&](const EpisodeStart& start) -> std::unique_ptr<EpisodeWatcher> {
-        if (run.videos_dir.empty() || start.episode >= run.eval.max_episodes_rendered) return {};
-        const EnvTask& task = spec.tasks[start.task];
-        const fs::path folder = run.videos_dir / fmt::format("{}_{}", task.group, task.id);
-        make_folder(folder);
-        return std::make_unique<Filmer>(folder / fmt::format("eval_episode_{}.mp4", start.episode),
-                                        spec);
-      }};
+  const PolicySpec* policy_spec = policy != nullptr ? &policy->spec() : nullptr;
+  EvalResults results{.protocol = eval_protocol(spec, policy_spec, run)};
+  Ledger ledger(spec, run);
+  if (run.journal != nullptr) {
+    run.journal->begin(results.protocol);
+    for (const EpisodeResult& episode : run.journal->episodes()) ledger.add(episode);
+    results.eval_s = run.journal->eval_s();
+  }
 
+  RolloutPlan plan = plan_evaluation(spec, policy_spec, run);
+  const std::int64_t total = plan.n_episodes;
+  std::vector<std::int64_t> left;
+  for (std::int64_t number = 0; number < total; ++number) {
+    const EpisodeResult* earlier = ledger.find(number);
+    if (earlier == nullptr) left.push_back(number);
+    if (earlier != nullptr && earlier->success) ++plan.successes_before;
+  }
+  plan.n_episodes = std::ssize(left);
+  plan.finished_before = total - plan.n_episodes;
+  if (plan.finished_before > 0) {
+    log::info("Going on: {} of {} episodes are finished.", plan.finished_before, total);
+  }
   const Stopwatch clock;
-  EvalResults results{.episodes = roll_out(simulator, policy, plan)};
-  results.eval_s = clock.seconds();
-  results.interrupted = std::ssize(results.episodes) < plan.n_episodes;
-  results.protocol = {{"sinew_version", version()},
-                      {"cpu", cpu_name()},
-                      {"threads", at::get_num_threads()},
-                      {"seed", run.seed},
-                      {"n_episodes", per_task},
-                      {"env", env_protocol(spec)},
-                      {"policy", policy_protocol(policy, plan)}};
+  plan.start = [&](std::int64_t position) { return ledger.start(left[position]); };
+  plan.watch = [&](const EpisodeStart& start) { return film_if_wanted(start, spec, run); };
+  plan.on_finished = [&](const EpisodeResult& episode) {
+    if (run.journal != nullptr) run.journal->add(episode, results.eval_s + clock.seconds());
+    ledger.add(episode);
+  };
+  roll_out(simulator, policy, plan);
+
+  results.eval_s += clock.seconds();
+  for (std::int64_t number = 0; number < total && ledger.find(number) != nullptr; ++number) {
+    results.episodes.push_back(*ledger.find(number));
+  }
+  results.interrupted = std::ssize(results.episodes) < total;
   return results;
 }
 

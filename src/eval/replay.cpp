@@ -40,12 +40,35 @@ std::vector<at::Tensor> at_steps(const std::vector<at::Tensor>& values,
   return chosen;
 }
 
+std::size_t chosen_task(const EnvSpec& spec, const ReplayOptions& options) {
+  std::vector<std::string> names;
+  std::vector<std::size_t> matches;
+  for (const EnvTask& task : spec.tasks) {
+    if ((options.task_group.empty() || options.task_group == task.group) &&
+        options.task_id.value_or(task.id) == task.id) {
+      matches.push_back(names.size());
+    }
+    names.push_back(fmt::format("{} {}", task.group, task.id));
+  }
+  if (matches.empty()) {
+    fail_usage("--task_group and --task_id name none of the tasks that --env.* selects: {}.",
+               fmt::join(names, ", "));
+  }
+  if (matches.size() > 1) {
+    log::info("Playing {}, the first of {} tasks. Choose another with --task_group and --task_id.",
+              names[matches.front()], matches.size());
+  }
+  return matches.front();
+}
+
 }  // namespace
 
 void ReplayOptions::describe(Options& options) {
   options.add("seed", seed, "as in `sinew eval`");
   options.add("episode", episode, "the evaluation episode whose start is used").at_least(0);
   options.add("images", images, "steps whose pictures are kept: all by default, [] for none");
+  options.add("task_group", task_group, "the suite, where --env.task names several");
+  options.add("task_id", task_id, "the task within its suite; by default the first").at_least(0);
 }
 
 at::Tensor read_actions(const fs::path& path, const EnvSpec& spec) {
@@ -73,7 +96,9 @@ Batch replay(const Simulator& simulator, const at::Tensor& actions, const Replay
   const std::set<std::int64_t> is_pictured(pictured.begin(), pictured.end());
   const std::unique_ptr<Env> env = simulator.make_env();
   RunningEpisode episode(*env, spec,
-                         {.episode = options.episode, .seed = options.seed + options.episode});
+                         {.task = chosen_task(spec, options),
+                          .episode = options.episode,
+                          .seed = options.seed + options.episode});
 
   std::map<std::string, std::vector<at::Tensor>> observed;
   std::vector<float> rewards;
@@ -87,6 +112,10 @@ Batch replay(const Simulator& simulator, const at::Tensor& actions, const Replay
     const at::Tensor action = actions[step].contiguous();
     const StepResult result =
         episode.step({action.const_data_ptr<float>(), static_cast<std::size_t>(action.numel())});
+    if (!result.fault.empty()) {
+      log::warn("The episode failed after {} steps: {}.", step, result.fault);
+      break;
+    }
     rewards.push_back(static_cast<float>(result.reward));
     successes.push_back(result.success ? 1 : 0);
   }

@@ -14,7 +14,7 @@ using Episodes = std::vector<EpisodeResult>;
 
 /// The episodes by `key_of`, in the order in which keys first appear.
 template <class KeyOf>
-std::vector<Episodes> group_by(const Episodes& episodes, KeyOf key_of) {
+std::vector<Episodes> group_by(std::span<const EpisodeResult> episodes, KeyOf key_of) {
   std::map<decltype(key_of(episodes.front())), std::size_t> positions;
   std::vector<Episodes> groups;
   for (const EpisodeResult& episode : episodes) {
@@ -22,13 +22,6 @@ std::vector<Episodes> group_by(const Episodes& episodes, KeyOf key_of) {
     if (is_new) groups.emplace_back();
     groups[entry->second].push_back(episode);
   }
-  return groups;
-}
-
-std::vector<Episodes> by_instruction(const Episodes& episodes) {
-  std::vector<Episodes> groups =
-      group_by(episodes, [](const EpisodeResult& episode) { return episode.instruction; });
-  std::ranges::sort(groups, {}, [](const Episodes& group) { return group.front().instruction; });
   return groups;
 }
 
@@ -59,10 +52,7 @@ Json lerobot_averages(const Episodes& episodes) {
 
 Json lerobot_info(const EvalResults& results) {
   Json info{{"per_task", Json::array()}, {"per_group", Json::object()}};
-  const auto task_of = [](const EpisodeResult& row) {
-    return std::pair(row.task_group, row.task_id);
-  };
-  for (const Episodes& task : group_by(results.episodes, task_of)) {
+  for (const Episodes& task : episodes_by_task(results.episodes)) {
     const Json metrics{{"sum_rewards", column_of(task, &EpisodeResult::sum_reward)},
                        {"max_rewards", column_of(task, &EpisodeResult::max_reward)},
                        {"successes", column_of(task, &EpisodeResult::success)}};
@@ -70,8 +60,7 @@ Json lerobot_info(const EvalResults& results) {
                                 {"task_id", task.front().task_id},
                                 {"metrics", with_video_paths(metrics, task)}});
   }
-  const auto group_of = [](const EpisodeResult& row) { return row.task_group; };
-  for (const Episodes& group : group_by(results.episodes, group_of)) {
+  for (const Episodes& group : episodes_by_group(results.episodes)) {
     info["per_group"][group.front().task_group] = with_video_paths(lerobot_averages(group), group);
   }
   Json overall = lerobot_averages(results.episodes);
@@ -84,43 +73,61 @@ Json lerobot_info(const EvalResults& results) {
 
 Json score_json(const Episodes& episodes) {
   const Score total = score(episodes);
-  return {{"n_episodes", total.n_episodes},
-          {"successes", total.successes},
-          {"pc_success", total.pc_success},
-          {"pc_success_ci95", total.pc_success_ci95},
-          {"avg_sum_reward", total.avg_sum_reward},
-          {"avg_max_reward", total.avg_max_reward},
-          {"avg_steps", total.avg_steps}};
+  return {{"n_episodes", total.n_episodes},         {"successes", total.successes},
+          {"pc_success", total.pc_success},         {"pc_success_ci95", total.pc_success_ci95},
+          {"avg_sum_reward", total.avg_sum_reward}, {"avg_max_reward", total.avg_max_reward},
+          {"avg_steps", total.avg_steps},           {"faults", total.faults}};
 }
 
-Json episode_json(const EpisodeResult& episode, const fs::path& folder) {
-  return {{"task_group", episode.task_group},
-          {"task_id", episode.task_id},
-          {"episode", episode.episode},
-          {"seed", episode.seed},
-          {"instruction", episode.instruction},
-          {"success", episode.success},
-          {"steps", episode.steps},
-          {"sum_reward", episode.sum_reward},
-          {"max_reward", episode.max_reward},
-          {"outcome", episode.outcome},
-          {"video", episode.video.empty() ? Json() : Json(fs::proximate(episode.video, folder))}};
+/// `names`, followed by the episodes' score.
+Json score_row(Json names, const Episodes& episodes) {
+  names.update(score_json(episodes));
+  return names;
 }
 
 Json details_json(const EvalResults& results, const fs::path& folder) {
   Json details{{"version", kDetailsVersion},       {"interrupted", results.interrupted},
                {"eval_s", results.eval_s},         {"overall", score_json(results.episodes)},
+               {"per_group", Json::array()},       {"per_task", Json::array()},
                {"per_instruction", Json::array()}, {"protocol", results.protocol},
                {"episodes", Json::array()}};
-  for (const Episodes& group : by_instruction(results.episodes)) {
-    Json row{{"instruction", group.front().instruction}};
-    row.update(score_json(group));
-    details["per_instruction"].push_back(row);
+  for (const Episodes& group : episodes_by_group(results.episodes)) {
+    details["per_group"].push_back(score_row({{"task_group", group.front().task_group}}, group));
+  }
+  for (const Episodes& task : episodes_by_task(results.episodes)) {
+    const std::string instruction = common_instruction(task);
+    details["per_task"].push_back(
+        score_row({{"task_group", task.front().task_group},
+                   {"task_id", task.front().task_id},
+                   {"instruction", instruction.empty() ? Json() : Json(instruction)}},
+                  task));
+  }
+  for (const Episodes& group : episodes_by_instruction(results.episodes)) {
+    details["per_instruction"].push_back(
+        score_row({{"instruction", group.front().instruction}}, group));
   }
   for (const EpisodeResult& episode : results.episodes) {
-    details["episodes"].push_back(episode_json(episode, folder));
+    details["episodes"].push_back(episode_to_json(episode, folder));
   }
   return details;
+}
+
+std::string score_line(const Episodes& episodes, std::string_view label) {
+  const Score part = score(episodes);
+  return fmt::format(
+      "{:>7.1f}% {:>9} {:>10}  {}\n", part.pc_success,
+      fmt::format("{}/{}", part.successes, part.n_episodes),
+      fmt::format("({:.0f}-{:.0f})", part.pc_success_ci95[0], part.pc_success_ci95[1]), label);
+}
+
+std::string fault_line(const Episodes& episodes) {
+  const auto first = std::ranges::find_if(
+      episodes, [](const EpisodeResult& episode) { return !episode.fault.empty(); });
+  if (first == episodes.end()) return {};
+  return fmt::format(
+      "{} of the failures ended in a fault, the first in episode {} of {}_{}: {}. "
+      "eval_details.json has each cause.\n",
+      score(episodes).faults, first->episode, first->task_group, first->task_id, first->fault);
 }
 
 }  // namespace
@@ -153,7 +160,9 @@ Score score(std::span<const EpisodeResult> episodes) {
       .pc_success_ci95 = {100 * low, 100 * high},
       .avg_sum_reward = mean(&EpisodeResult::sum_reward),
       .avg_max_reward = mean(&EpisodeResult::max_reward),
-      .avg_steps = mean(&EpisodeResult::steps)};
+      .avg_steps = mean(&EpisodeResult::steps),
+      .faults = std::ranges::count_if(
+          episodes, [](const EpisodeResult& episode) { return !episode.fault.empty(); })};
 }
 
 std::string format_score(const Score& score) {
@@ -163,15 +172,79 @@ std::string format_score(const Score& score) {
                      score.pc_success_ci95[1]);
 }
 
+std::vector<Episodes> episodes_by_task(std::span<const EpisodeResult> episodes) {
+  return group_by(episodes,
+                  [](const EpisodeResult& row) { return std::pair(row.task_group, row.task_id); });
+}
+
+std::vector<Episodes> episodes_by_group(std::span<const EpisodeResult> episodes) {
+  return group_by(episodes, [](const EpisodeResult& row) { return row.task_group; });
+}
+
+std::vector<Episodes> episodes_by_instruction(std::span<const EpisodeResult> episodes) {
+  std::vector<Episodes> groups =
+      group_by(episodes, [](const EpisodeResult& row) { return row.instruction; });
+  std::ranges::sort(groups, {}, [](const Episodes& group) { return group.front().instruction; });
+  return groups;
+}
+
+std::string common_instruction(std::span<const EpisodeResult> episodes) {
+  const auto differs = [&](const EpisodeResult& episode) {
+    return episode.instruction != episodes.front().instruction;
+  };
+  if (episodes.empty() || std::ranges::any_of(episodes, differs)) return {};
+  return episodes.front().instruction;
+}
+
+Json episode_to_json(const EpisodeResult& episode, const fs::path& folder) {
+  Json row{{"task_group", episode.task_group},
+           {"task_id", episode.task_id},
+           {"episode", episode.episode},
+           {"seed", episode.seed},
+           {"instruction", episode.instruction},
+           {"success", episode.success},
+           {"steps", episode.steps},
+           {"sum_reward", episode.sum_reward},
+           {"max_reward", episode.max_reward},
+           {"outcome", episode.outcome},
+           {"video", episode.video.empty() ? Json() : Json(fs::proximate(episode.video, folder))}};
+  if (!episode.fault.empty()) row["fault"] = episode.fault;
+  return row;
+}
+
+EpisodeResult episode_from_json(const Json& row, const fs::path& file, std::string_view source) {
+  const auto video = json_get_or<fs::path>(row, "video", {}, source);
+  return {.task_group = json_get_or<std::string>(row, "task_group", "", source),
+          .task_id = json_get_or<std::int64_t>(row, "task_id", 0, source),
+          .episode = json_get<std::int64_t>(row, "episode", source),
+          .seed = json_get_or<std::uint64_t>(row, "seed", 0, source),
+          .instruction = json_get<std::string>(row, "instruction", source),
+          .success = json_get<bool>(row, "success", source),
+          .steps = json_get<std::int64_t>(row, "steps", source),
+          .sum_reward = json_get_or(row, "sum_reward", 0.0, source),
+          .max_reward = json_get_or(row, "max_reward", 0.0, source),
+          .outcome = json_get_or(row, "outcome", Json::object(), source),
+          .video = video.empty() ? video : path_inside(file.parent_path(), video, file),
+          .fault = json_get_or<std::string>(row, "fault", "", source)};
+}
+
 std::string format_results(const EvalResults& results) {
   std::string text = format_score(score(results.episodes)) + "\n";
-  for (const Episodes& group : by_instruction(results.episodes)) {
-    const Score part = score(group);
-    text += fmt::format("{:>7.1f}% {:>9}  {}\n", part.pc_success,
-                        fmt::format("{}/{}", part.successes, part.n_episodes),
-                        group.front().instruction);
+  if (episodes_by_task(results.episodes).size() == 1) {
+    for (const Episodes& group : episodes_by_instruction(results.episodes)) {
+      const EpisodeResult& first = group.front();
+      text += score_line(group, first.instruction.empty() ? first.task_group : first.instruction);
+    }
+  } else {
+    for (const Episodes& group : episodes_by_group(results.episodes)) {
+      text += score_line(group, group.front().task_group);
+      for (const Episodes& task : episodes_by_task(group)) {
+        text += score_line(
+            task, fmt::format("{:>4}  {}", task.front().task_id, common_instruction(task)));
+      }
+    }
   }
-  return text;
+  return text + fault_line(results.episodes);
 }
 
 void write_results(const fs::path& folder, const EvalResults& results) {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/files.h"
@@ -26,6 +27,8 @@ struct EpisodeResult {
   Json outcome = Json::object();
   /// Empty if the episode was not filmed.
   fs::path video;
+  /// Why it was cut short, such as "the action is NaN or infinite". Empty if it ran its course.
+  std::string fault;
 };
 
 struct Score {
@@ -38,6 +41,8 @@ struct Score {
   double avg_sum_reward = 0;
   double avg_max_reward = 0;
   double avg_steps = 0;
+  /// The failures that ended in a fault.
+  std::int64_t faults = 0;
 };
 
 struct EvalResults {
@@ -58,7 +63,22 @@ Score score(std::span<const EpisodeResult> episodes);
 /// "46 of 50 episodes succeeded: 92.0% (95% interval 81.2 to 96.8)".
 std::string format_score(const Score& score);
 
-/// The score, then one line for each instruction.
+/// The episodes of each task, and of each group of tasks, in the order in which they first appear.
+std::vector<std::vector<EpisodeResult>> episodes_by_task(std::span<const EpisodeResult> episodes);
+std::vector<std::vector<EpisodeResult>> episodes_by_group(std::span<const EpisodeResult> episodes);
+/// Those of each instruction, in its alphabetical order.
+std::vector<std::vector<EpisodeResult>> episodes_by_instruction(
+    std::span<const EpisodeResult> episodes);
+
+/// The instruction that all of these episodes have, or "" if they differ.
+std::string common_instruction(std::span<const EpisodeResult> episodes);
+
+/// A row of `episodes` in `eval_details.json`, which lies in `folder`.
+Json episode_to_json(const EpisodeResult& episode, const fs::path& folder);
+/// Reads such a row of `file`. `source` names the row in errors.
+EpisodeResult episode_from_json(const Json& row, const fs::path& file, std::string_view source);
+
+/// The score, then a line for each group and task, or with one task, for each instruction.
 std::string format_results(const EvalResults& results);
 
 /// Writes LeRobot's `eval_info.json` and Sinew's `eval_details.json` (see docs/evaluation.md).

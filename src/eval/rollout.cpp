@@ -1,6 +1,5 @@
 #include "eval/rollout.h"
 
-#include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 
 #include <algorithm>
@@ -8,195 +7,277 @@
 #include <deque>
 #include <map>
 #include <mutex>
-#include <optional>
+#include <utility>
 
 #include "base/error.h"
 #include "base/interrupt.h"
+#include "base/log.h"
 #include "base/progress.h"
-#include "eval/ensemble.h"
+#include "eval/chunk_player.h"
 
 namespace sinew {
 namespace {
+
+constexpr std::int64_t kLoggedFaults = 3;
 
 /// A simulation, and the episode that it is running.
 struct Slot {
   std::unique_ptr<Env> env;
   std::optional<RunningEpisode> episode;
-  std::unique_ptr<EpisodeWatcher> watcher;
+  std::shared_ptr<EpisodeWatcher> watcher;
+  ChunkState chunk;
   std::int64_t position = 0;
-  std::uint64_t policy_calls = 0;
-  /// The rows of the last chunk that are still to be executed, the next one last.
-  std::vector<std::vector<float>> queued;
-  /// What the next call reads, oldest first: one frame, or as many as the policy's history has.
-  std::deque<NamedTensors> frames;
-  std::optional<TemporalEnsemble> ensemble;
+  /// The task that counts this slot among its episodes in progress.
+  std::optional<std::size_t> task;
 };
 
-class Rollouts {
+/// The slots that share a call of the policy.
+struct Lane {
+  std::deque<Slot> slots;
+  /// Those without an episode.
+  std::vector<Slot*> free;
+  /// Those that are on their way to the next call.
+  std::atomic<std::int64_t> busy = 0;
+};
+
+/// Puts finished episodes back into the plan's order.
+class Finishes {
  public:
-  Rollouts(const Simulator& simulator, Policy* policy, const RolloutPlan& plan)
-      : simulator_(&simulator),
-        policy_(policy),
-        plan_(&plan),
-        inputs_(policy_inputs(policy != nullptr ? &policy->spec() : nullptr, simulator.spec())),
-        slots_(policy != nullptr ? rollout_batch_size(plan) : at::get_num_threads()),
-        progress_(plan.label, plan.n_episodes, "episodes") {}
-
-  std::vector<EpisodeResult> run() {
-    while (true) {
-      advance_all();
-      std::vector<Slot*> waiting;
-      for (Slot& slot : slots_) {
-        if (slot.episode) waiting.push_back(&slot);
-      }
-      if (waiting.empty() || stop_requested()) return std::move(results_);
-      // Threads race for episodes, so only this order makes the batch the same in every run.
-      std::ranges::sort(waiting, {}, &Slot::position);
-      ask_policy(waiting);
-    }
-  }
-
- private:
-  struct Finished {
-    EpisodeResult result;
-    std::unique_ptr<EpisodeWatcher> watcher;
-  };
-
-  /// Slots take unequal times, so each thread fetches its next one when it is free.
-  void advance_all() {
-    std::atomic<std::size_t> next_slot = 0;
-    at::parallel_for(0, at::get_num_threads(), 1, [&](std::int64_t, std::int64_t) {
-      try {
-        for (std::size_t i = next_slot++; i < slots_.size(); i = next_slot++) advance(slots_[i]);
-      } catch (...) {
-        failed_ = true;
-        throw;
-      }
-    });
-  }
-
-  /// Steps through episodes until the slot needs the policy or there is nothing left to do.
-  void advance(Slot& slot) {
-    while (!failed_ && !stop_requested() && (slot.episode || begin_episode(slot))) {
-      RunningEpisode& episode = slot.episode.value();
-      if (policy_ == nullptr) slot.queued = {slot.env->expert_action()};
-      if (slot.queued.empty()) return;
-      if (slot.watcher) slot.watcher->before_step(episode, slot.queued.back());
-      const StepResult step = episode.step(slot.queued.back());
-      slot.queued.pop_back();
-      if (slot.watcher) slot.watcher->after_step(step);
-      if (episode.over()) {
-        if (slot.watcher) slot.watcher->finish(episode);
-        hand_in(slot.position, {.result = episode.result(), .watcher = std::move(slot.watcher)});
-        slot.episode.reset();
-      } else {
-        keep_frame_if_read(slot);
-      }
-    }
-  }
-
-  /// Makes the present observation only if the policy's next call is near enough to read it. An
-  /// episode's first frame fills the whole history, as in LeRobot.
-  void keep_frame_if_read(Slot& slot) const {
-    if (policy_ == nullptr) return;
-    const std::int64_t steps = policy_->spec().history_steps.value_or(1);
-    if (std::ssize(slot.queued) >= steps) return;
-    NamedTensors frame;
-    for (const std::string& name : inputs_) frame[name] = slot.episode->observe(name);
-    if (!slot.frames.empty()) slot.frames.pop_front();
-    slot.frames.resize(steps, frame);
-  }
-
-  bool begin_episode(Slot& slot) {
-    slot.position = next_position_++;
-    if (slot.position >= plan_->n_episodes) return false;
-    const EpisodeStart start = plan_->start(slot.position);
-    if (!slot.env) slot.env = simulator_->make_env();
-    slot.episode.emplace(*slot.env, simulator_->spec(), start);
-    slot.watcher = plan_->watch ? plan_->watch(start) : nullptr;
-    slot.policy_calls = 0;
-    slot.queued.clear();
-    slot.frames.clear();
-    slot.ensemble.reset();
-    keep_frame_if_read(slot);
-    return true;
-  }
+  explicit Finishes(const RolloutPlan& plan)
+      : plan_(&plan),
+        successes_(plan.successes_before),
+        progress_(plan.label, plan.finished_before + plan.n_episodes, "episodes",
+                  plan.finished_before) {}
 
   /// Commits every finished episode that has no unfinished one before it.
-  void hand_in(std::int64_t position, Finished finished) {
+  void add(std::int64_t position, EpisodeResult result, std::shared_ptr<EpisodeWatcher> watcher) {
     const std::scoped_lock lock(mutex_);
-    early_.emplace(position, std::move(finished));
+    if (plan_->on_finished) plan_->on_finished(result);
+    if (!result.fault.empty() && faults_++ < kLoggedFaults) {
+      log::warn("Episode {} of {}_{} failed after {} steps: {}.", result.episode, result.task_group,
+                result.task_id, result.steps, result.fault);
+    }
+    successes_ += result.success ? 1 : 0;
+    progress_.set_note(fmt::format("{} succeeded", successes_));
+    progress_.advance();
+    early_.try_emplace(position, std::move(result), std::move(watcher));
     while (auto next = early_.extract(std::ssize(results_))) {
-      if (next.mapped().watcher) next.mapped().watcher->commit();
-      successes_ += next.mapped().result.success ? 1 : 0;
-      results_.push_back(std::move(next.mapped().result));
-      progress_.set_note(fmt::format("{} succeeded", successes_));
-      progress_.advance();
+      if (next.mapped().second) next.mapped().second->commit();
+      results_.push_back(std::move(next.mapped().first));
     }
   }
 
-  void ask_policy(std::span<Slot* const> slots) {
-    Batch batch;
-    std::map<std::string, std::vector<at::Tensor>> rows;
-    std::vector<Random> streams;
-    for (Slot* slot : slots) {
-      RunningEpisode& episode = slot->episode.value();
-      for (const NamedTensors& frame : slot->frames) {
-        for (const auto& [name, value] : frame) rows[name].push_back(value);
-      }
-      batch.task.push_back(episode.result().instruction);
-      streams.emplace_back(episode.result().seed, "policy call", slot->policy_calls++);
-    }
-    const PolicySpec& spec = policy_->spec();
-    for (const auto& [name, values] : rows) {
-      const at::Tensor stacked = at::stack(values);
-      batch.tensors[name] = spec.history_steps ? stacked.unflatten(0, {batch.size(), -1}) : stacked;
-    }
+  std::vector<EpisodeResult> take() { return std::move(results_); }
 
-    if (spec.ensemble_coefficient) {
-      queue_ensembled(slots, policy_->predict(batch, streams), *spec.ensemble_coefficient);
-      return;
-    }
-    const at::Tensor chunks = policy_->predict_first(batch, streams, spec.n_action_steps);
-    for (std::int64_t i = 0; i < std::ssize(slots); ++i) {
-      for (std::int64_t row = spec.n_action_steps - 1; row >= 0; --row) {
-        const at::Tensor action = chunks[i][row].contiguous();
-        const auto* values = action.const_data_ptr<float>();
-        slots[i]->queued.emplace_back(values, values + action.numel());
-      }
-    }
-  }
-
-  static void queue_ensembled(std::span<Slot* const> slots, const at::Tensor& chunks,
-                              double coefficient) {
-    for (std::int64_t i = 0; i < std::ssize(slots); ++i) {
-      if (!slots[i]->ensemble) slots[i]->ensemble.emplace(coefficient);
-      slots[i]->queued = {slots[i]->ensemble->next_action(chunks[i])};
-    }
-  }
-
-  const Simulator* simulator_;
-  Policy* policy_;
+ private:
   const RolloutPlan* plan_;
-  std::vector<std::string> inputs_;
-  std::vector<Slot> slots_;
-  std::atomic<std::int64_t> next_position_ = 0;
-  std::atomic<bool> failed_ = false;
-
-  /// Guards everything below.
   std::mutex mutex_;
-  std::map<std::int64_t, Finished> early_;
+  std::map<std::int64_t, std::pair<EpisodeResult, std::shared_ptr<EpisodeWatcher>>> early_;
   std::vector<EpisodeResult> results_;
-  std::int64_t successes_ = 0;
+  std::int64_t successes_;
+  std::int64_t faults_ = 0;
   Progress progress_;
 };
 
 }  // namespace
 
+class Rollouts {
+ public:
+  Rollouts(const Simulator& simulator, Policy* policy, const RolloutPlan& plan)
+      : simulator_(&simulator),
+        plan_(&plan),
+        lanes_(policy != nullptr && plan.overlap ? 2 : 1),
+        finishes_(plan) {
+    std::vector<std::string> inputs =
+        policy_inputs(policy != nullptr ? &policy->spec() : nullptr, simulator.spec());
+    if (policy != nullptr) {
+      player_.emplace(*policy, std::move(inputs),
+                      plan.actions_per_call.value_or(policy->spec().n_action_steps));
+    }
+    for (Lane& lane : lanes_) {
+      lane.slots.resize(player_ ? rollout_batch_size(plan) : at::get_num_threads());
+      for (Slot& slot : lane.slots) lane.free.push_back(&slot);
+      std::ranges::reverse(lane.free);
+    }
+  }
+
+  std::vector<EpisodeResult> run() {
+    deal_to(lanes_.front());
+    if (lanes_.size() == 1) {
+      for (crew_.run(); !is_over(); crew_.run()) ask_policy(lanes_.front());
+    } else {
+      crew_.run([this] { alternate(); });
+    }
+    return finishes_.take();
+  }
+
+ private:
+  void alternate() {
+    for (std::size_t turn = 0;; turn = 1 - turn) {
+      crew_.help_until([&] { return lanes_[turn].busy == 0; });
+      if (is_over()) return;
+      deal_to(lanes_[1 - turn]);
+      ask_policy(lanes_[turn]);
+    }
+  }
+
+  bool is_over() {
+    const std::scoped_lock lock(mutex_);
+    return live_tasks_.empty() || stop_requested();
+  }
+
+  void ask_policy(Lane& lane) {
+    std::vector<Slot*> waiting;
+    for (Slot& slot : lane.slots) {
+      if (slot.episode) waiting.push_back(&slot);
+    }
+    if (waiting.empty()) return;
+    // Threads race for episodes, so only this order makes the batch the same in every run.
+    std::vector<Slot*> ordered = waiting;
+    std::ranges::sort(ordered, {}, &Slot::position);
+    std::vector<ChunkState*> states;
+    states.reserve(waiting.size());
+    for (Slot* slot : ordered) states.push_back(&slot->chunk);
+    player_->refill(states);
+
+    // Watched episodes draw every frame. The longest jobs go first, so that threads end together.
+    std::ranges::stable_partition(waiting, [](const Slot* slot) { return bool{slot->watcher}; });
+    lane.busy += std::ssize(waiting);
+    for (Slot* slot : waiting) crew_.post([this, &lane, slot] { advance(lane, *slot); });
+  }
+
+  /// One lane at a time gets new episodes: the one whose call is next. Lanes that raced for them
+  /// would have other batches in each run.
+  void deal_to(Lane& lane) {
+    const std::scoped_lock lock(mutex_);
+    dealt_lane_ = &lane;
+    deal(lane);
+  }
+
+  /// A limit of 0 allows one task, as in LeRobot.
+  [[nodiscard]] bool has_room_for(std::size_t task) const {
+    return !plan_->max_parallel_tasks || live_tasks_.empty() || live_tasks_.contains(task) ||
+           std::ssize(live_tasks_) < *plan_->max_parallel_tasks;
+  }
+
+  void deal(Lane& lane) {
+    for (Slot* slot : lane.free) {
+      const std::optional<std::size_t> task = std::exchange(slot->task, {});
+      if (task && --live_tasks_[*task] == 0) live_tasks_.erase(*task);
+    }
+    while (!lane.free.empty() && next_position_ < plan_->n_episodes) {
+      const EpisodeStart start = plan_->start(next_position_);
+      if (!has_room_for(start.task)) break;
+      Slot* slot = lane.free.back();
+      lane.free.pop_back();
+      slot->position = next_position_++;
+      slot->task = start.task;
+      ++live_tasks_[start.task];
+      ++lane.busy;
+      crew_.post_first([this, &lane, slot, start] {
+        if (!stop_requested()) begin_episode(*slot, start);
+        advance(lane, *slot);
+      });
+    }
+    // A simulation keeps its task's model in memory.
+    for (Slot* slot : lane.free) slot->env.reset();
+  }
+
+  void begin_episode(Slot& slot, const EpisodeStart& start) {
+    if (!slot.env) slot.env = simulator_->make_env();
+    RunningEpisode& episode = slot.episode.emplace(*slot.env, simulator_->spec(), start);
+    slot.watcher = plan_->watch ? plan_->watch(start) : nullptr;
+    if (slot.watcher) slot.watcher->crew_ = &crew_;
+    slot.chunk = {.seed = start.seed, .instruction = episode.result().instruction};
+    if (player_) player_->observe_if_read(episode, slot.chunk);
+    if (lanes_.size() > 1 && !plan_->max_parallel_tasks) prepare_next_task(slot.position);
+  }
+
+  /// Has an idle thread reset a spare simulation to the task that comes next. Compiling its model
+  /// would otherwise hold up a whole lane, and with it the card.
+  void prepare_next_task(std::int64_t begun) {
+    std::unique_lock lock(mutex_);
+    if (begun < prepared_position_) return;
+    const std::size_t last = plan_->start(next_position_ - 1).task;
+    for (prepared_position_ = next_position_; prepared_position_ < plan_->n_episodes;
+         ++prepared_position_) {
+      const EpisodeStart start = plan_->start(prepared_position_);
+      if (start.task == last) continue;
+      lock.unlock();
+      crew_.defer(preparations_, [this, start] {
+        if (!spare_) spare_ = simulator_->make_env();
+        spare_->reset(start);
+      });
+      return;
+    }
+  }
+
+  /// Steps until the slot needs the policy or its episode is over.
+  void advance(Lane& lane, Slot& slot) {
+    while (slot.episode && !stop_requested()) {
+      RunningEpisode& episode = *slot.episode;
+      if (episode.over()) {
+        end_episode(lane, slot);
+        break;
+      }
+      std::vector<std::vector<float>>& queued = slot.chunk.queued;
+      if (!player_) queued = {slot.env->expert_action()};
+      if (queued.empty()) break;
+      if (slot.watcher) slot.watcher->before_step(episode, queued.back());
+      const StepResult step = episode.step(queued.back());
+      queued.pop_back();
+      if (slot.watcher) slot.watcher->after_step(step);
+      if (player_ && !episode.over()) player_->observe_if_read(episode, slot.chunk);
+    }
+    --lane.busy;
+  }
+
+  void end_episode(Lane& lane, Slot& slot) {
+    if (slot.watcher) slot.watcher->finish(*slot.episode);
+    Crew::Job hand_in = [this, position = slot.position, result = slot.episode->result(),
+                         watcher = slot.watcher] {
+      if (watcher) crew_.drain(watcher->chores_);
+      finishes_.add(position, result, watcher);
+    };
+    slot.watcher.reset();
+    slot.episode.reset();
+    slot.chunk = {};
+
+    const std::scoped_lock lock(mutex_);
+    lane.free.push_back(&slot);
+    if (&lane == dealt_lane_) deal(lane);
+    // Ahead of the slot's next episode, so that finished ones do not pile up with their frames.
+    crew_.post_first(std::move(hand_in));
+  }
+
+  const Simulator* simulator_;
+  const RolloutPlan* plan_;
+  std::optional<ChunkPlayer> player_;
+  std::vector<Lane> lanes_;
+  std::unique_ptr<Env> spare_;
+  Crew::Chores preparations_;
+  Finishes finishes_;
+  Crew crew_;
+
+  /// Guards everything below, and the lanes' free slots.
+  std::mutex mutex_;
+  Lane* dealt_lane_ = nullptr;
+  std::int64_t next_position_ = 0;
+  std::int64_t prepared_position_ = 0;
+  /// The number of episodes in progress, by task.
+  std::map<std::size_t, std::int64_t> live_tasks_;
+};
+
 std::int64_t rollout_batch_size(const RolloutPlan& plan) {
   const std::int64_t wanted =
       plan.batch_size > 0 ? plan.batch_size : std::clamp(at::get_num_threads(), 8, 64);
   return std::min(wanted, plan.n_episodes);
+}
+
+std::optional<std::int64_t> protocol_actions_per_call(const PolicySpec* policy,
+                                                      const EnvSpec& env) {
+  if (policy == nullptr || policy->ensemble_coefficient || !env.actions_per_call) return {};
+  return std::min(*env.actions_per_call, policy->chunk_size);
 }
 
 std::vector<std::string> policy_inputs(const PolicySpec* policy, const EnvSpec& env) {

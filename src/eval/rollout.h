@@ -3,10 +3,12 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "envs/env.h"
+#include "eval/crew.h"
 #include "eval/results.h"
 #include "eval/running_episode.h"
 #include "policies/policy.h"
@@ -24,10 +26,20 @@ class EpisodeWatcher {
   /// Sees the state and the action chosen in it, and may change what is executed.
   virtual void before_step(RunningEpisode& episode, std::vector<float>& action) = 0;
   virtual void after_step(const StepResult& /*step*/) {}
-  /// Sees the last state. Slow work belongs here, where it holds up no other episode.
+  /// Sees the last state, which must not be drawn if the episode ended in a fault.
   virtual void finish(RunningEpisode& episode) = 0;
   /// Called in the order of episodes, one call at a time, for those that count.
   virtual void commit() {}
+
+ protected:
+  /// Leaves slow work, such as encoding, to a thread that is idle. A watcher's chores run in order,
+  /// and all of them before its episode counts as finished.
+  void defer(Crew::Job chore) { crew_->defer(chores_, std::move(chore)); }
+
+ private:
+  friend class Rollouts;
+  Crew* crew_ = nullptr;
+  Crew::Chores chores_;
 };
 
 struct RolloutPlan {
@@ -36,14 +48,31 @@ struct RolloutPlan {
   std::int64_t n_episodes = 0;
   /// Episodes that share a call of the policy; 0 chooses by the number of threads.
   std::int64_t batch_size = 0;
-  /// Both are called from several threads, with an episode's position in the plan.
+  /// Both are called from several threads, with an episode's position in the plan. Episodes begin
+  /// in that order, so those of one task should be neighbours.
   std::function<EpisodeStart(std::int64_t)> start;
   /// May be empty, and may give null.
   std::function<std::unique_ptr<EpisodeWatcher>(const EpisodeStart&)> watch;
+  /// Told of each episode as soon as it is finished, whatever its position, one call at a time.
+  std::function<void(const EpisodeResult&)> on_finished;
+  /// In place of the policy's `n_action_steps`.
+  std::optional<std::int64_t> actions_per_call;
+  /// The most tasks with an episode in progress.
+  std::optional<std::int64_t> max_parallel_tasks;
+  /// Keeps two batches in progress: the policy works on one, with this thread alone, while the
+  /// other threads simulate the other. That suits a policy on a card.
+  bool overlap = false;
+  /// Of earlier work, for the progress bar.
+  std::int64_t finished_before = 0;
+  std::int64_t successes_before = 0;
 };
 
 /// The batch size that `roll_out` uses for a policy.
 std::int64_t rollout_batch_size(const RolloutPlan& plan);
+
+/// The actions of a chunk that the simulator's protocol has executed, as far as the policy's chunk
+/// reaches. Empty where the protocol is silent, for the expert, and under temporal ensembling.
+std::optional<std::int64_t> protocol_actions_per_call(const PolicySpec* policy, const EnvSpec& env);
 
 /// Fails unless the simulator gives what the policy reads and takes the actions that it gives, or,
 /// for a null policy, has an expert. Returns the names of the observations to make.
@@ -52,8 +81,9 @@ std::vector<std::string> policy_inputs(const PolicySpec* policy, const EnvSpec& 
 /// Runs the plan with `policy`, or with the scripted expert if it is null. Simulations step on
 /// ATen's threads, and a finished episode's place in the batch goes to the next at once. The policy
 /// is called on this thread, with noise that depends only on the episode's seed and the call's
-/// number. After `stop_requested`, the result ends before the first unfinished episode: keeping
-/// later ones would favour short, successful episodes.
+/// number, and with the same batches in every run of a plan. After `stop_requested`, the result
+/// ends before the first unfinished episode: keeping later ones would favour short, successful
+/// episodes.
 std::vector<EpisodeResult> roll_out(const Simulator& simulator, Policy* policy,
                                     const RolloutPlan& plan);
 

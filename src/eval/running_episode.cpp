@@ -2,8 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-
-#include "base/error.h"
+#include <utility>
 
 namespace sinew {
 
@@ -24,14 +23,16 @@ const at::Tensor& RunningEpisode::observe(const std::string& name) {
 }
 
 StepResult RunningEpisode::step(std::span<const float> action) {
-  if (!std::ranges::all_of(action, [](float value) { return std::isfinite(value); })) {
-    fail(
-        "The action at step {} of episode {} is not finite: [{}]. The policy's weights or "
-        "statistics may hold NaN; try an earlier checkpoint.",
-        result_.steps, result_.episode, fmt::join(action, ", "));
-  }
-  const StepResult step = env_->step(action);
+  const auto is_finite = [](double value) { return std::isfinite(value); };
+  StepResult step = std::ranges::all_of(action, is_finite)
+                        ? env_->step(action)
+                        : StepResult{.fault = "the action is NaN or infinite"};
   observed_.clear();
+  if (step.fault.empty() && !is_finite(step.reward)) step.fault = "the reward is NaN or infinite";
+  if (!step.fault.empty()) {
+    end_in_fault(step.fault);
+    return {.terminated = true, .fault = step.fault};
+  }
   result_.max_reward = result_.steps == 0 ? step.reward : std::max(result_.max_reward, step.reward);
   result_.sum_reward += step.reward;
   result_.success = result_.success || step.success;
@@ -39,6 +40,13 @@ StepResult RunningEpisode::step(std::span<const float> action) {
   over_ = step.terminated || result_.steps >= max_steps_;
   if (over_) result_.outcome = env_->outcome();
   return step;
+}
+
+void RunningEpisode::end_in_fault(std::string cause) {
+  result_.fault = std::move(cause);
+  result_.success = false;
+  result_.outcome = env_->outcome();
+  over_ = true;
 }
 
 }  // namespace sinew

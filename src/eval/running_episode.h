@@ -17,8 +17,10 @@ class RunningEpisode {
   RunningEpisode(Env& env, const EnvSpec& spec, const EpisodeStart& start);
 
   const at::Tensor& observe(const std::string& name);
-  /// Fails if the action is not finite.
+  /// An action that is not finite, or a fault of the simulation, ends the episode as a failure.
+  /// Such a step does not count, and the state after it must not be observed.
   StepResult step(std::span<const float> action);
+  void end_in_fault(std::string cause);
 
   [[nodiscard]] bool over() const { return over_; }
   [[nodiscard]] Env& env() const { return *env_; }

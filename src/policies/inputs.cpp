@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "batch/features.h"
 #include "device/transfer.h"
+#include "policies/non_finite.h"
 
 namespace sinew {
 
@@ -110,11 +111,7 @@ void check_token_ids(std::span<const std::int64_t> ids, std::int64_t vocabulary,
 }
 
 at::Tensor checked_actions(const at::Tensor& actions) {
-  if (!actions.isfinite().all().item<bool>()) {
-    fail(
-        "The policy's actions are NaN or infinite, so its weights in model.safetensors are damaged "
-        "or have diverged. Use an earlier checkpoint.");
-  }
+  if (!actions.isfinite().all().item<bool>()) throw NonFiniteActions(actions);
   return actions.contiguous();
 }
 

@@ -33,12 +33,17 @@ class Counting final : public Simulator {
                    .tasks = {{.group = "near", .id = 0, .max_steps = 5}},
                    .has_expert = true};
   mutable std::atomic<int> pictures_drawn = 0;
+  mutable std::atomic<int> live_envs = 0;
+  bool has_spectator = true;
   std::function<void(const EpisodeStart&)> on_reset = [](const EpisodeStart&) {};
+  /// Is told the seed and the number of steps made, and may change the result.
+  std::function<void(std::int64_t, std::int64_t, StepResult&)> on_step = [](auto, auto, auto&) {};
 
  private:
   class Counter final : public Env {
    public:
-    explicit Counter(const Counting& owner) : owner_(&owner) {}
+    explicit Counter(const Counting& owner) : owner_(&owner) { ++owner_->live_envs; }
+    ~Counter() override { --owner_->live_envs; }
 
     void reset(const EpisodeStart& start) override {
       owner_->on_reset(start);
@@ -49,7 +54,9 @@ class Counting final : public Simulator {
 
     StepResult step(std::span<const float> action) override {
       const bool over = ++steps_ == length_;
-      return {.reward = action[0], .success = over && seed_ % 3 != 0, .terminated = over};
+      StepResult result{.reward = action[0], .success = over && seed_ % 3 != 0, .terminated = over};
+      owner_->on_step(seed_, steps_, result);
+      return result;
     }
 
     [[nodiscard]] std::string instruction() const override {
@@ -59,10 +66,12 @@ class Counting final : public Simulator {
     at::Tensor observe(std::string_view name) override {
       if (name == kState) return at::full({1}, steps_, at::kFloat);
       ++owner_->pictures_drawn;
-      return at::full({8, 8, 3}, 40 * steps_, at::kByte);
+      return at::full({8, 8, 3}, 40 * steps_ % 256, at::kByte);
     }
 
-    at::Tensor spectate() override { return at::full({32, 32, 3}, 90, at::kByte); }
+    at::Tensor spectate() override {
+      return owner_->has_spectator ? at::full({32, 32, 3}, 90, at::kByte) : at::Tensor();
+    }
     [[nodiscard]] Json outcome() const override { return {{"counted", steps_}}; }
     [[nodiscard]] std::vector<float> expert_action() const override {
       return {static_cast<float>(steps_ + 1)};
@@ -87,6 +96,7 @@ class CountingPolicy final : public Policy {
     at::Tensor chunks = (declared.history_steps ? states.select(1, -1) : states).unsqueeze(1) +
                         at::arange(1, declared.chunk_size + 1).view({1, -1, 1});
     for (std::int64_t i = 0; i < observations.size(); ++i) chunks[i] += noise * streams[i].normal();
+    on_predict(chunks);
     return chunks;
   }
 
@@ -101,6 +111,7 @@ class CountingPolicy final : public Policy {
                       .chunk_size = 4,
                       .n_action_steps = 2};
   double noise = 0;
+  std::function<void(at::Tensor&)> on_predict = [](at::Tensor&) {};
   std::vector<std::int64_t> batch_sizes;
   std::vector<at::Tensor> seen_states;
 

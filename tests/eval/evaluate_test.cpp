@@ -2,13 +2,19 @@
 
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <cmath>
 #include <csignal>
+#include <map>
 #include <set>
+#include <thread>
 
 #include "base/interrupt.h"
+#include "base/text.h"
 #include "eval/counting.h"
+#include "eval/journal.h"
 #include "formats/video.h"
+#include "policies/inputs.h"
 #include "support/support.h"
 
 namespace sinew {
@@ -148,14 +154,291 @@ TEST_F(EvaluateTest, ASignalKeepsOnlyTheEpisodesBeforeTheFirstUnfinishedOne) {
 
 TEST_F(EvaluateTest, APolicyThatDoesNotFitIsRefused) {
   const auto run = [&] { evaluate(simulator_, &policy_, {}); };
-  policy_.noise = std::nan("");
-  EXPECT_TRUE(test::fails_with(run, {"step 0", "not finite"}));
   policy_.declared.inputs[0].name = "observation.images.front";
   EXPECT_TRUE(test::fails_with(run, {"images.front", "images.top", "--rename_map"}));
   policy_.declared.action.shape = {7};
   EXPECT_TRUE(test::fails_with(run, {"7 values", "counting takes 1"}));
   simulator_.declared.has_expert = false;
   EXPECT_TRUE(test::fails_with([&] { evaluate(simulator_, nullptr, {}); }, {"--policy.path"}));
+}
+
+TEST_F(EvaluateTest, AnotherPictureSizeRunsAfterAWarningWithTheFlags) {
+  const test::CapturedLog log;
+  simulator_.declared.protocol = {{"observation_height", 8}};
+  policy_.declared.inputs[0].shape = {6, 4, 3};
+  check_policy_fits(policy_.declared, simulator_.declared);
+  EXPECT_TRUE(log.warnings.empty()) << "a VLA scales its pictures";
+  policy_.declared.reads_instruction = false;
+  check_policy_fits(policy_.declared, simulator_.declared);
+  ASSERT_EQ(log.warnings.size(), 1);
+  EXPECT_TRUE(test::contains(log.warnings[0], {"8 x 8", "_height=6 --env.observation_width=4"}));
+}
+
+TEST_F(EvaluateTest, FaultsFailTheirOwnEpisodesAndSayWhy) {
+  const test::CapturedLog log;
+  const EvalRun run{.eval = {.n_episodes = 8}, .seed = 0, .videos_dir = folder_ / "videos"};
+  const EvalResults sound = evaluate(simulator_, &policy_, run);
+  policy_.batch_sizes.clear();
+  policy_.on_predict = [&](at::Tensor& chunks) {
+    if (policy_.batch_sizes.size() == 1) chunks[1][1] = std::nan("");
+    checked_actions(chunks);
+  };
+  simulator_.on_step = [](std::int64_t seed, std::int64_t steps, StepResult& step) {
+    if (seed == 2 && steps == 4) step.fault = "it diverged";
+  };
+  const EvalResults results = evaluate(simulator_, &policy_, run);
+  write_results(folder_.path(), results);
+  const Json details = read_json(folder_ / "eval_details.json");
+  EXPECT_EQ(details["episodes"][1]["fault"], "the action is NaN or infinite");
+  EXPECT_EQ(details["episodes"][2]["fault"], "it diverged");
+  EXPECT_EQ(details["overall"]["faults"], 2);
+  EXPECT_EQ(details["overall"]["successes"], score(sound.episodes).successes - 2);
+  for (const int i : {0, 3, 4, 5, 6, 7}) {
+    EXPECT_EQ(details["episodes"][i], episode_to_json(sound.episodes[i], folder_.path()));
+  }
+  EXPECT_EQ(read_video(results.episodes[2].video).size(0), 4) << "the wreck is not drawn";
+  EXPECT_TRUE(
+      test::contains(format_results(results), {"2 of the failures", "episode 1 of near_0"}));
+}
+
+TEST_F(EvaluateTest, WithoutASpectatorAVideoIsTheCamerasSideBySide) {
+  const test::CapturedLog log;
+  const test::ScopedThreads threads(3);
+  simulator_.has_spectator = false;
+  simulator_.declared.tasks[0].max_steps = 60;
+  simulator_.declared.observations.push_back(
+      {.name = "observation.images.side", .dtype = "image", .shape = {8, 8, 3}});
+  simulator_.on_step = [](auto, auto, StepResult& step) { step.terminated = false; };
+  const EvalResults results =
+      evaluate(simulator_, nullptr, {.eval = {.n_episodes = 2}, .videos_dir = folder_.path()});
+  const at::Tensor video = read_video(results.episodes[1].video);
+  ASSERT_EQ(video.sizes().vec(), (std::vector<std::int64_t>{61, 8, 16, 3}));
+  for (int step = 0; step <= 60; ++step) {
+    EXPECT_NEAR(video[step][4][12][0].item<int>(), 40 * step % 256, 7) << step;
+  }
+}
+
+TEST_F(EvaluateTest, AVideoThatCannotBeWrittenEndsTheRun) {
+  write_file(folder_ / "videos", "a file");
+  for (const bool overlap : {false, true}) {
+    const EvalRun run{.eval = {.overlap = overlap}, .videos_dir = folder_ / "videos"};
+    EXPECT_TRUE(test::fails_with([&] { evaluate(simulator_, &policy_, run); }, {"videos"}));
+  }
+}
+
+TEST_F(EvaluateTest, TheProtocolsActionsPerCallHoldUnlessTheUserChose) {
+  const auto used = [&](std::int64_t wanted, bool keeps) {
+    simulator_.declared.actions_per_call = wanted;
+    policy_.seen_states.clear();
+    const EvalResults results = evaluate(
+        simulator_, &policy_, {.eval = {.n_episodes = 1}, .seed = 3, .keeps_action_steps = keeps});
+    const int second_call = policy_.seen_states.at(1).item<int>();
+    EXPECT_EQ(results.protocol["policy"]["n_action_steps"], second_call);
+    return second_call;
+  };
+  EXPECT_EQ(used(3, false), 3);
+  EXPECT_EQ(used(9, false), 4);
+  EXPECT_EQ(used(3, true), 2);
+}
+
+TEST_F(EvaluateTest, OnlySpeedupsThatCanApplyAreListed) {
+  const auto listed = [&](c10::Device device) {
+    return dump_json(eval_protocol(simulator_.declared, &policy_.declared,
+                                   {.placement = {.device = device}})["policy"]["speedups"]);
+  };
+  EXPECT_TRUE(test::contains(listed(c10::kCPU), {"pack_weights", "skip_padding"}));
+  EXPECT_TRUE(test::contains(listed(c10::kCUDA), {"cuda_graphs"}));
+  EXPECT_FALSE(test::contains(listed(c10::kCUDA), {"pack_weights"}));
+  for (const char* name : {"cuda_graphs", "fused_optimizer", "frame_cache", "fold_batch_norm"}) {
+    EXPECT_FALSE(test::contains(listed(c10::kCPU), {name}));
+  }
+}
+
+TEST_F(EvaluateTest, SuitesAndTasksHaveTheirOwnScores) {
+  simulator_.declared.tasks = {{"near", 0, 5}, {"near", 3, 5}, {"far", 1, 2}};
+  const EvalResults results = evaluate(simulator_, nullptr, {.eval = {.n_episodes = 4}, .seed = 0});
+  write_results(folder_.path(), results);
+  const Json details = read_json(folder_ / "eval_details.json");
+  EXPECT_EQ(details["per_group"][0]["n_episodes"], 8);
+  EXPECT_EQ(details["per_task"][1]["task_id"], 3);
+  EXPECT_EQ(details["per_task"][1]["successes"], 1);
+  EXPECT_NEAR(details["per_group"][1]["pc_success_ci95"][1].get<double>(), 48.99, 0.01);
+  EXPECT_TRUE(test::contains(format_results(results), {"3/8    (14-69)  near", "(0-49)  far"}));
+}
+
+TEST_F(EvaluateTest, OverlappingGivesTheSameResultsAndAlwaysTheSameBatches) {
+  policy_.noise = 1;
+  simulator_.declared.tasks = {{"near", 0, 5}, {"near", 3, 5}, {"far", 1, 5}};
+  std::atomic<std::uint64_t> draws = 0;
+  simulator_.on_step = [&](auto, auto, auto&) {
+    std::this_thread::sleep_for(std::chrono::microseconds(Random(draws++, "delay").below(200)));
+  };
+  for (const std::optional<std::int64_t> limit : {std::optional<std::int64_t>(), {1}, {2}}) {
+    std::vector<double> batches;
+    policy_.on_predict = [&](at::Tensor& chunks) {
+      batches.push_back(chunks.sum().item<double>());
+    };
+    const auto run = [&](int threads, bool overlap) {
+      const test::ScopedThreads scope(threads);
+      batches.clear();
+      return rewards_of(evaluate(simulator_, &policy_,
+                                 {.eval = {.n_episodes = 7, .batch_size = 4, .overlap = overlap},
+                                  .max_parallel_tasks = limit}));
+    };
+    const std::vector<double> rewards = run(2, false);
+    EXPECT_EQ(run(1, true), rewards);
+    const std::vector<double> first_batches = batches;
+    for (const int threads : {2, 5, 5}) {
+      EXPECT_EQ(run(threads, true), rewards);
+      EXPECT_EQ(batches, first_batches);
+    }
+  }
+}
+
+TEST_F(EvaluateTest, SimulationsStepAndTheNextTaskIsPreparedWhileThePolicyRuns) {
+  const test::ScopedThreads two(2);
+  simulator_.declared.tasks = {{"near", 0, 5}, {"far", 1, 5}};
+  std::atomic<bool> has_stepped = false;
+  std::atomic<bool> is_prepared = false;
+  simulator_.on_reset = [&](const EpisodeStart& start) {
+    is_prepared = is_prepared || start.task == 1;
+  };
+  simulator_.on_step = [&](auto, auto, auto&) { has_stepped = true; };
+  policy_.on_predict = [&](at::Tensor&) {
+    if (policy_.batch_sizes.size() != 2) return;
+    for (int wait = 0; wait < 5000 && !(has_stepped && is_prepared); ++wait) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    EXPECT_TRUE(has_stepped);
+    EXPECT_TRUE(is_prepared);
+  };
+  evaluate(simulator_, &policy_, {.eval = {.n_episodes = 9, .batch_size = 1, .overlap = true}});
+}
+
+TEST_F(EvaluateTest, NoMoreTasksAreInProgressThanAllowed) {
+  const test::ScopedThreads three(3);
+  simulator_.declared.tasks = {{"a", 0, 9}, {"a", 1, 9}, {"a", 2, 9}, {"a", 3, 9}, {"a", 4, 9}};
+  const auto largest_batch = [&](std::optional<std::int64_t> limit) {
+    policy_.batch_sizes.clear();
+    policy_.on_predict = [&](at::Tensor& chunks) {
+      EXPECT_EQ(simulator_.live_envs, chunks.size(0));
+    };
+    const EvalRun run{.eval = {.n_episodes = 2, .batch_size = 8}, .max_parallel_tasks = limit};
+    EXPECT_EQ(evaluate(simulator_, &policy_, run).episodes.size(), 10);
+    return std::ranges::max(policy_.batch_sizes);
+  };
+  EXPECT_EQ(largest_batch({}), 8);
+  EXPECT_EQ(largest_batch(3), 6);
+  EXPECT_EQ(largest_batch(1), 2);
+  EXPECT_EQ(largest_batch(0), 2);
+}
+
+class ResumeTest : public EvaluateTest {
+ protected:
+  ResumeTest() {
+    policy_.noise = 1;
+    simulator_.declared.tasks = {{"near", 0, 5}, {"far", 1, 5}};
+  }
+
+  /// A signal comes with reset number `stop_at`. Returns the number of resets.
+  int run_in(const fs::path& folder, int stop_at = 0) {
+    const InterruptGuard guard;
+    std::atomic<int> resets = 0;
+    simulator_.on_reset = [&](const EpisodeStart&) {
+      if (++resets == stop_at) std::raise(SIGTERM);
+    };
+    EvalJournal journal(folder);
+    run_.videos_dir = folder / "videos";
+    run_.journal = &journal;
+    EvalResults results = evaluate(simulator_, &policy_, run_);
+    results.eval_s = 0;
+    write_results(folder, results);
+    if (!results.interrupted) journal.remove();
+    return resets;
+  }
+
+  [[nodiscard]] std::map<fs::path, std::string> files() const {
+    std::map<fs::path, std::string> contents;
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(output_)) {
+      if (entry.is_regular_file()) contents[entry.path()] = read_file(entry.path());
+    }
+    return contents;
+  }
+
+  test::CapturedLog log_;
+  EvalRun run_{.eval = {.n_episodes = 6, .batch_size = 3, .max_episodes_rendered = 2}};
+  fs::path output_ = folder_ / "run";
+  fs::path journal_ = output_ / kEvalJournalFile;
+};
+
+TEST_F(ResumeTest, OnlyWhatIsLeftRunsAndTheFilesEqualAnUninterruptedRuns) {
+  ASSERT_EQ(run_in(output_), 12);
+  const auto whole = files();
+  for (const int stop_at : {1, 5, 12}) {
+    fs::remove_all(output_);
+    run_in(output_, stop_at);
+    const std::int64_t finished = std::ssize(read_json_lines(journal_)) - 1;
+    EXPECT_GE(finished, stop_at - 3);
+    // What a kill leaves behind.
+    append_to_file(journal_, R"({"task_group": "near", "task_)");
+    write_file(output_ / "videos/near_0/.eval_episode_1.mp4.77-0.tmp", "half");
+    EXPECT_EQ(run_in(output_), 12 - finished);
+    EXPECT_TRUE(files() == whole) << stop_at;
+  }
+}
+
+TEST_F(ResumeTest, AnyCutOfTheJournalCostsOnlyTheEpisodesCutOff) {
+  run_.eval.max_episodes_rendered = 0;
+  run_in(output_, 9);
+  const std::string text = read_file(journal_);
+  run_in(output_);
+  const auto whole = files();
+  for (int trial = 0; trial < 12; ++trial) {
+    const std::string kept = text.substr(0, Random(1, "cut", trial).below(std::ssize(text)));
+    write_file(journal_, kept, Durability::kProcess);
+    run_in(output_, 4);
+    EXPECT_GE(read_json_lines(journal_).size(), std::ranges::count(kept, '\n') + 1);
+    run_in(output_);
+    EXPECT_TRUE(files() == whole) << trial;
+  }
+}
+
+TEST_F(ResumeTest, ALostVideoOrADamagedLineIsRunAgain) {
+  const test::ScopedThreads one(1);
+  run_in(output_, 9);
+  const std::int64_t finished = std::ssize(read_json_lines(journal_)) - 1;
+  fs::resize_file(output_ / "videos/near_0/eval_episode_0.mp4", 0);
+  write_file(journal_, replace_all(read_file(journal_), R"("episode":2,)", "\x01"));
+  EXPECT_EQ(run_in(output_), 12 - finished + 2);
+  EXPECT_TRUE(test::contains(log_.warnings.at(0), {"damaged"}));
+}
+
+TEST_F(ResumeTest, OtherSettingsAndASecondProcessAreRefused) {
+  run_.checkpoint = {{"digest", "a"}};
+  run_in(output_, 7);
+  const auto before = files();
+  const auto run = [&] { run_in(output_); };
+  {
+    const EvalJournal other(output_);
+    EXPECT_TRUE(test::fails_with(run, {"Another `sinew eval`"}));
+  }
+  const EvalRun earlier = run_;
+  run_.seed = 7;
+  run_.checkpoint = {{"digest", "b"}};
+  simulator_.declared.tasks[1].max_steps = 4;
+  EXPECT_TRUE(test::fails_with(run, {"seed was 1000, and is now 7", "weights", "far_1.max_steps"}));
+  EXPECT_TRUE(files() == before);
+
+  run_ = earlier;
+  simulator_.declared.tasks[1].max_steps = 5;
+  const std::string text = read_file(journal_);
+  write_file(journal_, replace_all(text, R"("version":1)", R"("version":2)"));
+  EXPECT_TRUE(test::fails_with(run, {"version 2"}));
+  write_file(journal_, text);
+  run_.eval.batch_size = 1;
+  const test::ScopedThreads more(at::get_num_threads() + 1);
+  EXPECT_LT(run_in(output_), 12);
+  EXPECT_TRUE(test::fails_with(run, {"already exists"})) << "it is complete";
 }
 
 TEST(WilsonInterval, MatchesPublishedValues) {

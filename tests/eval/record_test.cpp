@@ -61,9 +61,52 @@ TEST_F(RecordTest, TheShareOfVariedStartsIsAsAsked) {
   EXPECT_NEAR(varied, 10, 6);
 }
 
+TEST_F(RecordTest, TheExpertIsDisturbedAsItsSimulatorSays) {
+  std::atomic<int> varied = 0;
+  simulator_.on_reset = [&](const EpisodeStart& start) { varied += start.varied ? 1 : 0; };
+  simulator_.declared.expert_varied_starts = 1;
+  simulator_.declared.expert_action_noise = 2;
+  record(simulator_, nullptr, options_);
+  const Batch frames = every_frame(options_.dataset.root);
+  EXPECT_EQ(varied, 40);
+  EXPECT_NEAR(
+      (frames.at("next.reward").flatten() - frames.at(kAction).flatten()).std().item<double>(), 2,
+      0.4);
+}
+
+TEST_F(RecordTest, FailuresAreReplacedUntilEachTaskHasItsShare) {
+  const test::CapturedLog log;
+  const test::ScopedThreads one(1);
+  simulator_.declared.tasks = {{"near", 0, 9}, {"near", 1, 9}};
+  std::vector<std::size_t> tasks;
+  simulator_.on_reset = [&](const EpisodeStart& start) { tasks.push_back(start.task); };
+  simulator_.on_step = [](std::int64_t seed, auto, StepResult& step) {
+    if (seed == 4) step.fault = "it diverged";
+  };
+  options_.dataset.num_episodes = 7;
+  options_.only_successful = true;
+  // Seeds 0, 3, 4 and 6 fail: the first task keeps 1, 2, 5 and 7, and the second 1, 2 and 5.
+  const Recording recording = record(simulator_, nullptr, options_);
+  EXPECT_EQ(recording.left_out, 7);
+  EXPECT_EQ(tasks, (std::vector<std::size_t>{0, 0, 0, 0, 1, 1, 1, 0, 0, 1, 0, 1, 0, 1}));
+  const Batch frames = every_frame(options_.dataset.root);
+  EXPECT_EQ(frames.at("next.success").sum().item<int>(), 7);
+  EXPECT_EQ(frames.size(), (3 + 4 + 2 + 4) + (4 + 5 + 3));
+}
+
+TEST_F(RecordTest, AHopelessTaskIsGivenUp) {
+  const test::CapturedLog log;
+  simulator_.declared.tasks[0].max_steps = 1;
+  options_.only_successful = true;
+  options_.dataset.num_episodes = 5;
+  EXPECT_TRUE(test::fails_with([&] { record(simulator_, nullptr, options_); }, {"no dataset"}));
+  EXPECT_TRUE(test::contains(log.warnings.at(0), {"near_0 was given up", "20 episodes"}));
+}
+
 TEST_F(RecordTest, FilesDoNotDependOnThreads) {
   for (const int threads : {1, 3}) {
     const test::ScopedThreads scope(threads);
+    options_.action_noise = 0.25;
     options_.dataset.root = folder_ / std::to_string(threads);
     record(simulator_, nullptr, options_);
   }

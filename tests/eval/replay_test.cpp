@@ -27,6 +27,27 @@ TEST_F(ReplayTest, StartsAsTheEvaluationEpisodeAndStopsWhereItEnds) {
   EXPECT_EQ(played.task, std::vector<std::string>{"count <b>again</b>"});
 }
 
+TEST_F(ReplayTest, TheTaskCanBeChosen) {
+  simulator_.declared.tasks = {{"near", 0, 9}, {"near", 3, 9}, {"far", 3, 2}};
+  const auto steps = [&](const ReplayOptions& options) {
+    return replay(simulator_, actions_, options).at("reward").size(0);
+  };
+  EXPECT_EQ(steps({.seed = 1}), 3);
+  EXPECT_EQ(steps({.seed = 1, .task_id = 3}), 6);
+  EXPECT_EQ(steps({.seed = 1, .task_group = "far", .task_id = 3}), 2);
+  EXPECT_TRUE(test::fails_with([&] { steps({.task_id = 1}); }, {"near 0, near 3, far 3"}));
+}
+
+TEST_F(ReplayTest, AFaultEndsItBeforeThatStep) {
+  simulator_.on_step = [](auto, std::int64_t steps, StepResult& step) {
+    if (steps == 2) step.fault = "it diverged";
+  };
+  const Batch played = replay(simulator_, actions_, {.seed = 3});
+  EXPECT_EQ(played.at("reward").size(0), 1);
+  EXPECT_EQ(played.at(kState).size(0), 2);
+  EXPECT_TRUE(test::contains(log_.warnings.at(0), {"it diverged"}));
+}
+
 TEST_F(ReplayTest, NoActionsGiveTheStart) {
   const Batch played = replay(simulator_, actions_.narrow(0, 0, 0), {});
   EXPECT_EQ(played.at(kState).size(0), 1);

@@ -173,6 +173,8 @@ EnvSpec describe_tabletop(const TabletopOptions& options, const std::string& ren
           .fps = TabletopOptions::kFps,
           .tasks = {{.group = "tabletop", .id = 0, .max_steps = options.episode_length}},
           .has_expert = true,
+          .expert_action_noise = 0.25,
+          .expert_varied_starts = 0.6,
           .protocol = {{"task_version", kTaskVersion},
                        {"observation_height", options.observation_height},
                        {"observation_width", options.observation_width},

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "eval/ensemble.h"
+#include "eval/running_episode.h"
+#include "policies/policy.h"
+
+namespace sinew {
+
+/// What one episode carries from one call of the policy to the next.
+struct ChunkState {
+  std::uint64_t seed = 0;
+  std::string instruction;
+  std::uint64_t calls = 0;
+  /// The rows of the last chunk that are still to be executed, the next one last.
+  std::vector<std::vector<float>> queued;
+  /// What the next call reads, oldest first: one frame, or as many as the policy's history has.
+  std::deque<NamedTensors> frames;
+  std::optional<TemporalEnsemble> ensemble;
+};
+
+/// Turns episodes' observations into a policy's batches, and its chunks into their actions.
+class ChunkPlayer {
+ public:
+  /// `inputs` are the observations to make. Of each chunk, `rows` actions are executed.
+  ChunkPlayer(Policy& policy, std::vector<std::string> inputs, std::int64_t rows);
+
+  /// Makes the present observation only if the next call is near enough to read it. An episode's
+  /// first frame fills the whole history, as in LeRobot. Values that are not finite end the episode
+  /// with a fault. Thread-safe.
+  void observe_if_read(RunningEpisode& episode, ChunkState& state) const;
+
+  /// Fills every queue by one call. Actions that are not finite are queued like any others.
+  void refill(std::span<ChunkState* const> states);
+
+ private:
+  [[nodiscard]] Batch batch_of(std::span<ChunkState* const> states) const;
+  at::Tensor predict(const Batch& batch, std::span<Random> streams);
+
+  Policy* policy_;
+  std::vector<std::string> inputs_;
+  std::int64_t rows_;
+};
+
+}  // namespace sinew

@@ -1,0 +1,73 @@
+#include "eval/filmer.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "formats/video.h"
+#include "render/picture.h"
+
+namespace sinew {
+namespace {
+
+at::Tensor side_by_side(std::vector<at::Tensor> pictures) {
+  std::int64_t height = 0;
+  for (const at::Tensor& picture : pictures) height = std::max(height, picture.size(0));
+  for (at::Tensor& picture : pictures) {
+    const std::int64_t missing = height - picture.size(0);
+    if (missing > 0) picture = at::constant_pad_nd(picture, {0, 0, 0, 0, 0, missing});
+  }
+  return pictures.size() == 1 ? pictures.front() : at::cat(pictures, 1);
+}
+
+class Filmer final : public EpisodeWatcher {
+ public:
+  Filmer(fs::path path, const EnvSpec& spec)
+      : path_(std::move(path)),
+        fps_(spec.fps),
+        cameras_(feature_names(features_of_type(spec.observations, FeatureType::kVisual))) {}
+
+  void before_step(RunningEpisode& episode, std::vector<float>& /*action*/) override {
+    film(episode);
+  }
+
+  void finish(RunningEpisode& episode) override {
+    if (episode.result().fault.empty()) film(episode);
+    if (!has_frames_) return;
+    episode.result().video = path_;
+    defer([this] {
+      video_->finish();
+      video_.reset();
+    });
+  }
+
+ private:
+  void film(RunningEpisode& episode) {
+    std::vector<at::Tensor> pictures;
+    pictures.reserve(cameras_.size());
+    for (const std::string& camera : cameras_) pictures.push_back(episode.observe(camera));
+    at::Tensor view = episode.env().spectate();
+    if (!view.defined() && pictures.empty()) return;
+    has_frames_ = true;
+    defer([this, view = std::move(view), pictures = std::move(pictures)] {
+      if (!video_) video_.emplace(path_, VideoSettings{.fps = fps_});
+      video_->add(view.defined() ? with_insets(view, pictures) : side_by_side(pictures));
+    });
+  }
+
+  fs::path path_;
+  double fps_;
+  std::vector<std::string> cameras_;
+  bool has_frames_ = false;
+  /// Only chores touch it. It is closed at once, since an encoder holds many frames.
+  std::optional<VideoWriter> video_;
+};
+
+}  // namespace
+
+std::unique_ptr<EpisodeWatcher> make_filmer(fs::path path, const EnvSpec& spec) {
+  return std::make_unique<Filmer>(std::move(path), spec);
+}
+
+}  // namespace sinew
