@@ -17,7 +17,9 @@ int report_command(Arguments arguments) {
   options.unused("threads", "a report is written on one thread.");
   const CommandHelp help = {
       .usage = "sinew report DIR... [FLAGS]",
-      .summary = "Writes one HTML page, with its charts and videos inside, and prints its path."};
+      .summary =
+          "Writes one HTML page, with its charts and videos inside, and prints its path. Two "
+          "evaluations are compared on the starts that they share."};
   if (!parse_or_help(options, arguments, help)) return 0;
 
   std::error_code ignored;

@@ -1,1 +1,5 @@
-sinew_library(report SOURCES chart.cpp html.cpp report.cpp run.cpp sections.cpp videos.cpp USES eval)
+sinew_library(report
+  SOURCES
+    chart.cpp comparison.cpp html.cpp pairing.cpp report.cpp run.cpp scores.cpp sections.cpp
+    videos.cpp
+  USES eval)

@@ -43,6 +43,10 @@ std::string format_number(double value) {
                      fmt::group_digits(static_cast<std::uint64_t>(std::round(std::abs(value)))));
 }
 
+std::string format_percent(double percent) {
+  return fmt::format("{:g}%", std::round(10 * percent) / 10);
+}
+
 std::string format_value(const Json& value) {
   if (value.is_null()) return "none";
   if (value.is_string()) return value.get<std::string>();

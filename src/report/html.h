@@ -46,6 +46,9 @@ Html data_url(std::string_view media_type, std::string_view bytes);
 /// A number for people: three significant digits, or all its whole ones in groups ("12,500").
 std::string format_number(double value);
 
+/// With a decimal only where it matters, so that 99.6 does not read as all.
+std::string format_percent(double percent);
+
 /// A value for people, without JSON's quotes and brackets: "target: red, lifted: none".
 std::string format_value(const Json& value);
 

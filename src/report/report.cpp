@@ -50,11 +50,16 @@ std::string render_report(std::span<const fs::path> folders) {
     fail_usage("A report shows 1 to {} runs, not {}.", kMaxReportRuns, folders.size());
   }
   const std::vector<Run> runs = read_runs(folders);
+  const bool is_pair = runs.size() == 2 && runs[0].evaluation && runs[1].evaluation;
+  const std::size_t pair_bytes = is_pair ? kReportVideoBytes / 2 : 0;
   const auto videos = [&](const Run& run) {
-    return report::episode_videos(run, kReportVideoBytes / runs.size());
+    return report::episode_videos(run, (kReportVideoBytes - pair_bytes) / runs.size());
   };
   Html body = report::headline_figures(runs);
-  body += section("Success per instruction", for_each_run(runs, report::success_by_instruction));
+  if (is_pair) {
+    body += section("On the same starts", report::paired_comparison(runs[0], runs[1], pair_bytes));
+  }
+  body += section("Success", for_each_run(runs, report::success_by_instruction));
   body += section("Episodes", for_each_run(runs, videos));
   body += section("Training", report::training_charts(runs));
   body += section("Commands", for_each_run(runs, report::stage_commands));

@@ -71,31 +71,27 @@ EvalResults read_details(const fs::path& path) {
   EvalResults results{.protocol = json_get_or(details, "protocol", Json::object(), source),
                       .interrupted = json_get_or(details, "interrupted", false, source)};
   for (const Json& row : json_get<std::vector<Json>>(details, "episodes", source)) {
-    const auto video = json_get_or<fs::path>(row, "video", {}, source);
-    results.episodes.push_back(
-        {.episode = json_get<std::int64_t>(row, "episode", source),
-         .instruction = json_get<std::string>(row, "instruction", source),
-         .success = json_get<bool>(row, "success", source),
-         .steps = json_get<std::int64_t>(row, "steps", source),
-         .outcome = json_get_or(row, "outcome", Json::object(), source),
-         .video = video.empty() ? video : path_inside(path.parent_path(), video, path)});
+    results.episodes.push_back(episode_from_json(row, path, source));
   }
   return results;
 }
 
-/// lerobot-eval records no instructions, so each task goes by its group and number.
+/// lerobot-eval records no instructions, seeds, steps or protocol.
 EvalResults read_lerobot_info(const fs::path& path) {
   const std::string source = path.string();
   EvalResults results;
   for (const Json& task : json_get<std::vector<Json>>(read_json(path), "per_task", source)) {
-    const std::string name = fmt::format("{}_{}", json_get<std::string>(task, "task_group", source),
-                                         json_get<std::int64_t>(task, "task_id", source));
+    const auto group = json_get<std::string>(task, "task_group", source);
+    const auto id = json_get<std::int64_t>(task, "task_id", source);
+    const std::string name = fmt::format("{}_{}", group, id);
     const Json& metrics = json_member(task, "metrics", source);
     const auto successes = json_get<std::vector<bool>>(metrics, "successes", source);
     const auto videos = json_get_or<std::vector<fs::path>>(metrics, "video_paths", {}, source);
     for (std::size_t i = 0; i < successes.size(); ++i) {
-      EpisodeResult episode{
-          .episode = static_cast<std::int64_t>(i), .instruction = name, .success = successes[i]};
+      EpisodeResult episode{.task_group = group,
+                            .task_id = id,
+                            .episode = static_cast<std::int64_t>(i),
+                            .success = successes[i]};
       if (i < videos.size()) {
         const fs::path video = fs::path("videos") / name / videos[i].filename();
         episode.video = path_inside(path.parent_path(), video, path);

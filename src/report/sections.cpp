@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,22 +12,12 @@
 namespace sinew::report {
 namespace {
 
-constexpr std::size_t kMaxInstructionRows = 200;
 constexpr std::size_t kMaxSettingBytes = 600;
 
 struct Figure {
   std::string value;
   std::string note;
 };
-
-std::string format_interval(const Score& result) {
-  return fmt::format("{:.0f}–{:.0f}%", result.pc_success_ci95[0], result.pc_success_ci95[1]);
-}
-
-/// With a decimal only where it matters, so that 99.6 does not read as all.
-std::string format_percent(double percent) {
-  return fmt::format("{:g}%", std::round(10 * percent) / 10);
-}
 
 std::optional<Figure> score_figure(const std::optional<EvalResults>& results) {
   if (!results) return std::nullopt;
@@ -157,37 +145,6 @@ std::vector<Line> lines_of(const ChartPlan& plan, std::span<const Run> runs) {
   return lines;
 }
 
-Html score_row(std::string_view label, const Score& result, std::string_view style) {
-  const auto [low, high] = result.pc_success_ci95;
-  return html(R"(<tr class="{}"><td>{}</td><td class="n">{} / {}</td><td class="n"><b>{}</b></td>
-<td class="plot"><div class="bar"><i style="width:{:.1f}%"></i><u style="left:{:.1f}%;width:{:.1f}%"></u></div></td>
-<td class="n">{}</td></tr>
-)",
-              style, label, result.successes, result.n_episodes, format_percent(result.pc_success),
-              result.pc_success, low, high - low, format_interval(result));
-}
-
-Html instruction_rows(const EvalResults& results) {
-  std::map<std::string, std::vector<EpisodeResult>> groups;
-  for (const EpisodeResult& episode : results.episodes)
-    groups[episode.instruction].push_back(episode);
-  std::vector<std::pair<std::string, Score>> scores;
-  scores.reserve(groups.size());
-  for (const auto& [instruction, episodes] : groups)
-    scores.emplace_back(instruction, score(episodes));
-  Html rows;
-  if (scores.size() > kMaxInstructionRows) {
-    std::ranges::stable_sort(scores, {}, [](const auto& row) { return row.second.pc_success; });
-    rows = html(
-        R"(<tr><td colspan="5"><small>The {} least successful of {} instructions</small></td></tr>)",
-        kMaxInstructionRows, scores.size());
-    scores.resize(kMaxInstructionRows);
-  }
-  for (const auto& [instruction, result] : scores) rows += score_row(instruction, result, "c0");
-  if (scores.size() > 1) rows += score_row("All", score(results.episodes), "c0 total");
-  return rows;
-}
-
 /// Nested objects become dotted names, as on the command line.
 void add_setting_rows(const std::string& name, const Json& value, Html& rows) {
   if (value.is_object()) {
@@ -240,17 +197,6 @@ Html training_charts(std::span<const Run> runs) {
     if (!lines.empty()) charts += line_chart(plan.title, lines, plan.scale);
   }
   return charts.markup.empty() ? charts : html(R"(<div class="charts">{}</div>)", charts);
-}
-
-Html success_by_instruction(const Run& run) {
-  Html rows = run.evaluation ? instruction_rows(*run.evaluation) : Html();
-  if (run.control && !run.control->episodes.empty()) {
-    rows += score_row("Swapped control (lower is better)", score(run.control->episodes), "c1");
-  }
-  if (rows.markup.empty()) return {};
-  return html(R"(<div class="card"><table><tr><th>Instruction</th><th class="n">Episodes</th>
-<th class="n">Success</th><th class="plot"></th><th class="n">95% interval</th></tr>{}</table></div>)",
-              rows);
 }
 
 Html stage_commands(const Run& run) {

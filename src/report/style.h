@@ -7,7 +7,7 @@ namespace sinew::report {
 /// The page's CSS. The classes c0 .. c5 are the palette, which colour-blind readers can tell apart.
 inline constexpr std::string_view kStyleSheet = R"css(
 :root { color-scheme: light dark; --page: #f5f6f8; --card: #fff; --ink: #1b1f27; --muted: #616a79;
-  --rule: #e2e5ea; --good: #13773d; --bad: #bb2d24; }
+  --rule: #e2e5ea; --good: #13773d; --bad: #bb2d24; --warn: #e07b00; }
 .c0 { --c: #2a6fdb; } .c1 { --c: #e07b00; } .c2 { --c: #009e73; }
 .c3 { --c: #cc5fa0; } .c4 { --c: #56b4e9; } .c5 { --c: #8b8f98; }
 @media (prefers-color-scheme: dark) {
@@ -28,13 +28,14 @@ footer { margin-top: 36px; }
 figure { margin: 0; }
 .card { padding: 14px 16px; background: var(--card); border: 1px solid var(--rule);
   border-radius: 10px; overflow-x: auto; }
-.figures, .charts, .videos { display: grid; gap: 12px; }
+.figures, .charts, .videos, .pairs, .pair { display: grid; gap: 12px; }
 .figures { grid-template-columns: repeat(auto-fit, minmax(165px, 1fr)); }
 .figures strong { display: block; font-size: 30px; line-height: 1.3; }
 .charts { grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); }
-.videos { grid-template-columns: repeat(auto-fill, minmax(240px, 1fr)); }
-.videos .card { padding: 0; }
-.videos figcaption { padding: 8px 12px 10px; }
+.videos { grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); }
+.pair { grid-template-columns: 1fr 1fr; }
+.videos .card, .pair .card { padding: 0; }
+.videos figcaption, .pair figcaption { padding: 8px 12px 10px; }
 video { display: block; width: 100%; background: #000; }
 .badge { font-size: 13px; font-weight: 600; }
 .good { color: var(--good); } .bad { color: var(--bad); }
@@ -54,25 +55,36 @@ table { width: 100%; border-collapse: collapse; overflow-wrap: break-word; }
 th, td { padding: 8px 10px; text-align: left; vertical-align: baseline; }
 tr + tr { border-top: 1px solid var(--rule); }
 tr:first-child th { color: var(--muted); font-size: 13px; font-weight: 500; }
-.total { font-weight: 600; }
+.total, .group { font-weight: 600; }
+.group { background: var(--page); }
+.task td:first-child small { display: inline-block; min-width: 20px; }
+.warning { margin-bottom: 12px; border-left: 4px solid var(--warn); }
+.warning ul { margin: 6px 0 0; padding-left: 20px; }
 .n { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
-.plot { width: 36%; vertical-align: middle; }
+.plot { width: 28%; vertical-align: middle; }
 .bar { position: relative; height: 14px; background: var(--rule); border-radius: 3px; }
 .bar i { position: absolute; height: 100%; background: var(--c); border-radius: 3px; }
 .bar u { position: absolute; top: 3px; height: 8px; border: solid var(--ink); border-width: 0 2px;
   background: linear-gradient(var(--ink), var(--ink)) center / 100% 2px no-repeat; }
+.signed { background: linear-gradient(var(--muted), var(--muted)) center / 1px 100% no-repeat,
+  var(--rule); }
+.signed em { position: absolute; top: 2px; width: 10px; height: 10px; margin-left: -5px;
+  border-radius: 50%; background: var(--ink); }
 .stages { margin: 0; list-style: none; }
 pre, dl { font: 13px/1.5 ui-monospace, monospace; }
 pre { margin: 4px 0 12px; padding: 8px 10px; background: var(--page); border-radius: 6px;
   white-space: pre-wrap; user-select: all; }
 pre span { display: inline-block; }
-details + details { margin-top: 12px; }
+details + details, .videos + details, .figures + .card { margin-top: 12px; }
 summary { cursor: pointer; font-weight: 600; }
 dl { margin: 10px 0 0; columns: 440px; column-gap: 32px; }
 dl div { display: grid; grid-template-columns: 1fr 1fr; gap: 12px; padding: 3px 0;
   break-inside: avoid; border-top: 1px solid var(--rule); }
 dt { color: var(--muted); } dd { margin: 0; }
-@media (max-width: 600px) { .plot { display: none; } th, td { padding: 8px 4px; } }
+@media (max-width: 600px) {
+  body { padding: 24px 10px; } .card { padding: 10px; } .plot, .wide { display: none; }
+  table { font-size: 13px; } th, td { padding: 8px 4px; } th.n { white-space: normal; }
+}
 )css";
 
 }  // namespace sinew::report

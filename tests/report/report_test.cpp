@@ -9,6 +9,7 @@
 #include "cli/commands.h"
 #include "eval/results.h"
 #include "report/chart.h"
+#include "report/pairing.h"
 #include "report/run.h"
 #include "support/support.h"
 
@@ -143,6 +144,86 @@ TEST(Report, BoundsItsVideosAndOutlivesMissingOnes) {
   EXPECT_EQ(occurrences(page, "<video"), 1);
   EXPECT_EQ(occurrences(page, "1 of the 5 videos"), 1);
   EXPECT_EQ(log.warnings.size(), 2);
+}
+
+/// Two suites of `tasks` tasks with ten filmed episodes each, of which those that `fails` names
+/// fail.
+void write_suites(const fs::path& folder, int tasks, bool (*fails)(int task, int episode),
+                  const Json& protocol = {{"seed", 1000}}) {
+  EvalResults results{.protocol = protocol};
+  const fs::path video = folder / "videos/all.mp4";
+  write_file(video, "....ftyp", Durability::kProcess);
+  for (int task = 0; task < 2 * tasks; ++task) {
+    for (int i = 0; i < 10; ++i) {
+      results.episodes.push_back({.task_group = task < tasks ? "goal" : "<long>",
+                                  .task_id = task % tasks,
+                                  .episode = i,
+                                  .seed = protocol["seed"].get<std::uint64_t>() + i,
+                                  .instruction = fmt::format("do <{}>", task),
+                                  .success = !fails(task, i),
+                                  .video = video,
+                                  .fault = fails(task, i) && i == 9 ? "<diverged>" : ""});
+    }
+  }
+  write_results(folder, results);
+}
+
+TEST(Report, TabulatesSuitesAndTasksAndLeadsWithEachTasksFailures) {
+  const test::TemporaryFolder folder;
+  write_suites(folder.path(), 3, [](int task, int episode) { return episode >= 10 - task; });
+  const std::string page = report_of(folder.path());
+  // Wilson's intervals: 74.4 to 96.5 for 27 of 30, and 23.7 to 76.3 for 5 of 10.
+  EXPECT_TRUE(test::contains(page, {"27 / 30", "74–97%", "5 / 10", "24–76%", "45 / 60",
+                                    "5 with a fault", "Failed episodes (15)"}));
+  EXPECT_EQ(occurrences(page, "<long>") + occurrences(page, "<diverged>"), 0);
+  EXPECT_EQ(occurrences(page, ">failure<"), 9);
+  EXPECT_LT(page.rfind(">failure<"), page.find(">success<"));
+  EXPECT_LT(page.find("_2, episode 5"), page.find("goal_2, episode 9"));
+
+  write_suites(folder.path(), 150, [](int, int episode) { return episode > 4; });
+  EXPECT_LT(report_of(folder.path()).size(), 150'000);
+}
+
+TEST(Report, ComparesTwoEvaluationsStartByStart) {
+  const test::TemporaryFolder folder;
+  const auto compare = [&] { return render_report(std::array{folder / "a", folder / "b"}); };
+  const auto fails_late = [](int, int episode) { return episode > 6; };
+  write_suites(folder / "a", 2, fails_late);
+  write_suites(folder / "b", 3, [](int task, int episode) { return task == 0 && episode == 0; });
+  std::string page = compare();
+  // Twelve against one: p = 2 (1 + 13) / 2^13.
+  EXPECT_TRUE(
+      test::contains(page, {"<strong>+27.5", "40 paired", "B is better", "p = 0.0034",
+                            "only A succeeds in 1, only B in 12", "<b>+20</b>", "<b>+30</b>",
+                            "0 episodes of A, and 20 of B", "6 of these 13"}));
+  EXPECT_EQ(occurrences(page, R"(class="pair")"), 6);
+  EXPECT_EQ(occurrences(page, "card warning") + occurrences(page, "<long>"), 0);
+
+  write_suites(folder / "b", 2, fails_late, {{"seed", 1000}, {"cpu", "x"}, {"env", {{"fps", 5}}}});
+  page = compare();
+  EXPECT_TRUE(test::contains(
+      page, {"protocols differ", "env.fps</code> is none in A, and 5 in B", "Undecided", "p = 1"}));
+  EXPECT_EQ(occurrences(page, "<code>"), 1);
+  write_suites(folder / "b", 2, fails_late, {{"seed", 1001}});
+  EXPECT_TRUE(test::contains(compare(), {"No start is in both", "seed</code> is 1000"}));
+  fs::remove(folder / "b/eval_details.json");
+  const test::CapturedLog log;
+  EXPECT_TRUE(test::contains(compare(), {"A protocol is unknown", "40 paired"}));
+}
+
+TEST(Pairing, MatchesPublishedValues) {
+  // Fagerland, Lydersen and Laake (2014), Statistics in Medicine 33: airway hyper-responsiveness.
+  const report::PairCounts counts{.both = 1, .only_first = 7, .only_second = 1, .neither = 12};
+  EXPECT_NEAR(report::paired_interval(counts)[0], -0.507, 5e-4);
+  EXPECT_NEAR(report::paired_interval(counts)[1], -0.026, 5e-4);
+  EXPECT_NEAR(report::mcnemar_p(counts), 0.070, 5e-4);
+  // Newcombe (1998), Statistics in Medicine 17, method 10.
+  const report::PairCounts correlated{
+      .both = 20, .only_first = 2, .only_second = 12, .neither = 16};
+  EXPECT_NEAR(report::paired_interval(correlated)[0], 0.0562, 5e-5);
+  EXPECT_NEAR(report::paired_interval(correlated)[1], 0.3292, 5e-5);
+  // scipy.stats.binomtest(1400, 2900).
+  EXPECT_NEAR(report::mcnemar_p({.only_first = 1400, .only_second = 1500}), 0.065987, 1e-6);
 }
 
 TEST(Report, ReadsMetricsAfterAResumeAndAKill) {
