@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+
+#include "base/files.h"
 #include "base/json.h"
 #include "base/options.h"
 #include "envs/registry.h"
@@ -11,13 +14,24 @@ struct EnvBenchOptions {
   EnvOptions env{.type = "tabletop"};
   bool render = true;
   double seconds = 3;
+  /// The cameras are drawn once in this many steps.
+  std::int64_t actions_per_call = 1;
+  /// Above 0, whole episodes are timed in place of steps: this many of each task.
+  std::int64_t episodes = 0;
+  /// A safetensors file with `action` [T, A], which every episode plays round and round.
+  fs::path actions;
 
   void describe(Options& options);
 };
 
-/// Steps one simulation on each of ATen's threads, with the expert's actions if there is one and
-/// zeros otherwise. Gives `median_ms` (one step with its observations), `per_s` (steps of all
-/// threads, resets included), `reset_ms`, `peak_rss_mb` and what was measured.
+/// Steps one simulation of the first task on each of ATen's threads. The actions are the given
+/// ones, or else the expert's, or zeros. Gives `median_ms` (one step with its observations),
+/// `per_s` (steps of all threads, resets included), `per_s_without_resets`, `reset_ms`,
+/// `peak_rss_mb` and what was measured.
+///
+/// With `episodes`, runs the evaluator with a policy that takes no time. `seconds` is then all of
+/// it, from starting the simulator on, `per_s` its steps, and `median_ms` the mean time of a thread
+/// for one.
 Json bench_env(const EnvBenchOptions& options);
 
 }  // namespace sinew

@@ -68,8 +68,8 @@ std::vector<Benchmark> benchmark_table() {
        {"sinew bench data --dataset.root=DIR [FLAGS]", "Times the loading of shuffled batches."},
        runner(bench_data)},
       {"env",
-       {"sinew bench env [--env.type=TYPE] [FLAGS]", "Times a simulator's steps.",
-        env_settings_help()},
+       {"sinew bench env [--env.type=TYPE] [FLAGS]",
+        "Times a simulator's steps, or whole episodes.", env_settings_help()},
        runner(bench_env)},
   };
 }

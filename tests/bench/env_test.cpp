@@ -1,7 +1,9 @@
 #include "bench/env.h"
 
+#include <ATen/ATen.h>
 #include <gtest/gtest.h>
 
+#include "formats/safetensors.h"
 #include "support/support.h"
 
 namespace sinew {
@@ -17,6 +19,18 @@ TEST(EnvBench, MeasuresAtLeastOneStepOnEachThread) {
       EXPECT_GT(result.at(key).get<double>(), 0) << key;
     }
   }
+}
+
+TEST(EnvBench, TimesWholeEpisodesOfTheGivenActions) {
+  const test::CapturedLog log;
+  const test::TemporaryFolder folder;
+  EnvBenchOptions options{.actions_per_call = 10, .episodes = 3};
+  EXPECT_LT(bench_env(options)["steps"], 3 * 30) << "the expert ends them early";
+  options.actions = folder / "still.safetensors";
+  write_safetensors(options.actions, {{kAction, at::zeros({7, 4})}});
+  const Json result = bench_env(options);
+  EXPECT_EQ(result["steps"], 3 * 60);
+  EXPECT_DOUBLE_EQ(result["per_s"].get<double>(), 180 / result["seconds"].get<double>());
 }
 
 }  // namespace
