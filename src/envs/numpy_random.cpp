@@ -75,6 +75,15 @@ double RandomState::random() {
   return static_cast<double>((high << 26U) | low) * 0x1p-53;
 }
 
+std::uint32_t RandomState::below(std::uint32_t count) {
+  if (count <= 1) return 0;
+  const std::uint32_t mask = ~std::uint32_t{0} >> std::countl_zero(count - 1);
+  while (true) {
+    const auto value = static_cast<std::uint32_t>(engine_()) & mask;
+    if (value < count) return value;
+  }
+}
+
 double RandomState::normal() {
   if (spare_normal_) return *std::exchange(spare_normal_, std::nullopt);
   // Marsaglia's polar method.

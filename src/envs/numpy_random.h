@@ -20,6 +20,8 @@ class RandomState {
   double uniform(double low, double high) { return low + (high - low) * random(); }
   /// `randn()`. Values come in pairs, and the second waits for the next call.
   double normal();
+  /// `randint(count)`, which takes no draw where `count` is 1.
+  std::uint32_t below(std::uint32_t count);
 
  private:
   std::mt19937 engine_;

@@ -6,9 +6,11 @@
 #include <turbojpeg.h>
 
 #include <cstring>
+#include <functional>
 #include <vector>
 
 #include "base/error.h"
+#include "formats/png_pixels.h"
 
 namespace sinew {
 namespace {
@@ -20,11 +22,15 @@ constexpr int kRunLengthStrategy = 3;
   fail("{} is a damaged picture ({}). Download or copy it again.", source, cause);
 }
 
-at::Tensor new_picture(std::int64_t height, std::int64_t width, std::string_view source) {
+void check_picture_size(std::int64_t height, std::int64_t width, std::string_view source) {
   if (height > kMaxPictureSide || width > kMaxPictureSide) {
     fail("{} is {}x{} pixels, but the longest side that Sinew reads is {}.", source, width, height,
          kMaxPictureSide);
   }
+}
+
+at::Tensor new_picture(std::int64_t height, std::int64_t width, std::string_view source) {
+  check_picture_size(height, width, source);
   return at::empty({height, width, 3}, at::kByte);
 }
 
@@ -35,7 +41,9 @@ at::Tensor new_picture(std::int64_t height, std::int64_t width, std::string_view
 
 void on_png_warning(png_structp /*png*/, png_const_charp /*message*/) {}
 
-at::Tensor decode_png(std::string_view bytes, std::string_view source) {
+/// `allocate` gives room for the pixels, or null to leave them unread.
+void read_png(std::string_view bytes, std::string_view source,
+              const std::function<std::uint8_t*(PngSize)>& allocate) {
   png_structp png =
       png_create_read_struct(PNG_LIBPNG_VER_STRING, &source, on_png_error, on_png_warning);
   png_infop info = png_create_info_struct(png);
@@ -55,15 +63,26 @@ at::Tensor decode_png(std::string_view bytes, std::string_view source) {
   png_set_interlace_handling(png);
   png_read_update_info(png, info);
 
-  at::Tensor picture =
-      new_picture(png_get_image_height(png, info), png_get_image_width(png, info), source);
-  if (std::cmp_not_equal(png_get_rowbytes(png, info), picture.stride(0))) {
+  const PngSize size{.height = static_cast<int>(png_get_image_height(png, info)),
+                     .width = static_cast<int>(png_get_image_width(png, info))};
+  check_picture_size(size.height, size.width, source);
+  const std::size_t row_bytes = png_get_rowbytes(png, info);
+  if (std::cmp_not_equal(row_bytes, 3 * size.width)) {
     fail_damaged_picture(source, "its pixels are not RGB");
   }
-  auto* pixels = picture.mutable_data_ptr<std::uint8_t>();
-  std::vector<png_bytep> rows(picture.size(0));
-  for (std::int64_t y = 0; y < picture.size(0); ++y) rows[y] = pixels + (y * picture.stride(0));
+  std::uint8_t* pixels = allocate(size);
+  if (pixels == nullptr) return;
+  std::vector<png_bytep> rows(size.height);
+  for (std::size_t y = 0; y < rows.size(); ++y) rows[y] = pixels + (y * row_bytes);
   png_read_image(png, rows.data());
+}
+
+at::Tensor decode_png(std::string_view bytes, std::string_view source) {
+  at::Tensor picture;
+  read_png(bytes, source, [&](PngSize size) {
+    picture = new_picture(size.height, size.width, source);
+    return picture.mutable_data_ptr<std::uint8_t>();
+  });
   return picture;
 }
 
@@ -122,6 +141,25 @@ std::string encode_png(const at::Tensor& picture) {
   }
   png_write_end(png, info);
   return bytes;
+}
+
+PngSize png_size(std::string_view bytes, std::string_view source) {
+  PngSize found;
+  read_png(bytes, source, [&](PngSize size) {
+    found = size;
+    return nullptr;
+  });
+  return found;
+}
+
+void decode_png_into(std::string_view bytes, std::string_view source,
+                     std::span<std::uint8_t> pixels) {
+  read_png(bytes, source, [&](PngSize size) {
+    if (pixels.size() != std::size_t{3} * size.height * size.width) {
+      fail("{} has changed its size while it was being read.", source);
+    }
+    return pixels.data();
+  });
 }
 
 at::Tensor decode_image(std::string_view bytes, std::string_view source) {

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "formats/image.h"
+#include "formats/png_pixels.h"
 
 namespace sinew {
 namespace {
@@ -12,5 +13,9 @@ namespace {
 
 std::string encode_png(const at::Tensor&) { fail_without_codecs(); }
 at::Tensor decode_image(std::string_view, std::string_view) { fail_without_codecs(); }
+PngSize png_size(std::string_view, std::string_view) { fail_without_codecs(); }
+void decode_png_into(std::string_view, std::string_view, std::span<std::uint8_t>) {
+  fail_without_codecs();
+}
 
 }  // namespace sinew

@@ -1,0 +1,303 @@
+#include "envs/libero/visual_mesh.h"
+
+#include <mujoco/mujoco.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <string_view>
+
+#include "base/text.h"
+
+namespace sinew::libero {
+namespace {
+
+using MeshPoint = std::array<double, 3>;
+
+template <class T>
+void take_array(std::string_view& bytes, std::size_t count, std::vector<T>& into) {
+  into.resize(count);
+  if (count > 0) std::memcpy(into.data(), bytes.data(), count * sizeof(T));
+  bytes.remove_prefix(count * sizeof(T));
+}
+
+/// Four counts, then vertices, normals, texture coordinates and faces.
+bool read_msh(std::string_view bytes, VisualMesh& mesh) {
+  std::vector<std::uint32_t> counts;
+  if (bytes.size() < 16) return false;
+  take_array(bytes, 4, counts);
+  const std::size_t vertices = counts[0];
+  const std::size_t texcoords = counts[2];
+  const std::size_t faces = counts[3];
+  if (counts[1] != vertices || (texcoords != 0 && texcoords != vertices) ||
+      bytes.size() != 4 * (6 * vertices + 2 * texcoords + 3 * faces)) {
+    return false;
+  }
+  take_array(bytes, 3 * vertices, mesh.vertices);
+  take_array(bytes, 3 * vertices, mesh.normals);
+  take_array(bytes, 2 * texcoords, mesh.texcoords);
+  take_array(bytes, 3 * faces, mesh.faces);
+  mesh.face_normals = mesh.faces;
+  if (texcoords != 0) mesh.face_texcoords = mesh.faces;
+  return true;
+}
+
+/// Reads one object of triangles and quadrangles, each corner being "vertex/texcoord/normal".
+class ObjReader {
+ public:
+  ObjReader(std::string_view bytes, VisualMesh& mesh)
+      : next_(bytes.data()), end_(bytes.data() + bytes.size()), mesh_(mesh) {}
+
+  bool read() {
+    while (next_ != end_) {
+      if (!read_line()) return false;
+      next_ = std::find(next_, end_, '\n');
+      if (next_ != end_) ++next_;
+    }
+    for (std::size_t i = 1; i < mesh_.texcoords.size(); i += 2) {
+      mesh_.texcoords[i] = 1 - mesh_.texcoords[i];
+    }
+    return true;
+  }
+
+ private:
+  using Corner = std::array<int, 3>;
+
+  bool take(std::string_view text) {
+    if (!std::string_view(next_, end_).starts_with(text)) return false;
+    next_ += text.size();
+    return true;
+  }
+
+  template <class T>
+  bool take_number(T& value) {
+    while (next_ != end_ && *next_ == ' ') ++next_;
+    const auto [end, error] = std::from_chars(next_, end_, value);
+    next_ = end;
+    return error == std::errc();
+  }
+
+  bool take_floats(int count, std::vector<float>& into) {
+    for (int i = 0; i < count; ++i) {
+      if (!take_number(into.emplace_back())) return false;
+    }
+    return true;
+  }
+
+  bool read_line() {
+    if (take("v ")) return take_floats(3, mesh_.vertices);
+    if (take("vn ")) return take_floats(3, mesh_.normals);
+    if (take("vt ")) return take_floats(2, mesh_.texcoords);
+    if (take("f ")) return read_face();
+    if (take("o ") || take("g ")) return mesh_.faces.empty();
+    return take("#") || take("mtllib ") || take("usemtl ") || take("s ") || *next_ == '\n' ||
+           *next_ == '\r';
+  }
+
+  [[nodiscard]] float squared_distance(const Corner& a, const Corner& b) const {
+    float sum = 0;
+    for (std::size_t axis = 0; axis < 3; ++axis) {
+      const float difference = mesh_.vertices[3 * b[0] + axis] - mesh_.vertices[3 * a[0] + axis];
+      sum += difference * difference;
+    }
+    return sum;
+  }
+
+  void add_triangle(const Corner& a, const Corner& b, const Corner& c) {
+    for (const Corner& corner : {a, b, c}) {
+      mesh_.faces.push_back(corner[0]);
+      mesh_.face_texcoords.push_back(corner[1]);
+      mesh_.face_normals.push_back(corner[2]);
+    }
+  }
+
+  bool read_face() {
+    std::array<Corner, 4> corners{};
+    std::size_t count = 0;
+    for (Corner corner{}; take_number(corner[0]); ++count) {
+      if (count == corners.size() || !take("/") || !take_number(corner[1]) || !take("/") ||
+          !take_number(corner[2]) || std::ranges::min(corner) < 1 ||
+          corner[0] > std::ssize(mesh_.vertices) / 3) {
+        return false;
+      }
+      corners[count] = {corner[0] - 1, corner[1] - 1, corner[2] - 1};
+    }
+    const auto& [a, b, c, d] = corners;
+    if (count < 3) return false;
+    if (count == 3) {
+      add_triangle(a, b, c);
+    } else if (squared_distance(a, c) < squared_distance(b, d)) {
+      add_triangle(a, b, c);
+      add_triangle(a, c, d);
+    } else {
+      add_triangle(a, b, d);
+      add_triangle(b, c, d);
+    }
+    return true;
+  }
+
+  const char* next_;
+  const char* end_;
+  VisualMesh& mesh_;
+};
+
+bool is_well_formed(const VisualMesh& mesh) {
+  const auto within = [](const std::vector<int>& indices, std::size_t count) {
+    return std::ranges::all_of(indices,
+                               [&](int index) { return static_cast<unsigned>(index) < count; });
+  };
+  return mesh.vertices.size() >= 12 && within(mesh.faces, mesh.vertices.size() / 3) &&
+         within(mesh.face_normals, mesh.normals.size() / 3) &&
+         within(mesh.face_texcoords, mesh.texcoords.size() / 2) &&
+         std::ranges::all_of(mesh.vertices, [](float value) { return std::isfinite(value); });
+}
+
+MeshPoint minus(const MeshPoint& a, const MeshPoint& b) {
+  return {a[0] - b[0], a[1] - b[1], a[2] - b[2]};
+}
+
+double inner(const MeshPoint& a, const MeshPoint& b) {
+  return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
+}
+
+struct MeshFace {
+  std::array<MeshPoint, 3> corners;
+  MeshPoint centre;
+  /// As long as twice the area.
+  MeshPoint normal;
+
+  [[nodiscard]] double area() const { return std::sqrt(inner(normal, normal)) / 2; }
+  /// Of the tetrahedron that it spans with `apex`. MuJoCo counts those that face inwards too.
+  [[nodiscard]] double volume(const MeshPoint& apex) const {
+    return std::abs(inner(minus(centre, apex), normal)) / 6;
+  }
+};
+
+template <class Visit>
+void for_each_face(const std::vector<MeshPoint>& points, const std::vector<int>& faces,
+                   Visit visit) {
+  for (std::size_t i = 0; i < faces.size(); i += 3) {
+    const MeshPoint& a = points[faces[i]];
+    const MeshPoint& b = points[faces[i + 1]];
+    const MeshPoint& c = points[faces[i + 2]];
+    const MeshPoint u = minus(b, a);
+    const MeshPoint v = minus(c, a);
+    visit(MeshFace{
+        {a, b, c},
+        {(a[0] + b[0] + c[0]) / 3, (a[1] + b[1] + c[1]) / 3, (a[2] + b[2] + c[2]) / 3},
+        {u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}});
+  }
+}
+
+/// Of the tetrahedra between each face and the surface's centroid. Nothing if they have no volume.
+std::optional<MeshPoint> centre_of_mass(const std::vector<MeshPoint>& points,
+                                        const std::vector<int>& faces) {
+  MeshPoint apex{};
+  double area = 0;
+  for_each_face(points, faces, [&](const MeshFace& face) {
+    const double weight = face.area();
+    area += weight;
+    for (std::size_t k = 0; k < 3; ++k) apex[k] += weight * face.centre[k];
+  });
+  if (area < mjMINVAL) return std::nullopt;
+  for (double& value : apex) value /= area;
+
+  MeshPoint centre{};
+  double volume = 0;
+  for_each_face(points, faces, [&](const MeshFace& face) {
+    const double weight = face.volume(apex);
+    volume += weight;
+    for (std::size_t k = 0; k < 3; ++k) centre[k] += weight * (3 * face.centre[k] + apex[k]) / 4;
+  });
+  if (volume < mjMINVAL) return std::nullopt;
+  for (double& value : centre) value /= volume;
+  return centre;
+}
+
+/// Of the tetrahedra between each face and the origin.
+std::array<double, 4> axes_of_inertia(const std::vector<MeshPoint>& points,
+                                      const std::vector<int>& faces) {
+  std::array<double, 9> moments{};
+  for_each_face(points, faces, [&](const MeshFace& face) {
+    const double weight = face.volume({}) / 20;
+    const auto& [a, b, c] = face.corners;
+    for (std::size_t i = 0; i < 3; ++i) {
+      for (std::size_t j = 0; j < 3; ++j) {
+        moments[3 * i + j] += weight * (a[i] * a[j] + b[i] * b[j] + c[i] * c[j] +
+                                        9 * (face.centre[i] * face.centre[j]));
+      }
+    }
+  });
+  const double trace = moments[0] + moments[4] + moments[8];
+  std::array<double, 9> inertia{};
+  for (std::size_t k = 0; k < inertia.size(); ++k)
+    inertia[k] = (k % 4 == 0 ? trace : 0) - moments[k];
+  MeshPoint values{};
+  std::array<double, 9> vectors{};
+  std::array<double, 4> quaternion{};
+  mju_eig3(values.data(), vectors.data(), quaternion.data(), inertia.data());
+  return quaternion;
+}
+
+/// MuJoCo scales normals as it does points, and rounds after each step.
+MeshPoint scaled_normal(const float* normal, const MeshPoint& scale) {
+  const auto x = static_cast<float>(normal[0] * scale[0]);
+  const auto y = static_cast<float>(normal[1] * scale[1]);
+  const auto z = static_cast<float>(normal[2] * scale[2]);
+  const float squared = x * x + y * y + z * z;
+  if (squared <= mjMINVAL) return {0, 0, 1};
+  const float factor = 1 / std::sqrt(squared);
+  return {x * factor, y * factor, z * factor};
+}
+
+bool move_to_inertial_frame(VisualMesh& mesh, const MeshPoint& scale) {
+  std::vector<MeshPoint> points(mesh.vertices.size() / 3);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    for (std::size_t k = 0; k < 3; ++k) points[i][k] = mesh.vertices[3 * i + k] * scale[k];
+  }
+  const std::optional<MeshPoint> centre = centre_of_mass(points, mesh.faces);
+  if (!centre) return false;
+  for (MeshPoint& point : points) point = minus(point, *centre);
+  mesh.position = *centre;
+  mesh.quaternion = axes_of_inertia(points, mesh.faces);
+
+  std::array<double, 9> m{};
+  mju_quat2Mat(m.data(), mesh.quaternion.data());
+  const std::array<MeshPoint, 3> axes{{{m[0], m[3], m[6]}, {m[1], m[4], m[7]}, {m[2], m[5], m[8]}}};
+  mesh.low.fill(mjMAXVAL);
+  mesh.high.fill(-mjMAXVAL);
+  for (std::size_t i = 0; i < points.size(); ++i) {
+    for (std::size_t k = 0; k < 3; ++k) {
+      const double value = inner(axes[k], points[i]);
+      mesh.vertices[3 * i + k] = static_cast<float>(value);
+      mesh.low[k] = std::min(mesh.low[k], value);
+      mesh.high[k] = std::max(mesh.high[k], value);
+    }
+  }
+  for (std::size_t i = 0; i < mesh.normals.size(); i += 3) {
+    const MeshPoint normal = scaled_normal(&mesh.normals[i], scale);
+    for (std::size_t k = 0; k < 3; ++k)
+      mesh.normals[i + k] = static_cast<float>(inner(axes[k], normal));
+  }
+  return true;
+}
+
+}  // namespace
+
+std::optional<VisualMesh> read_visual_mesh(const fs::path& file,
+                                           const std::array<double, 3>& scale) {
+  const std::string extension = lower_case(file.extension().string());
+  if ((extension != ".msh" && extension != ".obj") || std::ranges::min(scale) <= 0)
+    return std::nullopt;
+  const MappedFile mapped(file);
+  VisualMesh mesh;
+  const bool is_read =
+      extension == ".msh" ? read_msh(mapped.bytes(), mesh) : ObjReader(mapped.bytes(), mesh).read();
+  if (!is_read || !is_well_formed(mesh) || !move_to_inertial_frame(mesh, scale))
+    return std::nullopt;
+  return mesh;
+}
+
+}  // namespace sinew::libero
