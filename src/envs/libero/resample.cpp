@@ -1,0 +1,87 @@
+#include "envs/libero/resample.h"
+
+#include <ATen/ATen.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <vector>
+
+namespace sinew::libero {
+namespace {
+
+/// The input lines, from `first` on, that make one line of the output.
+struct Taps {
+  int first = 0;
+  std::vector<float> weights;
+};
+
+double filter_weight(Filter filter, double distance) {
+  if (filter == Filter::kTriangle) return std::max(0.0, 1 - distance);
+  if (distance >= 3) return 0;
+  const double x = std::numbers::pi * distance;
+  return x < 1e-6 ? 1 : 3 * std::sin(x) * std::sin(x / 3) / (x * x);
+}
+
+std::vector<Taps> filter_taps(Filter filter, int from, int to) {
+  const double step = static_cast<double>(from) / to;
+  const double stretch = std::max(step, 1.0);
+  const double reach = (filter == Filter::kTriangle ? 1 : 3) * stretch;
+  std::vector<Taps> lines(to);
+  for (int line = 0; line < to; ++line) {
+    const double centre = (line + 0.5) * step;
+    Taps& taps = lines[line];
+    taps.first = std::max(0, static_cast<int>(std::lround(centre - reach)));
+    const int end = std::min(from, static_cast<int>(std::lround(centre + reach)));
+    double sum = 0;
+    for (int source = taps.first; source < end; ++source) {
+      const double weight = filter_weight(filter, std::abs(source + 0.5 - centre) / stretch);
+      taps.weights.push_back(static_cast<float>(weight));
+      sum += weight;
+    }
+    for (float& weight : taps.weights) weight = static_cast<float>(weight / sum);
+  }
+  return lines;
+}
+
+std::uint8_t nearest_byte(float value) {
+  // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative, and far faster than lround.
+  return static_cast<std::uint8_t>(std::clamp(value, 0.0F, 255.0F) + 0.5F);
+}
+
+}  // namespace
+
+at::Tensor resample(const at::Tensor& picture, int height, int width, Filter filter) {
+  const int old_height = static_cast<int>(picture.size(0));
+  const int old_width = static_cast<int>(picture.size(1));
+  const auto* pixels = picture.const_data_ptr<std::uint8_t>();
+
+  std::vector<float> narrowed(static_cast<std::size_t>(old_height) * width * 3);
+  float* next = narrowed.data();
+  const std::vector<Taps> columns = filter_taps(filter, old_width, width);
+  for (int y = 0; y < old_height; ++y) {
+    for (const Taps& taps : columns) {
+      const std::uint8_t* source = pixels + 3 * (y * old_width + taps.first);
+      for (const float weight : taps.weights) {
+        for (int channel = 0; channel < 3; ++channel) next[channel] += weight * *source++;
+      }
+      next += 3;
+    }
+  }
+  if (filter == Filter::kTriangle) std::ranges::transform(narrowed, narrowed.begin(), nearest_byte);
+
+  at::Tensor result = at::empty({height, width, 3}, at::kByte);
+  auto* out = result.mutable_data_ptr<std::uint8_t>();
+  std::vector<float> row(static_cast<std::size_t>(width) * 3);
+  for (const Taps& taps : filter_taps(filter, old_height, height)) {
+    std::ranges::fill(row, 0.0F);
+    const float* source = narrowed.data() + taps.first * row.size();
+    for (const float weight : taps.weights) {
+      for (float& value : row) value += weight * *source++;
+    }
+    out = std::ranges::transform(row, out, nearest_byte).out;
+  }
+  return result;
+}
+
+}  // namespace sinew::libero
