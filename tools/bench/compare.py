@@ -1,27 +1,24 @@
 """Times Sinew and its peer one after the other, on the same threads, and prints a Markdown table.
 
-Run it as `./run bench [ROW...]`, on an idle machine. All rows take about 12 minutes on two
+Run it as `./run bench [ROW...]`, on an idle machine. All rows take about 18 minutes on two
 cores. `pi05` needs 18 GB of memory, and `data` a LeRobot dataset with video cameras. LeRobot
 fetches SmolVLA's backbone from the Hub: its config for `smolvla` and `finetune`, and 2 GB of
-weights for `start`.
+weights for `start`. `libero` needs 3 GB for each thread.
 """
 
 import argparse
 import functools
-import json
 import os
-import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
-HERE = Path(__file__).resolve().parent
-SINEW = os.environ.get("SINEW", str(HERE.parents[1] / "build/bin/sinew"))
+import simulator_rows
+from harness import HERE, SINEW, Figures, Row, lerobot, output_of, script, sinew
+
 SAMPLES = Path(os.environ.get("SINEW_SAMPLES", HERE.parents[2] / "shared/samples"))
 
 # Each policy's name, its chunks to warm up with, and its timed ones. The first of Diffusion
@@ -33,47 +30,6 @@ POLICIES = {
     "pi05": ("pi0.5", 1, 1),
 }
 STDOUT_TO_STDERR = (os.POSIX_SPAWN_DUP2, 2, 1)
-
-Figures = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Row:
-    work: str
-    ours: str
-    peer: str
-    theirs: str
-    ratio: float
-    note: str
-    cpu: str = ""
-
-
-def output_of(command: list[str]) -> str:
-    print("$", *command, file=sys.stderr)
-    result = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=False)
-    if result.returncode < 0:
-        sys.exit(f"error: signal {-result.returncode} ended that command. Is there enough memory?")
-    if result.returncode != 0:
-        sys.exit(f"error: that command failed with status {result.returncode}.")
-    return result.stdout
-
-
-def figures_of(command: list[str], threads: int) -> Figures:
-    line = output_of([*command, f"--threads={threads}"]).splitlines()[-1]
-    print(line, file=sys.stderr)
-    return json.loads(line)
-
-
-def sinew(part: str, flags: list[str], threads: int) -> Figures:
-    return figures_of([SINEW, "bench", part, "--json", *flags], threads)
-
-
-def script(part: str) -> list[str]:
-    return [sys.executable, str(HERE / f"lerobot_{part}.py")]
-
-
-def lerobot(part: str, flags: list[str], threads: int) -> Figures:
-    return figures_of([*script(part), *flags], threads)
 
 
 def share_of_rate(figures: Figures) -> str:
@@ -157,7 +113,7 @@ def finetune(options: argparse.Namespace) -> list[Row]:
     return rows
 
 
-def whole_process(command: list[str]) -> Figures:
+def one_process(command: list[str]) -> Figures:
     """Its time from start to end, offline, and its peak memory."""
     print("$", *command, file=sys.stderr)
     began = time.perf_counter()
@@ -168,6 +124,12 @@ def whole_process(command: list[str]) -> Figures:
         sys.exit(f"error: that command failed with status {os.waitstatus_to_exitcode(status)}.")
     milliseconds = 1000 * (time.perf_counter() - began)
     return {"median_ms": milliseconds, "peak_rss_mb": usage.ru_maxrss * 1024 / 1e6}
+
+
+def whole_process(command: list[str]) -> Figures:
+    """The median of three runs: whichever side came first would pay for a cold file cache."""
+    runs = sorted((one_process(command) for _ in range(3)), key=lambda run: run["median_ms"])
+    return runs[1]
 
 
 def start(options: argparse.Namespace) -> list[Row]:
@@ -244,6 +206,9 @@ MEASURES: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     **{policy: functools.partial(chunk, policy) for policy in POLICIES},
     "finetune": finetune,
     "start": start,
+    "libero": simulator_rows.libero,
+    "aloha": simulator_rows.aloha,
+    "pusht": simulator_rows.pusht,
 }
 
 
@@ -260,15 +225,15 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--dataset", type=Path, default=SAMPLES / "cr5-banana-v21-cut", help="data: what to load"
     )
+    parser.add_argument("--episodes", type=int, default=2, help="libero: episodes for each thread")
+    parser.add_argument("--length", type=int, default=150, help="libero: steps in an episode")
     options = parser.parse_args()
     options.rows = ["pi05" if row == "infer" else row for row in options.rows]
     if unknown := set(options.rows) - set(MEASURES):
         parser.error(f"{', '.join(sorted(unknown))}: the rows are {', '.join(MEASURES)}")
-    if (
-        min(options.threads, options.batch_size, 1 if options.chunks is None else options.chunks)
-        < 1
-    ):
-        parser.error("--threads, --chunks and --batch_size must be at least 1")
+    for name in ("threads", "chunks", "batch_size", "episodes", "length"):
+        if getattr(options, name) is not None and getattr(options, name) < 1:
+            parser.error(f"--{name} must be at least 1")
     is_data_named = "data" in options.rows
     options.rows = options.rows or list(MEASURES)
     if "data" in options.rows and not options.dataset.is_dir():
