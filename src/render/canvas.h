@@ -11,6 +11,9 @@ namespace sinew {
 struct PictureTarget {
   std::uint8_t* rgb;
   bool mirror;
+  /// Pictures of one camera and one source probably differ little. This can only save time.
+  int camera;
+  const void* source;
 };
 
 /// One thread's means of drawing the scenes of a model.
@@ -21,8 +24,7 @@ class Canvas {
   Canvas& operator=(const Canvas&) = delete;
   virtual ~Canvas() = default;
 
-  /// `scene` is as the model's camera of that index sees it.
-  virtual void draw(mjvScene& scene, int camera, const PictureTarget& target) = 0;
+  virtual void draw(mjvScene& scene, const PictureTarget& target) = 0;
 };
 
 /// What the canvases of one model share. Thread-safe.
@@ -40,6 +42,7 @@ class Studio {
 /// Both take size and quality from the visual settings of `model`, which must outlive the result.
 /// `shown` says which groups will be drawn.
 std::unique_ptr<Studio> make_gl_studio(const mjModel& model, const mjvOption& shown);
-std::unique_ptr<Studio> make_cpu_studio(const mjModel& model);
+/// `portable` shuns this processor's wider vectors, and changes no pixel.
+std::unique_ptr<Studio> make_cpu_studio(const mjModel& model, bool portable);
 
 }  // namespace sinew

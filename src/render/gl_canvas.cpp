@@ -97,7 +97,7 @@ class GlCanvas final : public Canvas {
     studio.furnish(resources_);
   }
 
-  void draw(mjvScene& scene, int /*camera*/, const PictureTarget& target) override {
+  void draw(mjvScene& scene, const PictureTarget& target) override {
     const std::size_t width = resources_.offWidth;
     const std::size_t height = resources_.offHeight;
     const mjrRect viewport{0, 0, resources_.offWidth, resources_.offHeight};

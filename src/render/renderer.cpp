@@ -62,17 +62,17 @@ class Easel {
   Easel(const Easel&) = delete;
   Easel& operator=(const Easel&) = delete;
 
-  void draw(const Snapshot& snapshot, int camera, const PictureTarget& target) {
+  void draw(const Snapshot& snapshot, const PictureTarget& target) {
     snapshot.lend_to(model_, data_);
     mjvCamera view;
     mjv_defaultCamera(&view);
     view.type = mjCAMERA_FIXED;
-    view.fixedcamid = camera;
+    view.fixedcamid = target.camera;
     // MuJoCo centres endless planes under the camera that the scene had before the update.
     mjv_updateCamera(&model_, &data_, &view, &scene_);
     mjv_updateScene(&model_, &data_, &shown_, nullptr, &view, mjCAT_STATIC | mjCAT_DYNAMIC,
                     &scene_);
-    canvas_->draw(scene_, camera, target);
+    canvas_->draw(scene_, target);
   }
 
  private:
@@ -91,7 +91,7 @@ RendererKind choose_renderer(const RendererOptions& options) {
     renderer_name(RendererKind::kOpenGl);
     return RendererKind::kOpenGl;
   }
-  return RendererKind::kOpenGl;
+  return options.name == "auto" && has_graphics_card() ? RendererKind::kOpenGl : RendererKind::kCpu;
 }
 
 std::string renderer_name(RendererKind kind) {
@@ -110,6 +110,19 @@ struct Renderer::State {
   /// There are as many as threads have drawn at the same time.
   std::vector<std::unique_ptr<Easel>> idle;
 
+  at::Tensor draw(const Snapshot& snapshot, int camera, const void* source) {
+    if (camera < 0 || camera >= model.ncam) fail("MuJoCo's model has no camera {}.", camera);
+    const auto& size = model.vis.global;
+    at::Tensor picture = at::empty({size.offheight, size.offwidth, 3}, at::kByte);
+    std::unique_ptr<Easel> easel = take_easel();
+    easel->draw(snapshot, {.rgb = picture.data_ptr<std::uint8_t>(),
+                           .mirror = settings.mirror,
+                           .camera = camera,
+                           .source = source});
+    give_back(std::move(easel));
+    return settings.samples == 1 ? picture : shrink_picture(picture, settings.samples);
+  }
+
   std::unique_ptr<Easel> take_easel() {
     std::unique_lock lock(mutex);
     if (!idle.empty()) {
@@ -118,7 +131,8 @@ struct Renderer::State {
       return easel;
     }
     if (!studio) {
-      studio = make_gl_studio(model, shown_parts(settings));
+      studio = settings.kind == RendererKind::kCpu ? make_cpu_studio(model, settings.portable)
+                                                   : make_gl_studio(model, shown_parts(settings));
     }
     lock.unlock();
     return std::make_unique<Easel>(model, settings, studio->make_canvas());
@@ -140,21 +154,13 @@ Renderer::Renderer(const mjModel& model, const RenderSettings& settings)
 Renderer::~Renderer() = default;
 
 at::Tensor Renderer::draw(const Snapshot& snapshot, int camera) const {
-  const RenderSettings& settings = state_->settings;
-  const auto& size = state_->model.vis.global;
-  if (camera < 0 || camera >= state_->model.ncam) fail("MuJoCo's model has no camera {}.", camera);
-  at::Tensor picture = at::empty({size.offheight, size.offwidth, 3}, at::kByte);
-  std::unique_ptr<Easel> easel = state_->take_easel();
-  easel->draw(snapshot, camera,
-              {.rgb = picture.data_ptr<std::uint8_t>(), .mirror = settings.mirror});
-  state_->give_back(std::move(easel));
-  return settings.samples == 1 ? picture : shrink_picture(picture, settings.samples);
+  return state_->draw(snapshot, camera, &snapshot);
 }
 
 at::Tensor Renderer::draw(const mjData& data, int camera) const {
   Snapshot snapshot;
   snapshot.take(state_->model, data);
-  return draw(snapshot, camera);
+  return state_->draw(snapshot, camera, &data);
 }
 
 std::string Renderer::driver() const { return renderer_name(state_->settings.kind); }

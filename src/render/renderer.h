@@ -39,6 +39,8 @@ struct RenderSettings {
   /// Swaps left and right.
   bool mirror = false;
   RendererKind kind = RendererKind::kOpenGl;
+  /// Keeps the CPU renderer from this processor's wider vectors. That changes no pixel.
+  bool portable = false;
 };
 
 /// Draws the geoms and sites of one model, from any of its cameras, at one size and quality,

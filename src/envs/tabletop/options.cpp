@@ -17,6 +17,7 @@ void TabletopOptions::describe(Options& options) {
   options.add("n_objects", n_objects, "cubes on the table; with 1, the instruction never changes")
       .at_least(1)
       .at_most(3);
+  renderer.describe(options);
   options.fixed("fps", kFps, "tabletop takes 10 actions a second");
   options.fixed("task", nullptr, "tabletop has one task, and each episode's seed names the cube");
   options.fixed("obs_type", "pixels_agent_pos", "tabletop gives cameras and the hand's state");

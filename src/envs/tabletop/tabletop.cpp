@@ -71,7 +71,7 @@ void place_near_a_cube(World& world, Placement placement, int cube_count, Random
 
 /// Everything that the simulations share.
 struct Stage {
-  explicit Stage(const TabletopOptions& chosen)
+  Stage(const TabletopOptions& chosen, RendererKind renderer)
       : options(chosen),
         model(compile_mjcf(scene_text())),
         // On a small camera a cube is a few pixels wide, and only smooth edges place it finely.
@@ -79,13 +79,15 @@ struct Stage {
                 {.height = chosen.observation_height,
                  .width = chosen.observation_width,
                  .samples =
-                     std::max(chosen.observation_height, chosen.observation_width) <= 128 ? 2 : 1}),
+                     std::max(chosen.observation_height, chosen.observation_width) <= 128 ? 2 : 1,
+                 .kind = renderer}),
         spectator(*model, {.height = 256,
                            .width = 256,
                            .samples = 2,
                            .shadow_size = 1024,
                            .sky = true,
-                           .facets = 24}) {}
+                           .facets = 24,
+                           .kind = renderer}) {}
 
   TabletopOptions options;
   MujocoModel model;
@@ -186,7 +188,8 @@ EnvSpec describe_tabletop(const TabletopOptions& options, const std::string& ren
 
 class Tabletop final : public Simulator {
  public:
-  explicit Tabletop(const TabletopOptions& options) : stage_(options) {
+  explicit Tabletop(const TabletopOptions& options)
+      : stage_(options, choose_renderer(options.renderer)) {
     const std::string renderer = stage_.cameras.driver();
     log::info("tabletop: MuJoCo {}, drawn by {}", mj_versionString(), renderer);
     spec_ = describe_tabletop(options, renderer);

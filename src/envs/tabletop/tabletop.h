@@ -5,6 +5,7 @@
 
 #include "base/options.h"
 #include "envs/env.h"
+#include "render/choice.h"
 
 namespace sinew {
 
@@ -16,6 +17,7 @@ struct TabletopOptions {
   int observation_width = 32;
   bool swap_instruction = false;
   int n_objects = 3;
+  RendererOptions renderer;
 
   void describe(Options& options);
 };

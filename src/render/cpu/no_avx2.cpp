@@ -1,0 +1,7 @@
+#include "render/cpu/kernels.h"
+
+namespace sinew::raster {
+
+const Kernels* avx2_kernels() { return nullptr; }
+
+}  // namespace sinew::raster
