@@ -11,6 +11,9 @@
 namespace sinew {
 namespace {
 
+/// About 43 dB on LIBERO's cameras.
+constexpr int kFilmCrf = 27;
+
 at::Tensor side_by_side(std::vector<at::Tensor> pictures) {
   std::int64_t height = 0;
   for (const at::Tensor& picture : pictures) height = std::max(height, picture.size(0));
@@ -51,7 +54,8 @@ class Filmer final : public EpisodeWatcher {
     if (!view.defined() && pictures.empty()) return;
     has_frames_ = true;
     defer([this, view = std::move(view), pictures = std::move(pictures)] {
-      if (!video_) video_.emplace(path_, VideoSettings{.fps = fps_});
+      if (!video_)
+        video_.emplace(path_, VideoSettings{.fps = fps_, .crf = kFilmCrf, .is_quick = true});
       video_->add(view.defined() ? with_insets(view, pictures) : side_by_side(pictures));
     });
   }

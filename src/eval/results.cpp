@@ -115,9 +115,9 @@ Json details_json(const EvalResults& results, const fs::path& folder) {
 std::string score_line(const Episodes& episodes, std::string_view label) {
   const Score part = score(episodes);
   return fmt::format(
-      "{:>7.1f}% {:>9} {:>10}  {}\n", part.pc_success,
+      "{:>7.1f}% {:>9} {:>13}  {}\n", part.pc_success,
       fmt::format("{}/{}", part.successes, part.n_episodes),
-      fmt::format("({:.0f}-{:.0f})", part.pc_success_ci95[0], part.pc_success_ci95[1]), label);
+      fmt::format("({:.1f}-{:.1f})", part.pc_success_ci95[0], part.pc_success_ci95[1]), label);
 }
 
 std::string fault_line(const Episodes& episodes) {

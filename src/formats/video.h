@@ -19,6 +19,8 @@ struct VideoSettings {
   int crf = 23;
   /// Frames from one key frame to the next, or 0 for the encoder's choice. Datasets use 2.
   int key_interval = 0;
+  /// For H.264: about a third of the time, for files of twice the size.
+  bool is_quick = false;
 };
 
 /// Encodes frames as they come, on the calling thread, into a yuv420p MP4 with its index at the

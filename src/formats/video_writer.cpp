@@ -76,7 +76,10 @@ class VideoWriter::Encoder {
 
     AVDictionary* options = nullptr;
     av_dict_set_int(&options, "crf", settings_.crf, 0);
-    av_dict_set(&options, "preset", av1 ? "12" : "veryfast", 0);
+    const bool is_quick = settings_.is_quick && !av1;
+    av_dict_set(&options, "preset", av1 ? "12" : (is_quick ? "ultrafast" : "veryfast"), 0);
+    // These take next to no time, and save a large part of what the preset loses in size.
+    if (is_quick) av_dict_set(&options, "x264-params", "cabac=1:deblock=0,0:8x8dct=1", 0);
     if (av1) av_dict_set(&options, "svtav1-params", "lp=1", 0);
     const int status = avcodec_open2(context_.get(), codec, &options);
     av_dict_free(&options);

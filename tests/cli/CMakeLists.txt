@@ -3,6 +3,11 @@ if(SINEW_WITH_MUJOCO)
   target_sources(cli_tests PRIVATE demo_test.cpp simulation_test.cpp)
 endif()
 
+if(SINEW_WITH_MUJOCO AND SINEW_WITH_CURL)
+  target_sources(cli_tests PRIVATE published_test.cpp)
+  target_link_libraries(cli_tests PRIVATE sinew_mock_hub)
+endif()
+
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS)
   target_sources(cli_tests PRIVATE train_test.cpp)
   set_source_files_properties(train_test.cpp PROPERTIES

@@ -1,11 +1,16 @@
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 
+#include <csignal>
+#include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
+#include "base/interrupt.h"
 #include "cli/commands.h"
 #include "data/dataset.h"
+#include "eval/journal.h"
 #include "formats/safetensors.h"
 #include "policies/registry.h"
 #include "support/support.h"
@@ -33,14 +38,14 @@ class SimulationCommands : public ::testing::Test {
   }
 
   /// Saves an untrained small policy for the dataset in `data`.
-  void save_new_policy() const {
+  void save_new_policy(std::uint64_t seed = 1) const {
     const std::unique_ptr<Dataset> dataset = open_dataset(folder_ / "data");
     const DatasetInfo& info = dataset->info();
     const std::vector<std::string> names{kState, kAction};
     make_folder(folder_ / "policy");
     plan_policy({.type = "pi05", .size = "tiny"}, {},
                 {info.features, dataset->statistics(names), info.tasks})
-        ->build(PolicyUse::kTraining, 1)
+        ->build(PolicyUse::kTraining, seed)
         ->save(folder_ / "policy", folder_ / "policy");
   }
 
@@ -89,6 +94,41 @@ TEST_F(SimulationCommands, APastedLeRobotLineEvaluatesACheckpoint) {
       run(record_command, {path_flag("policy.path", "policy"), path_flag("dataset.root", "own"),
                            "--dataset.num_episodes=2", "--env.episode_length=5"}),
       {"2 episodes (10 frames, 0 successful)"}));
+}
+
+TEST_F(SimulationCommands, AnInterruptedEvaluationGoesOnOnlyWithTheSameWeights) {
+  run(record_command, {path_flag("dataset.root", "data"), "--dataset.num_episodes=3"});
+  save_new_policy();
+  const fs::path journal = folder_ / "my eval" / kEvalJournalFile;
+  const std::vector<std::string> flags{path_flag("policy.path", "policy"),
+                                       path_flag("output_dir", "my eval"),
+                                       "--env.type=tabletop",
+                                       "--env.episode_length=1",
+                                       "--eval.n_episodes=100000",
+                                       "--eval.max_episodes_rendered=0"};
+  const auto run_beyond = [&](std::uintmax_t bytes) {
+    const InterruptGuard guard;
+    const std::jthread stopper([&](const std::stop_token& stop) {
+      while (!stop.stop_requested() && !(fs::exists(journal) && fs::file_size(journal) > bytes)) {
+        std::this_thread::sleep_for(std::chrono::milliseconds(1));
+      }
+      std::raise(SIGTERM);
+    });
+    EXPECT_EQ(eval_command(flags), 1);
+  };
+  run_beyond(4000);
+  EXPECT_TRUE(test::contains(log_.warnings.back(), {"To go on: sinew eval", "my eval'"}));
+  const std::string earlier = read_file(journal);
+
+  save_new_policy(2);
+  EXPECT_TRUE(test::fails_with([&] { run_beyond(earlier.size()); }, {"weights", "--output_dir"}));
+  save_new_policy();
+  run_beyond(earlier.size());
+  EXPECT_TRUE(read_file(journal).starts_with(earlier));
+  std::set<Json> episodes;
+  for (Json& line : read_json_lines(journal)) {
+    EXPECT_TRUE(episodes.insert(line["episode"]).second) << "run twice: " << line;
+  }
 }
 
 TEST_F(SimulationCommands, NothingIsOverwrittenOrGuessed) {

@@ -263,7 +263,7 @@ TEST_F(EvaluateTest, SuitesAndTasksHaveTheirOwnScores) {
   EXPECT_EQ(details["per_task"][1]["task_id"], 3);
   EXPECT_EQ(details["per_task"][1]["successes"], 1);
   EXPECT_NEAR(details["per_group"][1]["pc_success_ci95"][1].get<double>(), 48.99, 0.01);
-  EXPECT_TRUE(test::contains(format_results(results), {"3/8    (14-69)  near", "(0-49)  far"}));
+  EXPECT_TRUE(test::contains(format_results(results), {"3/8   (13.7-69.4)  near", "(0.0-49.0)  far"}));
 }
 
 TEST_F(EvaluateTest, OverlappingGivesTheSameResultsAndAlwaysTheSameBatches) {
