@@ -4,7 +4,8 @@ target_include_directories(envs_tests SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 if(SINEW_WITH_MUJOCO)
   target_sources(envs_tests PRIVATE aloha_test.cpp)
   target_sources(envs_tests PRIVATE tabletop_test.cpp)
-  target_sources(envs_tests PRIVATE libero_physics_test.cpp)
+  target_sources(envs_tests PRIVATE libero_env_test.cpp libero_physics_test.cpp)
+  target_sources(envs_tests PRIVATE libero_scene_test.cpp libero_task_test.cpp)
 
   # What tools/conformance/test_libero_models.py compares with LeRobot's models.
   add_executable(libero_probe libero_probe.cpp)

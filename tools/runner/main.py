@@ -78,6 +78,7 @@ def test(arguments: list[str]) -> int:
 def conformance(arguments: list[str]) -> int:
     named_files = any(Path(argument.partition("::")[0]).suffix == ".py" for argument in arguments)
     folder = [] if named_files else [str(ROOT / "tools/conformance")]
+    building.build("libero_probe")
     become_peer(["-m", "pytest", *folder, *arguments])
 
 

@@ -44,7 +44,7 @@ bool read_msh(std::string_view bytes, VisualMesh& mesh) {
   return true;
 }
 
-/// Reads one object of triangles and quadrangles, each corner being "vertex/texcoord/normal".
+/// Reads one object of triangles, each corner being "vertex/texcoord/normal".
 class ObjReader {
  public:
   ObjReader(std::string_view bytes, VisualMesh& mesh)
@@ -63,17 +63,19 @@ class ObjReader {
   }
 
  private:
-  using Corner = std::array<int, 3>;
-
   bool take(std::string_view text) {
     if (!std::string_view(next_, end_).starts_with(text)) return false;
     next_ += text.size();
     return true;
   }
 
+  void skip_spaces() {
+    while (next_ != end_ && *next_ == ' ') ++next_;
+  }
+
   template <class T>
   bool take_number(T& value) {
-    while (next_ != end_ && *next_ == ' ') ++next_;
+    skip_spaces();
     const auto [end, error] = std::from_chars(next_, end_, value);
     next_ = end;
     return error == std::errc();
@@ -90,53 +92,30 @@ class ObjReader {
     if (take("v ")) return take_floats(3, mesh_.vertices);
     if (take("vn ")) return take_floats(3, mesh_.normals);
     if (take("vt ")) return take_floats(2, mesh_.texcoords);
-    if (take("f ")) return read_face();
+    if (take("f ")) return read_triangle();
     if (take("o ") || take("g ")) return mesh_.faces.empty();
-    return take("#") || take("mtllib ") || take("usemtl ") || take("s ") || *next_ == '\n' ||
-           *next_ == '\r';
+    return take("#") || take("mtllib ") || take("usemtl ") || take("s ") || is_at_line_end();
   }
 
-  [[nodiscard]] float squared_distance(const Corner& a, const Corner& b) const {
-    float sum = 0;
-    for (std::size_t axis = 0; axis < 3; ++axis) {
-      const float difference = mesh_.vertices[3 * b[0] + axis] - mesh_.vertices[3 * a[0] + axis];
-      sum += difference * difference;
-    }
-    return sum;
-  }
-
-  void add_triangle(const Corner& a, const Corner& b, const Corner& c) {
-    for (const Corner& corner : {a, b, c}) {
-      mesh_.faces.push_back(corner[0]);
-      mesh_.face_texcoords.push_back(corner[1]);
-      mesh_.face_normals.push_back(corner[2]);
-    }
-  }
-
-  bool read_face() {
-    std::array<Corner, 4> corners{};
-    std::size_t count = 0;
-    for (Corner corner{}; take_number(corner[0]); ++count) {
-      if (count == corners.size() || !take("/") || !take_number(corner[1]) || !take("/") ||
-          !take_number(corner[2]) || std::ranges::min(corner) < 1 ||
-          corner[0] > std::ssize(mesh_.vertices) / 3) {
-        return false;
-      }
-      corners[count] = {corner[0] - 1, corner[1] - 1, corner[2] - 1};
-    }
-    const auto& [a, b, c, d] = corners;
-    if (count < 3) return false;
-    if (count == 3) {
-      add_triangle(a, b, c);
-    } else if (squared_distance(a, c) < squared_distance(b, d)) {
-      add_triangle(a, b, c);
-      add_triangle(a, c, d);
-    } else {
-      add_triangle(a, b, d);
-      add_triangle(b, c, d);
-    }
+  bool take_index(std::vector<int>& into) {
+    int index = 0;
+    if (!take_number(index) || index < 1) return false;
+    into.push_back(index - 1);
     return true;
   }
+
+  bool read_triangle() {
+    for (int corner = 0; corner < 3; ++corner) {
+      if (!take_index(mesh_.faces) || !take("/") || !take_index(mesh_.face_texcoords) ||
+          !take("/") || !take_index(mesh_.face_normals)) {
+        return false;
+      }
+    }
+    skip_spaces();
+    return next_ == end_ || is_at_line_end();
+  }
+
+  [[nodiscard]] bool is_at_line_end() const { return *next_ == '\n' || *next_ == '\r'; }
 
   const char* next_;
   const char* end_;

@@ -27,8 +27,8 @@ struct VisualMesh {
   std::array<double, 3> high{};
 };
 
-/// Reads an MSH or OBJ file with normals, under a positive scale. Returns nothing for any other
-/// file, a damaged one included: MuJoCo reads that, or says what is wrong with it.
+/// Reads an MSH or OBJ file of triangles with normals, under a positive scale. Returns nothing for
+/// any other file, a damaged one included: MuJoCo reads that, or says what is wrong with it.
 std::optional<VisualMesh> read_visual_mesh(const fs::path& file,
                                            const std::array<double, 3>& scale);
 
