@@ -169,18 +169,19 @@ TEST(PushtCanvas, ResizesBilinearlyAtAnySizeAndForgetsEachPicture) {
     const int height = draw(1, 90);
     const int width = draw(1, 90);
     Canvas canvas(kSide, height, width);
-    const at::Tensor whole = at::full({1, 1, kSide, kSide}, 255.0F);
-    for (int i = 0; i < 30; ++i) {
-      const int y = draw(0, kSide);
-      const int first = draw(-10, kSide + 10);
-      const int last = std::max(first, 0) + draw(0, 20);
-      const int blue = draw(0, 256);
-      canvas.fill_row(y, first, last, blue);
-      whole[0][0][y].slice(0, std::max(first, 0), last + 1).fill_(blue);
+    for (int picture = 0; picture < 3; ++picture) {
+      const at::Tensor whole = at::full({1, 1, kSide, kSide}, 255.0F);
+      for (int i = 0; i < 30; ++i) {
+        const int y = draw(0, kSide);
+        const int first = draw(-10, kSide + 10);
+        const int last = std::max(first, 0) + draw(0, 20);
+        const int blue = draw(0, 256);
+        canvas.fill_row(y, first, last, blue);
+        whole[0][0][y].slice(0, std::max(first, 0), last + 1).fill_(blue);
+      }
+      const at::Tensor expected = at::upsample_bilinear2d(whole, {height, width}, false)[0][0];
+      EXPECT_TRUE(test::close(canvas.take_picture().select(2, 2).to(at::kFloat), expected, 1));
     }
-    const at::Tensor expected = at::upsample_bilinear2d(whole, {height, width}, false)[0][0];
-    EXPECT_TRUE(test::close(canvas.take_picture().select(2, 2).to(at::kFloat), expected, 1));
-    EXPECT_EQ(canvas.take_picture().min().item<int>(), 255);
   }
 }
 

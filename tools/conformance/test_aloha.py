@@ -93,7 +93,7 @@ def test_pictures(tmp_path, task, renderer, least):
 @pytest.mark.parametrize("task", [TRANSFER, INSERTION])
 @pytest.mark.parametrize("seed", [0, 7, 1049, 2**32 - 1])
 def test_starts(tmp_path, task, seed):
-    """Only the picture shows the objects. One that is 3 mm off scores under 50 dB."""
+    """Only the picture shows the objects. They are small, so the bound is high."""
     theirs = play_theirs(task, seed, lambda _: wave(seed, 1), images=[0])
     ours = play_ours(tmp_path, task, seed, theirs["action"], [0], "opengl")
     assert psnr(ours[TOP], theirs[TOP]) >= 60

@@ -27,9 +27,9 @@ def compare(tmp_path, seed, script, obs_type, steps=300):
     return ours
 
 
-@pytest.mark.parametrize("seed", [*range(1000, 1010), 2**32 + 5, 2**63 - 1])
+@pytest.mark.parametrize("seed", [*range(1000, 1020), 2**32 + 5, 2**63 - 1])
 def test_starts(tmp_path, seed):
-    compare(tmp_path, seed, lambda task: [np.array(task.agent.position)], KEYPOINTS)
+    compare(tmp_path, seed, lambda _: [np.array([256, 256])], KEYPOINTS)
 
 
 @pytest.mark.parametrize("obs_type", [KEYPOINTS, "pixels_agent_pos"])
