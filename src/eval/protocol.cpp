@@ -99,6 +99,9 @@ std::vector<ProtocolDifference> protocol_differences(const Json& first, const Js
     }
     differences.push_back({.name = name, .first = values[0], .second = values[1]});
   }
+  std::ranges::stable_partition(differences, [](const ProtocolDifference& difference) {
+    return !difference.name.starts_with("env.tasks.");
+  });
   return differences;
 }
 

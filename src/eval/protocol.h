@@ -27,7 +27,8 @@ struct ProtocolDifference {
   Json second;
 };
 
-/// Where two protocols differ, leaving out the names in `ignored` and those below them.
+/// Where two protocols differ, leaving out the names in `ignored` and those below them. The
+/// tasks, which can be many, come last.
 std::vector<ProtocolDifference> protocol_differences(const Json& first, const Json& second,
                                                      std::span<const std::string_view> ignored);
 

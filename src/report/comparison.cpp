@@ -73,7 +73,7 @@ std::string format_gain_interval(const PairCounts& counts, double resolution) {
 
 Html verdict_cards(const Run& first, const Run& second, const PairCounts& counts) {
   const double p = mcnemar_p(counts);
-  const char* better = counts.only_second > counts.only_first ? "B is better" : "A is better";
+  const char* leader = counts.only_second > counts.only_first ? "B is ahead" : "A is ahead";
   return html(R"(<div class="figures">
 <div class="card">A<strong>{}</strong><small>{}</small></div>
 <div class="card">B<strong>{}</strong><small>{}</small></div>
@@ -84,7 +84,7 @@ McNemar's exact p {}</small></div></div>)",
               format_percent(percent_of(counts.both + counts.only_first, counts)), first.name,
               format_percent(percent_of(counts.both + counts.only_second, counts)), second.name,
               format_points(gain_of(counts), 0.1), format_gain_interval(counts, 0.1),
-              counts.total(), p < kSignificance ? better : "Undecided", counts.only_first,
+              counts.total(), p < kSignificance ? leader : "Undecided", counts.only_first,
               counts.only_second, p < 0.001 ? "< 0.001" : fmt::format("= {:.2g}", p));
 }
 

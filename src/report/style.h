@@ -57,11 +57,12 @@ tr + tr { border-top: 1px solid var(--rule); }
 tr:first-child th { color: var(--muted); font-size: 13px; font-weight: 500; }
 .total, .group { font-weight: 600; }
 .group { background: var(--page); }
-.task td:first-child small { display: inline-block; min-width: 20px; }
+.task td:first-child { padding-left: 34px; }
+.task td:first-child small { float: left; margin: 2px 0 0 -24px; }
 .warning { margin-bottom: 12px; border-left: 4px solid var(--warn); }
 .warning ul { margin: 6px 0 0; padding-left: 20px; }
 .n { text-align: right; white-space: nowrap; font-variant-numeric: tabular-nums; }
-.plot { width: 28%; vertical-align: middle; }
+.plot { width: 22%; vertical-align: middle; }
 .bar { position: relative; height: 14px; background: var(--rule); border-radius: 3px; }
 .bar i { position: absolute; height: 100%; background: var(--c); border-radius: 3px; }
 .bar u { position: absolute; top: 3px; height: 8px; border: solid var(--ink); border-width: 0 2px;

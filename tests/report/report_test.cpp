@@ -193,7 +193,7 @@ TEST(Report, ComparesTwoEvaluationsStartByStart) {
   std::string page = compare();
   // Twelve against one: p = 2 (1 + 13) / 2^13.
   EXPECT_TRUE(
-      test::contains(page, {"<strong>+27.5", "40 paired", "B is better", "p = 0.0034",
+      test::contains(page, {"<strong>+27.5", "40 paired", "B is ahead", "p = 0.0034",
                             "only A succeeds in 1, only B in 12", "<b>+20</b>", "<b>+30</b>",
                             "0 episodes of A, and 20 of B", "6 of these 13"}));
   EXPECT_EQ(occurrences(page, R"(class="pair")"), 6);
