@@ -261,8 +261,8 @@ Frame read_frame(const mjvScene& scene, const Grid& grid, Library& library) {
   frame.items.reserve(geoms.size() + 2);
   FrameReader reader(frame, library);
   for (const mjvGeom& geom : geoms) {
-    // robosuite hides sites by making their opacity negative.
-    if (geom.rgba[3] <= 0) continue;
+    // robosuite hides sites by making their opacity negative. They still cast shadows.
+    if (geom.rgba[3] <= 0 && scene.flags[mjRND_SHADOW] == 0) continue;
     // A simulation that has diverged still gets a picture.
     if (std::isfinite(length(Vec3::at(geom.pos) + upward_axis(geom)))) reader.add_geom(geom);
   }

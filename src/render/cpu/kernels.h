@@ -90,10 +90,11 @@ struct alignas(32) Gradients {
 
 /// Memory that `shade` keeps between calls.
 struct ShadingScratch {
-  /// For each triangle of the mesh, its place in `triangles` plus one. All zero between calls.
-  std::vector<std::uint32_t> slot_of;
+  /// For each triangle of the mesh.
+  std::vector<std::uint32_t> last_fragments;
+  /// Those that show, in the order of `gradients`.
   std::vector<std::uint32_t> triangles;
-  /// For each fragment.
+  /// For each fragment: its triangle's position there, and its place.
   std::vector<std::uint32_t> slots;
   std::vector<std::uint32_t> places;
   std::vector<Gradients> gradients;

@@ -34,6 +34,11 @@ inline Words compress(Words values, unsigned lanes) {
   const __m128i order = _mm_cvtsi64_si128(static_cast<std::int64_t>(kChosenLanes[lanes]));
   return Words(_mm256_permutevar8x32_epi32(__m256i(values), _mm256_cvtepu8_epi32(order)));
 }
+template <class Vector>
+[[gnu::always_inline]] inline void overwrite(void* to, Vector vector) {
+  asm("" : "+x"(vector));
+  std::memcpy(to, &vector, sizeof(vector));
+}
 
 #include "render/cpu/kernels-inl.h"
 

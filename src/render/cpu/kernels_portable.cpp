@@ -33,6 +33,13 @@ inline Words compress(Words values, unsigned lanes) {
   return packed;
 }
 
+/// For a value that is partly what was there. It must not become a masked store, which on AMD's
+/// processors takes twenty times as long.
+template <class Vector>
+void overwrite(void* to, Vector vector) {
+  std::memcpy(to, &vector, sizeof(vector));
+}
+
 #include "render/cpu/kernels-inl.h"
 
 }  // namespace portable

@@ -1,5 +1,4 @@
-// Part of the kernels: arithmetic on eight lanes. The including file supplies `sign_bits`,
-// `square_root` and `round_to_ints`.
+// Part of the kernels: arithmetic on eight lanes, on top of the including file's primitives.
 
 #define SINEW_LANES [[gnu::always_inline]] inline
 

@@ -24,9 +24,9 @@ struct KeepNearest {
                               Floats depth, std::uint32_t triangle) const {
     const auto stored = load<Floats>(&tile.depth[sample]);
     const Ints loses = (outside | (depth < stored)) < 0;
-    store(&tile.depth[sample], loses ? stored : depth);
-    store(&tile.value[sample],
-          loses ? load<Words>(&tile.value[sample]) : Words{} + (tag + triangle));
+    overwrite(&tile.depth[sample], loses ? stored : depth);
+    overwrite(&tile.value[sample],
+              loses ? load<Words>(&tile.value[sample]) : Words{} + (tag + triangle));
   }
 
   std::uint32_t tag;

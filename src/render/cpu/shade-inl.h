@@ -8,29 +8,32 @@ inline void light_triangles(const Grid& grid, const Placed& placed, const Shadin
     if (values.size() < size) values.resize(size);
     return values.data();
   };
-  std::uint32_t* slot_of = grow(scratch.slot_of, placed.mesh.triangles.size());
-  std::uint32_t* triangles = grow(scratch.triangles, fragments.size() + (3 * kLanes));
-  std::uint32_t* slots = grow(scratch.slots, fragments.size() + kLanes);
-  std::uint32_t* places = grow(scratch.places, fragments.size() + kLanes);
-  std::uint32_t count = 0;
-  for (const Fragment fragment : fragments) {
-    const std::uint32_t known = slot_of[fragment.triangle];
-    triangles[count] = fragment.triangle;
-    count += known == 0 ? 1 : 0;
-    const std::uint32_t slot = known | (count & (known == 0 ? ~0U : 0U));
-    slot_of[fragment.triangle] = slot;
-    *slots++ = slot - 1;
-    *places++ = fragment.place;
+  const auto size = static_cast<std::uint32_t>(fragments.size());
+  std::uint32_t* last_of = grow(scratch.last_fragments, placed.mesh.triangles.size());
+  std::uint32_t* triangles = grow(scratch.triangles, size + (3 * kLanes));
+  std::uint32_t* slots = grow(scratch.slots, size + kLanes);
+  std::uint32_t* places = grow(scratch.places, size + kLanes);
+  // A triangle's last fragment stands for it. In three passes, no step waits for the one before.
+  for (std::uint32_t i = 0; i < size; ++i) {
+    places[i] = fragments[i].place;
+    last_of[fragments[i].triangle] = i;
   }
-  store(slots, Words{});
-  store(places, Words{});
+  std::uint32_t count = 0;
+  for (std::uint32_t i = 0; i < size; ++i) {
+    const std::uint32_t triangle = fragments[i].triangle;
+    slots[i] = count;
+    triangles[count] = triangle;
+    count += last_of[triangle] == i ? 1 : 0;
+  }
+  for (std::uint32_t i = 0; i < size; ++i) slots[i] = slots[last_of[fragments[i].triangle]];
+  store(slots + size, Words{});
+  store(places + size, Words{});
   std::fill_n(triangles + count, 3 * kLanes, triangles[0]);
 
   Gradients* gradients = grow(scratch.gradients, count + kLanes);
   const GradientMaker maker(placed, shading, grid.cells());
   for (std::uint32_t first = 0; first < count; first += kLanes) {
     for (std::uint32_t i = first; i < first + kLanes; ++i) {
-      slot_of[triangles[i]] = 0;
       const Triangle& ahead = placed.mesh.triangles[triangles[i + (2 * kLanes)]];
       __builtin_prefetch(&ahead.front());
       __builtin_prefetch(&ahead.back().uv);
@@ -143,25 +146,35 @@ SINEW_LANES FourWords blend(FourWords stored, FourWords added) {
   }
 }
 
-template <Blend kBlend>
-void write_run(Surface& surface, const std::uint32_t* places, int count,
-               std::span<const Words, kRunVectors> colours) {
-  std::array<std::int32_t, std::size_t{kRunVectors} * kLanes> words;
-  for (int first = 0; first < count; first += kLanes) {
-    const auto place = load<Words>(places + first);
-    const auto x = Ints(place & Fragment::kCoordinate);
-    const auto y = Ints((place >> Fragment::kRowShift) & Fragment::kCoordinate);
-    store(&words[first], ((((y >> 3) * surface.columns) + (x >> 3)) * (2 * kTileSamples)) +
-                             ((y & 7) * kTileRowSamples) + ((x & 7) * 4) + kTileSamples);
+/// A run of fragments: where their cells are, and their colours.
+struct Run {
+  static constexpr std::size_t kLength = std::size_t{kRunVectors} * kLanes;
+
+  /// Finds the cells, and starts to fetch them.
+  SINEW_LANES void locate(Surface& surface) {
+    for (int i = 0; i < count; ++i) {
+      const Fragment fragment{.place = places[i]};
+      cells[i] = &surface.tiles[tile_at(surface, fragment.column(), fragment.row())]
+                      .value[sample_at(fragment.column(), fragment.row())];
+      __builtin_prefetch(cells[i], 1);
+    }
   }
-  auto* memory = reinterpret_cast<std::uint32_t*>(surface.tiles.data());
-  const auto* colour = reinterpret_cast<const std::uint32_t*>(colours.data());
+
+  const std::uint32_t* places;
+  int count;
+  std::array<std::uint32_t*, kLength> cells;
+  std::array<Words, kRunVectors> colours;
+};
+
+template <Blend kBlend>
+void write_run(const Run& run) {
+  const auto* colours = reinterpret_cast<const std::uint32_t*>(run.colours.data());
+  const std::uint32_t* places = run.places;
+  const int count = run.count;
   for (int i = 0; i < count; ++i) {
-    const auto stored = load<FourWords>(memory + words[i]);
-    store(memory + words[i],
-          (kSampleBits & places[i]) == 0
-              ? stored
-              : blend<kBlend>(stored, FourWords{} + load<std::uint32_t>(colour + i)));
+    const auto stored = load<FourWords>(run.cells[i]);
+    const FourWords blended = blend<kBlend>(stored, FourWords{} + load<std::uint32_t>(colours + i));
+    overwrite(run.cells[i], (kSampleBits & places[i]) == 0 ? stored : blended);
   }
 }
 
@@ -175,13 +188,14 @@ inline void shade(Surface& surface, const Placed& placed, const Shading& shading
                                colour_run<Mapping::kFade>};
   constexpr std::array kWrite{write_run<Blend::kReplace>, write_run<Blend::kAdd>,
                               write_run<Blend::kByAlpha>};
-  constexpr std::size_t kRun = std::size_t{kRunVectors} * kLanes;
-  std::array<Words, kRunVectors> colours;
-  for (std::size_t first = 0; first < fragments.size(); first += kRun) {
-    const auto count = static_cast<int>(std::min(kRun, fragments.size() - first));
-    kColour[static_cast<int>(shading.material.mapping)](surface.grid, shading, scratch, first,
-                                                        (count + kLanes - 1) / kLanes, colours);
-    kWrite[static_cast<int>(shading.blend)](surface, &scratch.places[first], count, colours);
+  Run run;
+  for (std::size_t first = 0; first < fragments.size(); first += Run::kLength) {
+    run.places = &scratch.places[first];
+    run.count = static_cast<int>(std::min(Run::kLength, fragments.size() - first));
+    run.locate(surface);
+    kColour[static_cast<int>(shading.material.mapping)](
+        surface.grid, shading, scratch, first, (run.count + kLanes - 1) / kLanes, run.colours);
+    kWrite[static_cast<int>(shading.blend)](run);
   }
 }
 

@@ -110,7 +110,7 @@ struct Casters {
         const Floats caster = value(planes[3], x, y);
         const auto stored = load<Floats>(depths + i);
         const Ints hidden = (inside >= 0) & (caster > stored) & (caster <= nearest);
-        store(depths + i, hidden ? splat(kInfinity) : stored);
+        overwrite(depths + i, hidden ? splat(kInfinity) : stored);
       }
     }
   }

@@ -6,8 +6,6 @@
 namespace sinew::raster {
 namespace {
 
-constexpr std::uint32_t kEvenBytes = 0x00FF00FF;
-
 std::uint32_t read_texel(const std::uint8_t* bytes) {
   std::uint32_t texel = 0;
   std::memcpy(&texel, bytes, sizeof(texel));
@@ -29,25 +27,25 @@ struct Tap {
   std::uint32_t weight;
 };
 
-std::uint32_t mix_texels(std::uint32_t a, std::uint32_t b, std::uint32_t weight) {
-  const auto mix = [&](int shift) {
-    return (((a >> shift) & kEvenBytes) * (256 - weight)) + (((b >> shift) & kEvenBytes) * weight) +
-           0x00800080;
-  };
-  return ((mix(0) >> 8) & kEvenBytes) | (mix(8) & ~kEvenBytes);
+/// A texel's channels, 16 bits apart, with room to add weighted ones.
+std::uint64_t widen_texel(const std::uint8_t* bytes) {
+  const std::uint64_t texel = read_texel(bytes);
+  return (texel | (texel << 24)) & 0x00FF00FF00FF00FF;
+}
+
+/// Of channels in 256ths. Ties go to even, or each level would be brighter than the last.
+std::uint32_t narrow_texel(std::uint64_t sums) {
+  constexpr std::uint64_t kOnes = 0x0001000100010001;
+  const std::uint64_t whole = ((sums + (127 * kOnes) + ((sums >> 8) & kOnes)) >> 8) & (255 * kOnes);
+  return static_cast<std::uint32_t>(whole | (whole >> 24));
 }
 
 /// Where both sides halve exactly, a texel is the mean of four.
 void halve_row(const std::uint8_t* upper, const std::uint8_t* lower, std::ptrdiff_t channels,
                int width, std::uint32_t* out) {
   for (int x = 0; x < width; ++x, upper += 2 * channels, lower += 2 * channels) {
-    std::uint32_t even = 0x00020002;
-    std::uint32_t odd = even;
-    for (const std::uint8_t* bytes : {upper, upper + channels, lower, lower + channels}) {
-      even += read_texel(bytes) & kEvenBytes;
-      odd += (read_texel(bytes) >> 8) & kEvenBytes;
-    }
-    out[x] = ((even >> 2) & kEvenBytes) | ((odd << 6) & ~kEvenBytes);
+    out[x] = narrow_texel(64 * (widen_texel(upper) + widen_texel(upper + channels) +
+                                widen_texel(lower) + widen_texel(lower + channels)));
   }
 }
 
@@ -71,11 +69,13 @@ std::vector<std::uint32_t> next_level(const Image& image, int width, int height)
     const std::uint8_t* upper = row(rows.first);
     const std::uint8_t* lower = row(rows.second);
     for (const Tap& tap : columns) {
-      const auto along = [&](const std::uint8_t* bytes) {
-        return mix_texels(read_texel(bytes + (channels * tap.first)),
-                          read_texel(bytes + (channels * tap.second)), tap.weight);
-      };
-      *out++ = mix_texels(along(upper), along(lower), rows.weight);
+      const std::ptrdiff_t left = channels * tap.first;
+      const std::ptrdiff_t right = channels * tap.second;
+      const std::uint32_t both = ((tap.weight * rows.weight) + 128) / 256;
+      *out++ = narrow_texel((widen_texel(upper + left) * (256 + both - tap.weight - rows.weight)) +
+                            (widen_texel(upper + right) * (tap.weight - both)) +
+                            (widen_texel(lower + left) * (rows.weight - both)) +
+                            (widen_texel(lower + right) * both));
     }
   }
   return level;
