@@ -7,17 +7,17 @@ target_sources(sinew_envs PRIVATE libero/options.cpp)
 if(SINEW_WITH_MUJOCO)
   find_path(PUGIXML_INCLUDE_DIR pugixml.hpp REQUIRED)
   find_library(PUGIXML_LIBRARY pugixml REQUIRED)
-  target_include_directories(sinew_envs SYSTEM PRIVATE ${PUGIXML_INCLUDE_DIR})
+  target_include_directories(sinew_envs SYSTEM PRIVATE ${PUGIXML_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
   target_link_libraries(sinew_envs PRIVATE ${PUGIXML_LIBRARY})
   target_sources(sinew_envs PRIVATE libero/bddl.cpp libero/catalogue.cpp libero/compiler.cpp
                                     libero/expression.cpp libero/mjcf.cpp libero/model_buffer.cpp
                                     libero/scene.cpp libero/start.cpp libero/suites.cpp
                                     libero/task.cpp libero/task_names.cpp libero/visual_mesh.cpp
-                                    libero/xml_part.cpp)
+                                    libero/xml_part.cpp libero/fingerprint.cpp)
   target_sources(sinew_envs PRIVATE libero/collider.cpp libero/contact.cpp libero/controller.cpp
                                     libero/expert.cpp libero/goal.cpp libero/libero.cpp
                                     libero/physics.cpp libero/protocol.cpp libero/resample.cpp
-                                    libero/world.cpp)
+                                    libero/solver.cpp libero/world.cpp)
   target_sources(sinew_envs PRIVATE aloha/aloha.cpp aloha/task.cpp)
   target_sources(sinew_envs PRIVATE tabletop/expert.cpp tabletop/scene.cpp tabletop/tabletop.cpp
                                     tabletop/world.cpp)

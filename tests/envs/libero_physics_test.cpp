@@ -32,7 +32,7 @@ constexpr const char* kYard = R"(<mujoco>
       <geom type="box" size=".01 .01 .01" pos="0 0 .03" margin=".002" gap=".001"/></body>
     <body name="aside" pos="0 .4 .03"><freejoint/>
       <geom type="cylinder" size=".04 .02" priority="1" friction=".3" solref="-900 -40"/></body>
-    <body pos=".3 .4 .01"><freejoint/><geom type="mesh" mesh="wedge"/></body>
+    <body pos=".3 .4 .01"><freejoint/><geom type="mesh" mesh="wedge" condim="6"/></body>
     <body pos="-.4 .4 .03"><freejoint/><geom type="box" size=".02 .02 .02" condim="1"/>
       <geom size=".03" contype="0" conaffinity="0" mass="0"/></body>
   </worldbody>
@@ -73,6 +73,16 @@ class LiberoPhysicsTest : public ::testing::Test {
     }
   }
 
+  /// All at one spot, spinning.
+  void throw_things(Random& random) {
+    for (int joint = 2; joint < model_->njnt; ++joint) {
+      double* speed = plain_->qvel + model_->jnt_dofadr[joint];
+      const double* place = plain_->qpos + model_->jnt_qposadr[joint];
+      std::ranges::copy(std::array{-4 * place[0], -4 * place[1], 1.2}, speed);
+      for (int i = 3; i < 6; ++i) speed[i] = 20 * random.normal();
+    }
+  }
+
   [[nodiscard]] double drift() const {
     const auto count = static_cast<std::size_t>(model_->nq);
     return largest_difference({data_->qpos, count}, {plain_->qpos, count});
@@ -89,13 +99,7 @@ TEST_F(LiberoPhysicsTest, TheColliderFindsMujocosContactsAmongTumblingBodies) {
   Random random(0, "tumbling");
   std::size_t count = 0;
   for (int step = 0; step < 3000; ++step) {
-    // Things are thrown at one spot again and again, spinning.
-    for (int joint = 2; step % 150 == 0 && joint < model_->njnt; ++joint) {
-      double* speed = plain_->qvel + model_->jnt_dofadr[joint];
-      const double* place = plain_->qpos + model_->jnt_qposadr[joint];
-      std::ranges::copy(std::array{-4 * place[0], -4 * place[1], 1.2}, speed);
-      for (int i = 3; i < 6; ++i) speed[i] = 20 * random.normal();
-    }
+    if (step % 150 == 0) throw_things(random);
     mju_copy(data_->qpos, plain_->qpos, model_->nq);
     mj_step(model_.get(), plain_.get());
     mj_kinematics(model_.get(), data_.get());
@@ -110,6 +114,22 @@ TEST_F(LiberoPhysicsTest, TheColliderFindsMujocosContactsAmongTumblingBodies) {
     count += ours.size();
   }
   EXPECT_GT(count, 3000);
+}
+
+TEST_F(LiberoPhysicsTest, TheSolverFindsMujocosAccelerationsAmongTumblingBodies) {
+  model_->opt.tolerance = 1e-15;
+  Physics physics(*model_, *data_, Engine::kFast);
+  Random random(1, "tumbling");
+  const auto count = static_cast<std::size_t>(model_->nv);
+  for (int step = 0; step < 2000; ++step) {
+    if (step % 250 == 0) throw_things(random);
+    mju_copy(data_->qpos, plain_->qpos, model_->nq);
+    mju_copy(data_->qvel, plain_->qvel, model_->nv);
+    physics.restart();
+    // The ram runs into both ends of its rail.
+    run(physics, 1, step % 1000 < 300 ? -20 : 20);
+    ASSERT_LT(largest_difference({data_->qvel, count}, {plain_->qvel, count}), 1e-7) << step;
+  }
 }
 
 TEST_F(LiberoPhysicsTest, ThingsSleepAtRestAndWakeWhenPushedWithoutLeavingMujocosCourse) {

@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "envs/libero/expert.h"
+#include "envs/libero/fingerprint.h"
 #include "envs/libero/protocol.h"
 #include "envs/libero/world.h"
 #include "render/renderer.h"
@@ -160,6 +161,7 @@ EnvSpec describe_libero(const LiberoOptions& options, const Protocol& protocol,
                .expert_action_noise = 0.2,
                .expert_varied_starts = 0.3,
                .protocol = describe_protocol(options, protocol, renderer)};
+  if (const Json own = own_task_fingerprints(tasks); !own.empty()) spec.protocol["own_tasks"] = own;
   for (const CameraFeature& camera : protocol.cameras) {
     spec.observations.push_back(
         {.name = camera.feature, .dtype = "image", .shape = {protocol.height, protocol.width, 3}});

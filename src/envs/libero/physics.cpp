@@ -18,7 +18,7 @@ constexpr int kCalmStepsBeforeSleep = 5;
 bool fast_engine_suits(const mjModel& model) {
   return model.nflex == 0 && model.npair == 0 && model.ntendon == 0 && model.neq == 0 &&
          model.nplugin == 0 && model.nmocap == 0 && model.opt.disableflags == 0 &&
-         model.opt.enableflags == 0;
+         model.opt.enableflags == 0 && model.opt.noslip_iterations == 0;
 }
 
 /// MuJoCo's own test, after which it would start again from the model's first pose.
@@ -34,9 +34,12 @@ Physics::Physics(const mjModel& model, mjData& data, Engine engine)
   // Otherwise every search for contacts clears a flag for each triangle of every mesh.
   model_.vis.global.bvactive = 0;
   if (engine == Engine::kMujoco || !fast_engine_suits(model)) return;
-  model_.opt.jacobian = mjJAC_SPARSE;
+  model_.opt.jacobian = skeleton_.opt.jacobian = mjJAC_SPARSE;
   skeleton_.ngeom = skeleton_.nsite = 0;
+  moving_mass_.resize(model.nbody);
+  skeleton_.body_mass = moving_mass_.data();
   collider_.emplace(model_);
+  solver_.emplace(model_);
   trees_.resize(model.ntree);
   for (int dof = model.nv - 1; dof >= 0; --dof) {
     Tree& tree = trees_[model.dof_treeid[dof]];
@@ -46,6 +49,7 @@ Physics::Physics(const mjModel& model, mjData& data, Engine engine)
   for (int actuator = 0; actuator < model.nu; ++actuator) {
     trees_[model.body_treeid[model.jnt_bodyid[model.actuator_trnid[2 * actuator]]]].driven = true;
   }
+  note_sleepers();
 }
 
 void Physics::restart() {
@@ -70,7 +74,7 @@ void Physics::prepare() {
   } else {
     mj_fwdPosition(&model_, data_);
   }
-  mj_fwdVelocity(&model_, data_);
+  mj_fwdVelocity(&skeleton_, data_);
 }
 
 std::string_view Physics::advance() {
@@ -82,15 +86,14 @@ std::string_view Physics::advance() {
   mj_fwdActuation(&model_, data_);
   mj_fwdAcceleration(&model_, data_);
   for (const Tree& tree : trees_) {
-    if (!tree.asleep) continue;
-    mju_zero(data.qfrc_smooth + tree.first_dof, tree.dof_count);
-    mju_zero(data.qacc_smooth + tree.first_dof, tree.dof_count);
+    if (tree.asleep) mju_zero(data.qfrc_smooth + tree.first_dof, tree.dof_count);
   }
-  mj_fwdConstraint(&model_, data_);
+  if (solver_) {
+    solver_->solve(data, body_moves_);
+  } else {
+    mj_fwdConstraint(&model_, data_);
+  }
   if (has_bad_value(data.qacc, model_.nv)) return "an acceleration is huge or not a number";
-  for (const Tree& tree : trees_) {
-    if (tree.asleep) mju_zero(data.qfrc_constraint + tree.first_dof, tree.dof_count);
-  }
   mj_Euler(&model_, data_);
   if (has_bad_value(data.qvel, model_.nv)) return "a velocity is huge or not a number";
   if (has_bad_value(data.qpos, model_.nq)) return "a position is huge or not a number";
@@ -176,7 +179,6 @@ void Physics::put_to_sleep() {
     if (!is_drowsy(tree)) continue;
     tree.asleep = true;
     mju_zero(data_->qvel + tree.first_dof, tree.dof_count);
-    mju_zero(data_->qacc_warmstart + tree.first_dof, tree.dof_count);
   }
   note_sleepers();
 }
@@ -185,6 +187,7 @@ void Physics::note_sleepers() {
   for (int body = 0; body < model_.nbody; ++body) {
     const int tree = model_.body_treeid[body];
     body_moves_[body] = tree >= 0 && !trees_[tree].asleep ? 1 : 0;
+    moving_mass_[body] = body_moves_[body] * model_.body_mass[body];
   }
   std::erase_if(resting_contacts_, [&](const GeomPair& pair) {
     return std::ranges::any_of(

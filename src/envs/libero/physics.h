@@ -9,13 +9,14 @@
 #include <vector>
 
 #include "envs/libero/collider.h"
+#include "envs/libero/solver.h"
 
 namespace sinew::libero {
 
 enum class Engine : std::uint8_t {
   /// MuJoCo's stages as they are.
   kMujoco,
-  /// The same equations with less work: see `Collider` and `Physics`.
+  /// The same equations with less work: see `Collider`, `IslandSolver` and `Physics`.
   kFast,
 };
 
@@ -64,14 +65,17 @@ class Physics {
   void put_to_sleep();
   void note_sleepers();
 
-  /// Shallow copies. The second has no geoms and sites, so that kinematics skips them.
+  /// Shallow copies. In the second there are no geoms and sites for kinematics to place, and
+  /// whatever is still has no mass, so that its air drag is not computed.
   mjModel model_;
   mjModel skeleton_;
   mjData* data_;
   /// Empty in MuJoCo's engine.
   std::optional<Collider> collider_;
+  std::optional<IslandSolver> solver_;
   std::vector<Tree> trees_;
   std::vector<std::uint8_t> body_moves_;
+  std::vector<double> moving_mass_;
   std::vector<GeomPair> resting_contacts_;
 };
 
