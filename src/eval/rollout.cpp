@@ -60,19 +60,24 @@ class Finishes {
     successes_ += result.success ? 1 : 0;
     progress_.set_note(fmt::format("{} succeeded", successes_));
     progress_.advance();
-    early_.try_emplace(position, std::move(result), std::move(watcher));
+    early_[position] = {.result = std::move(result), .watcher = std::move(watcher)};
     while (auto next = early_.extract(std::ssize(results_))) {
-      if (next.mapped().second) next.mapped().second->commit();
-      results_.push_back(std::move(next.mapped().first));
+      if (next.mapped().watcher) next.mapped().watcher->commit();
+      results_.push_back(std::move(next.mapped().result));
     }
   }
 
   std::vector<EpisodeResult> take() { return std::move(results_); }
 
  private:
+  struct Finished {
+    EpisodeResult result;
+    std::shared_ptr<EpisodeWatcher> watcher;
+  };
+
   const RolloutPlan* plan_;
   std::mutex mutex_;
-  std::map<std::int64_t, std::pair<EpisodeResult, std::shared_ptr<EpisodeWatcher>>> early_;
+  std::map<std::int64_t, Finished> early_;
   std::vector<EpisodeResult> results_;
   std::int64_t successes_;
   std::int64_t faults_ = 0;

@@ -149,7 +149,7 @@ Html failure_list(const EvalResults& results) {
   }
   std::ranges::stable_partition(failures, [](const auto* row) { return !row->fault.empty(); });
   return folded_list("Failed episodes", failures, [](const EpisodeResult& episode) {
-    const std::string end = how_it_ended(episode);
+    std::string end = how_it_ended(episode);
     if (episode.steps == 0) return end;
     return fmt::format("{} steps{}{}", episode.steps, end.empty() ? "" : "; ", end);
   });
