@@ -223,7 +223,7 @@ TEST(ModelCompiler, ReadsAnyObjAsMujocoDoes) {
     write_file(file, text, Durability::kProcess);
     const std::string mjcf = fmt::format(
         R"(<mujoco><compiler inertiagrouprange="0 0"/><asset><mesh name="m" file="{}" scale="1 2 3"/>
-           </asset><worldbody><geom name="g" type="mesh" mesh="m" pos="1 2 3" quat="1 2 3 4" group="1"
+           </asset><worldbody><geom type="mesh" mesh="m" pos="1 2 3" quat="1 2 3 4" group="1"
            contype="0" conaffinity="0"/></worldbody></mujoco>)",
         file.string());
     const std::shared_ptr<const mjModel> model = ModelCompiler(2).compile(mjcf);

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "base/text.h"
+#include "envs/libero/fingerprint.h"
 #include "envs/libero/task.h"
 #include "support/tiny_libero.h"
 
@@ -159,6 +160,16 @@ TEST_F(OwnTask, TakesTheStatesBesideIt) {
   const test::CapturedLog log;
   read(replace_all(text, "plate_1 main_table_plate", "plate_1 main_table_plat"));
   EXPECT_TRUE(test::contains(log.warnings.at(0), {"own.bddl:14:50: ", "'main_table_plate'?"}));
+}
+
+TEST_F(OwnTask, HasAFingerprintThatFollowsItsMeaning) {
+  const auto fingerprint = [&](const std::string& text) {
+    return own_task_fingerprints(std::vector{read(text)}).at("own/own");
+  };
+  const Json first = fingerprint(everything_text());
+  EXPECT_EQ(fingerprint(edited_task("(:goal", "; Note\r\n(:GOAL")), first);
+  EXPECT_NE(fingerprint(edited_task("(Close", "(Open")), first);
+  EXPECT_NE(fingerprint(edited_task("-0.42", "-0.43")), first);
 }
 
 TEST_F(OwnTask, IsReadOrRefusedWithAPositionHoweverItIsDamaged) {

@@ -199,11 +199,14 @@ def test_benchmark_task(benchmark_probe, suite, task_id):
     peer._ensure_env()
     env, load_state = peer._env.env, peer._env.set_init_state
 
+    colours = np.empty_like(env.sim.model.site_rgba)
+
     for episode, seed in enumerate(SEEDS):
 
         def check_and_load(state, expected=row["sampled"][episode]):
             # LIBERO multiplies rotations in float32.
             compare_start(expected, env.sim, tolerance=1e-6)
+            colours[:] = env.sim.model.site_rgba
             return load_state(state)
 
         if episode > 0:
@@ -213,6 +216,8 @@ def test_benchmark_task(benchmark_probe, suite, task_id):
         load.assert_called_once()
         compare_start(row["stored"][episode], env.sim, tolerance=0)
     compare_names(row, env)
+    # Loading a state lights the burner of a stove that is on, which is no part of the model.
+    env.sim.model.site_rgba[:] = colours
     compare_models(benchmark_probe, env)
 
 

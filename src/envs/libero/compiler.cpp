@@ -18,6 +18,10 @@
 namespace sinew::libero {
 namespace {
 
+/// Not every geom has a name, so a stand-in carries this plus its mesh's id as its priority, which
+/// only collisions read.
+constexpr int kStandInPriority = 1 << 24;
+
 struct DeferredMesh {
   std::string file;
   /// Null where MuJoCo has compiled the file.
@@ -34,8 +38,6 @@ struct DeferredTexture {
 struct Deferred {
   std::vector<DeferredMesh> meshes;
   std::vector<DeferredTexture> textures;
-  /// The geoms that stand for meshes, by name, each with its mesh's id.
-  std::vector<std::pair<std::string, std::size_t>> geoms;
 };
 
 void run_jobs(const std::vector<std::function<void()>>& jobs, int threads) {
@@ -65,7 +67,7 @@ bool is_only_drawn(const mjsGeom& geom, const mjSpec& spec) {
   const auto& [first, last] = spec.compiler.inertiagrouprange;
   return geom.type == mjGEOM_MESH && geom.contype == 0 && geom.conaffinity == 0 &&
          (geom.group < first || geom.group > last) && geom.alt.type == mjORIENTATION_QUAT &&
-         *mjs_getString(geom.name) != '\0';
+         geom.priority == 0;
 }
 
 bool is_plain(const mjsMesh& mesh) {
@@ -131,7 +133,7 @@ ModelCompiler::Meshes defer_meshes(mjSpec& spec, const ModelCompiler::Meshes& kn
     deferred.meshes[id].mesh = *slots[id];
     for (mjsGeom* geom : users[mjs_getString(meshes[id]->name)]) {
       replace_by_box(*geom, **slots[id]);
-      deferred.geoms.emplace_back(mjs_getString(geom->name), id);
+      geom->priority = kStandInPriority + static_cast<int>(id);
     }
     replace_by_tetrahedron(*meshes[id]);
   }
@@ -268,9 +270,11 @@ void fill_meshes(mjModel& m, const mjModel& frame, const Deferred& deferred) {
 }
 
 void restore_geoms(mjModel& model, const Deferred& deferred) {
-  for (const auto& [name, mesh_id] : deferred.geoms) {
-    const int geom = mujoco_id(model, mjOBJ_GEOM, name);
+  for (int geom = 0; geom < model.ngeom; ++geom) {
+    const auto mesh_id = std::int64_t{model.geom_priority[geom]} - kStandInPriority;
+    if (mesh_id < 0 || mesh_id >= model.nmesh || !deferred.meshes[mesh_id].mesh) continue;
     const VisualMesh& mesh = *deferred.meshes[mesh_id].mesh;
+    model.geom_priority[geom] = 0;
     model.geom_type[geom] = mjGEOM_MESH;
     model.geom_dataid[geom] = static_cast<int>(mesh_id);
     for (int k = 0; k < 3; ++k) {
