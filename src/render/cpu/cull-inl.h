@@ -89,7 +89,7 @@ class ClusterCuller {
                            (std::abs(plane[2]) * half.z);
       shows &= evaluate(plane, centre) + (1.001F * reach) >= 0;
     }
-    if (sign_bits(shows) == 0) return {};
+    if (sign_bits(shows) == 0) return {0, Ints{}, Ints{}, Ints{}, Ints{}, Floats{}};
 
     const Points seen = evaluate(to_screen_, centre);
     const Points ahead = slope_of(to_screen_[2]);

@@ -32,7 +32,10 @@ SINEW_LANES Lookup flat_lookup(const Texture& texture, const Local& s, const Loc
   // A float's bits are a piecewise linear logarithm.
   const Floats stride_squared = max((s_x * s_x) + (t_x * t_x), (s_y * s_y) + (t_y * t_y));
   const Ints level = (Ints(abs(stride_squared)) - 0x3F800000) >> 16;
-  return {.s = at_s, .t = at_t, .level = min(max(level, Ints{}), splat(256 * texture.last_level))};
+  return {.s = at_s,
+          .t = at_t,
+          .face = Ints{},
+          .level = min(max(level, Ints{}), splat(256 * texture.last_level))};
 }
 
 SINEW_LANES Lookup repeating_lookup(const Texture& texture, const Local& s, const Local& t,

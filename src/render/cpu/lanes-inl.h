@@ -52,7 +52,8 @@ SINEW_LANES Floats power(Floats base, float exponent) {
   const Floats scaled = clamp(logarithm * exponent, -40, 1);
   const Ints whole = round_to_ints(scaled);
   const Floats part = scaled - to_floats(whole);
-  const Floats mantissa = 1 + (part * (0.69328F + (part * (0.24221F + (part * 0.05501F)))));
+  constexpr float kSlope = std::numbers::ln2_v<float>;
+  const Floats mantissa = 1 + (part * (kSlope + (part * (0.24221F + (part * 0.0558F)))));
   return Floats(Words(mantissa) + (Words(whole) << 23));
 }
 

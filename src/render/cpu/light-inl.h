@@ -19,7 +19,7 @@ struct LitCorners {
 
   void add(const Light& light, const Material& material) {
     const bool shines = material.specular > 0 && light.specular != std::array<float, 3>{};
-    const Points backwards = minus({}, splat(light.direction));
+    const Points backwards = times(splat(-1.0F), splat(light.direction));
     std::array<Points, 3> to_light{backwards, backwards, backwards};
     std::array<Floats, 3> strength{splat(1.0F), splat(1.0F), splat(1.0F)};
     if (!light.directional) {
@@ -143,7 +143,7 @@ class GradientMaker {
       corners.normal[i] = unit(evaluate(turn_normals_, normal[i]));
       corners.to_eye[i] = unit(minus(splat(eye_), corners.position[i]));
       corners.matt[i] = {glow, glow, glow};
-      corners.gloss[i] = {};
+      corners.gloss[i] = {Floats{}, Floats{}, Floats{}};
     }
     for (const Light* light : shading_.lights) corners.add(*light, material);
     std::array<Points, 3> lit;

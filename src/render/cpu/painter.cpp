@@ -157,7 +157,7 @@ void Painter::blend_transparent(Layer& layer, const Frame& frame, const View& vi
   // MuJoCo blends each twice: from front to back, then from back to front.
   std::ranges::for_each(transparent_, find);
   std::ranges::for_each(transparent_, blend);
-  std::for_each(transparent_.rbegin(), transparent_.rend(), blend);
+  for (std::size_t i = transparent_.size(); i-- > 0;) blend(transparent_[i]);
 }
 
 void Painter::add_reflection(const Frame& frame) {
@@ -226,7 +226,8 @@ void Painter::bin_receivers(const ShadowMap& map) {
   // Bins hold a few points each, and are tall, since each row costs a triangle a loop.
   const auto texels =
       static_cast<std::size_t>(all.right - all.left + 1) * (all.top - all.bottom + 1);
-  const int column_shift = std::max(static_cast<int>(std::bit_width(texels / count)) / 2 - 1, 0);
+  const int sparseness = std::bit_width(texels / count);
+  const int column_shift = std::max((sparseness / 2) - 1, 0);
   const int row_shift = column_shift + 3;
   const int columns = ((all.right - all.left) >> column_shift) + 1;
   receivers_.texels = all;

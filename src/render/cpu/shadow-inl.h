@@ -53,7 +53,7 @@ struct Casters {
     std::array<Points, 3> seen;
     std::array<Floats, 3> depths;
     Points low{splat(kInfinity), splat(kInfinity), splat(kInfinity)};
-    Points high = minus({}, low);
+    Points high = times(splat(-1.0F), low);
 #pragma GCC unroll 3
     for (int i = 0; i < 3; ++i) {
       const Points corner = load_points(packet.corners[i]);

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <numbers>
 
 #include "render/cpu/clip.h"
 #include "render/cpu/kernels.h"
