@@ -136,7 +136,9 @@ TEST_F(LiberoEnvTest, AnEpisodeDependsNeitherOnThoseBeforeItNorOnItsThread) {
 
   const auto used = simulator->make_env();
   states_under(*used, {.task = 0, .seed = 5}, runs_.read("relative.action"));
-  states_under(*used, {.task = 1, .episode = 2, .seed = 6}, actions);
+  // This one ends with the gripper shut and the objects asleep.
+  states_under(*used, {.task = 1, .episode = 2, .seed = 6},
+               at::tensor({0.0F, 0.1F, 0.1F, 0.1F, 0.0F, 0.0F, 1.0F}).repeat({40, 1}));
   const at::Tensor again = states_under(*used, start, actions);
   other.join();
   EXPECT_TRUE(at::equal(again, expected));

@@ -21,6 +21,9 @@ namespace {
 
 /// Raised by any change that can move a score.
 constexpr int kPortVersion = 1;
+/// It moves the hand by about 3 mm, and is too weak to turn the sign of the grip.
+constexpr double kExpertActionNoise = 0.2;
+constexpr double kExpertVariedStarts = 0.3;
 
 /// The cameras of one compiled model, which several tasks may have in common.
 struct Studio {
@@ -158,8 +161,8 @@ EnvSpec describe_libero(const LiberoOptions& options, const Protocol& protocol,
                .has_expert = options.control_mode == "relative",
                .actions_per_call = protocol.actions_per_call,
                .episodes_per_task = protocol.episodes_per_task,
-               .expert_action_noise = 0.2,
-               .expert_varied_starts = 0.3,
+               .expert_action_noise = kExpertActionNoise,
+               .expert_varied_starts = kExpertVariedStarts,
                .protocol = describe_protocol(options, protocol, renderer)};
   if (const Json own = own_task_fingerprints(tasks); !own.empty()) spec.protocol["own_tasks"] = own;
   for (const CameraFeature& camera : protocol.cameras) {
@@ -176,7 +179,8 @@ EnvSpec describe_libero(const LiberoOptions& options, const Protocol& protocol,
                           .id = tasks[i].source.id,
                           .max_steps = protocol.tasks[i].max_steps,
                           .instruction = tasks[i].instruction});
-    if (tasks[i].source.suite != "libero_object") spec.has_expert = false;
+    const bool is_users = tasks[i].source.bddl_file.is_absolute();
+    if (is_users || tasks[i].source.suite != "libero_object") spec.has_expert = false;
   }
   return spec;
 }

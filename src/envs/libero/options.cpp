@@ -12,10 +12,12 @@ void LiberoOptions::describe(Options& options) {
   options.add("episode_length", episode_length, "the most steps; by default the protocol's")
       .at_least(1)
       .at_most(1e6);
-  options.add("observation_height", observation_height, "in pixels; by default the protocol's, 360")
+  options
+      .add("observation_height", observation_height, "in pixels; by default 360, or the protocol's")
       .at_least(8)
       .at_most(4096);
-  options.add("observation_width", observation_width, "in pixels; by default the protocol's, 360")
+  options
+      .add("observation_width", observation_width, "in pixels; by default 360, or the protocol's")
       .at_least(8)
       .at_most(4096);
   options.add("obs_type", obs_type, "pixels leaves out observation.state")

@@ -14,6 +14,12 @@ namespace {
 constexpr int kSettlingSteps = 10;
 constexpr std::array<float, kActionSize> kWaitOpenHanded{0, 0, 0, 0, 0, 0, -1};
 
+/// robosuite's sizes reserve 1.3 GB for each simulation, nearly all for a solver that is not used.
+MujocoData make_data(mjModel model) {
+  model.narena = std::min(model.narena, std::size_t{128} << 20U);
+  return MujocoData(mj_makeData(&model));
+}
+
 /// The quaternion keeps its sign, so the angle runs to 2 pi and does not jump at the home pose,
 /// where it is pi. LeRobot computes this in float32.
 std::array<float, 3> rotation_vector(const double* quaternion) {
@@ -32,7 +38,7 @@ World::World(std::shared_ptr<const Scene> scene, const WorldSettings& settings)
     : settings_(settings),
       episode_(std::move(scene)),
       robot_(episode_.model()),
-      data_(mj_makeData(&episode_.model())),
+      data_(make_data(episode_.model())),
       physics_(episode_.model(), *data_, settings.engine) {}
 
 void World::reset(std::uint64_t seed, std::int64_t episode) {
