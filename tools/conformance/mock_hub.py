@@ -49,6 +49,7 @@ class MockHub(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     server: MockHub
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def log_message(self, *_: Any) -> None:
         pass
@@ -65,10 +66,11 @@ class Handler(BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def send_page(self, path: str, first: int) -> None:
-        entries = [entry(*file) for file in sorted(self.server.files.items())]
+        files = sorted(self.server.files.items())
         end = first + PAGE_ENTRIES
         link = {"Link": f'<{self.server.url}{path}?cursor={end}>; rel="next"'}
-        self.send_json(entries[first:end], link if end < len(entries) else {})
+        entries = [entry(*file) for file in files[first:end]]
+        self.send_json(entries, link if end < len(files) else {})
 
     def send_file(self, name: str) -> None:
         if name not in self.server.files:
