@@ -16,9 +16,18 @@ LIBERO_SIZE = 256
 
 
 def hand_loop(phase: float) -> list[float]:
-    """A loop in the air, with the wrist turning and the gripper opening and closing."""
+    """Loops, with the wrist turning and the gripper opening and closing. The hand sinks until it
+    rubs on what is below, since motion through the air would flatter Sinew's physics."""
     sine, cosine = math.sin(phase), math.cos(phase)
-    return [0.4 * cosine, 0.4 * sine, 0.2 * sine, 0.05 * sine, 0.05 * cosine, 0.1 * sine, sine]
+    return [
+        0.6 * cosine,
+        0.6 * sine,
+        0.2 * sine - 0.5,
+        0.05 * sine,
+        0.05 * cosine,
+        0.1 * sine,
+        sine,
+    ]
 
 
 def arms_sway(phase: float) -> list[float]:

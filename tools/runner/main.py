@@ -16,6 +16,7 @@ Variables:
   SINEW_ENV, SINEW_CUDA_ENV, SINEW_LINT_ENV, SINEW_PEER_ENV
                        an existing environment to use instead of installing one
   SINEW_SAMPLES        a folder of public datasets for the tests that read them
+  SINEW_ASSETS         LIBERO's and ALOHA's files for conformance and bench, as for --env.assets
 """
 
 from __future__ import annotations
