@@ -45,6 +45,9 @@ constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
      "a whole inference call is replayed as one graph per shape bucket", "only on a GPU"},
     {"overlap_copies", Fidelity::kBitExact,
      "inputs travel through pinned memory while the device computes", "only on a GPU"},
+    {"fast_physics", Fidelity::kApproximate,
+     "contacts are tracked and solved group by group, and what moves at under 1 nm/s is held still",
+     "only LIBERO, and not with tendons, equalities or explicit contact pairs"},
 }};
 
 SpeedupOptions selection;

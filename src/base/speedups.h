@@ -33,8 +33,9 @@ enum class Speedup : std::uint8_t {
   kFeatureCache,
   kCudaGraphs,
   kOverlapCopies,
+  kFastPhysics,
 };
-inline constexpr std::size_t kSpeedupCount = static_cast<std::size_t>(Speedup::kOverlapCopies) + 1;
+inline constexpr std::size_t kSpeedupCount = static_cast<std::size_t>(Speedup::kFastPhysics) + 1;
 
 enum class Fidelity : std::uint8_t { kBitExact, kWithinRounding, kApproximate };
 
@@ -60,7 +61,7 @@ struct SpeedupOptions {
   void describe(Options& options);
 };
 
-/// Chooses for the whole process. Call it before building a policy or opening a dataset.
+/// Chooses for the whole process. Call it before making a policy, dataset or simulator.
 void select_speedups(const SpeedupOptions& choice);
 bool enabled(Speedup speedup);
 

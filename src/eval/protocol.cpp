@@ -15,6 +15,7 @@ bool can_apply(Speedup speedup, const PolicySpec& policy, const Placement& place
     case Speedup::kFusedOptimizer:
     case Speedup::kFrameCache:
     case Speedup::kFeatureCache:
+    case Speedup::kFastPhysics:
       return false;
     case Speedup::kCudaGraphs:
     case Speedup::kOverlapCopies:

@@ -70,11 +70,12 @@ TEST_F(LiberoEnvTest, EpisodesFollowLeRobotsAndSucceedAtTheSameStep) {
       {"sampled", "libero_object", 1, {{"init_states", false}, {"fps", 30}}, false},
       {"basket", "libero_object", 0, Json::object(), true},
       {"plate", "libero_goal", 8, Json::object(), true}};
-  for (Run run : runs) {
-    for (const char* physics : {"fast", "mujoco"}) {
-      SCOPED_TRACE(run.name + " " + physics);
-      run.settings["physics"] = physics;
+  for (const Run& run : runs) {
+    for (const bool is_fast : {true, false}) {
+      SCOPED_TRACE(fmt::format("{}, fast_physics: {}", run.name, is_fast));
+      const test::ScopedSpeedups speedups({.all = is_fast});
       const auto simulator = tiny_simulator(run.suite, {run.id}, run.settings);
+      EXPECT_EQ(simulator->spec().protocol["fast_physics"], is_fast);
       const auto env = simulator->make_env();
       const at::Tensor actions = runs_.read(run.name + ".action");
       const at::Tensor states = runs_.read(run.name + ".state");

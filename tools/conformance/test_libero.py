@@ -33,12 +33,12 @@ def sinew(command, settings, *flags):
     subprocess.run([os.environ["SINEW"], command, *shared, *env, *flags], check=True)
 
 
-def replay(folder, reference, episode, images, **settings):
+def replay(folder, reference, episode, images, *flags, **settings):
     source, target = folder / "in.safetensors", folder / "out.safetensors"
     save_file({"action": reference.actions}, source)
     target.unlink(missing_ok=True)
     files = [f"--input={source}", f"--output={target}"]
-    sinew("replay", settings, *files, f"--episode={episode}", f"--images={list(images)}")
+    sinew("replay", settings, *files, f"--episode={episode}", f"--images={list(images)}", *flags)
     with safe_open(target, "pt") as file:
         assert json.loads(file.metadata()["task"]) == [reference.instruction]
     played = {name: value.clone() for name, value in load_file(target).items()}
@@ -163,8 +163,8 @@ def test_success_comes_at_the_same_step(tmp_path, predicate):
     reference = peer.play(script, 1, (), **settings)
     assert reference.success[-1]
     assert len(reference.success) > 30
-    for physics in ("fast", "mujoco"):
-        played = replay(tmp_path, reference, 1, (), physics=physics, **settings)
+    for fast in ("true", "false"):
+        played = replay(tmp_path, reference, 1, (), f"--opt.fast_physics={fast}", **settings)
         assert state_error(played, reference) < 1e-3
 
 

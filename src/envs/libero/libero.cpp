@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/speedups.h"
 #include "envs/libero/expert.h"
 #include "envs/libero/fingerprint.h"
 #include "envs/libero/protocol.h"
@@ -146,7 +147,7 @@ Json describe_protocol(const LiberoOptions& options, const Protocol& protocol,
           {"control_mode", options.control_mode},
           {"fps", options.fps},
           {"init_states", options.init_states},
-          {"physics", options.physics},
+          {"fast_physics", enabled(Speedup::kFastPhysics)},
           {"engine", fmt::format("MuJoCo {}", mj_versionString())},
           {"renderer", renderer}};
 }
@@ -205,7 +206,7 @@ class Libero final : public Simulator {
         settings_{.fps = options.fps,
                   .control_mode = options.control_mode == "absolute" ? ControlMode::kAbsolute
                                                                      : ControlMode::kRelative,
-                  .engine = options.physics == "mujoco" ? Engine::kMujoco : Engine::kFast} {
+                  .engine = enabled(Speedup::kFastPhysics) ? Engine::kFast : Engine::kMujoco} {
     const std::string renderer = renderer_name(renderer_);
     log::info("libero: {}'s protocol, MuJoCo {}, drawn by {}", options.protocol, mj_versionString(),
               renderer);

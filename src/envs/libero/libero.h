@@ -29,7 +29,6 @@ struct LiberoOptions {
   std::string control_mode = "relative";
 
   std::string protocol = "lerobot";
-  std::string physics = "fast";
   fs::path assets;
   RendererOptions renderer;
 

@@ -30,8 +30,6 @@ void LiberoOptions::describe(Options& options) {
   options.add("fps", fps, "actions a second").at_least(1).at_most(500);
   options.add("init_states", init_states, "start from the stored states, not newly sampled ones");
   options.add("hard_reset", hard_reset, "every reset gives what a hard one does, and is quick");
-  options.add("physics", physics, "mujoco takes none of Sinew's short cuts, as a check of them")
-      .one_of({"fast", "mujoco"});
   options.add("assets", assets,
               "a folder with libero/ and robosuite/; by default they are downloaded");
   renderer.describe(options);
