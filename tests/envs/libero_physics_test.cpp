@@ -1,10 +1,12 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 #include <numeric>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "base/random.h"
@@ -14,7 +16,8 @@
 namespace sinew::libero {
 namespace {
 
-/// A ram on a rail, a stack in its way, and things of every shape and softness around.
+/// A ram on a rail, a stack in its way, and things of every shape and softness around. The
+/// stack is turned, since rounding decides where boxes with parallel faces touch.
 constexpr const char* kYard = R"(<mujoco>
   <option impratio="20" cone="elliptic" density="1.2" viscosity="0.00002"/>
   <asset><mesh name="wedge" vertex="0 0 0  .08 0 0  0 .08 0  .08 .08 0  0 0 .05  0 .08 .05"/></asset>
@@ -26,9 +29,9 @@ constexpr const char* kYard = R"(<mujoco>
       <geom type="box" size=".03 .03 .015" solref=".01 .5" condim="4"/>
       <body pos="0 0 .03"><joint axis="0 0 1" damping=".01"/><geom size=".02"/></body>
     </body>
-    <body name="below" pos="0 0 .05"><freejoint/>
+    <body name="below" pos="0 0 .05" euler="0 0 9"><freejoint/>
       <geom type="box" size=".03 .04 .03" solmix="3" solimp=".99 .99 .001"/></body>
-    <body pos="0 0 .1"><freejoint/><geom type="box" size=".02 .02 .02"/>
+    <body pos="0 0 .1" euler="0 0 -14"><freejoint/><geom type="box" size=".02 .02 .02"/>
       <geom type="box" size=".01 .01 .01" pos="0 0 .03" margin=".002" gap=".001"/></body>
     <body name="aside" pos="0 .4 .03"><freejoint/>
       <geom type="cylinder" size=".04 .02" priority="1" friction=".3" solref="-900 -40"/></body>
@@ -69,6 +72,8 @@ class LiberoPhysicsTest : public ::testing::Test {
     for (int step = 0; step < steps; ++step) {
       physics.prepare();
       ASSERT_EQ(physics.advance(), "");
+      mj_forward(model_.get(), plain_.get());
+      mj_forward(model_.get(), plain_.get());
       mj_step(model_.get(), plain_.get());
     }
   }
@@ -148,11 +153,29 @@ TEST_F(LiberoPhysicsTest, ThingsSleepAtRestAndWakeWhenPushedWithoutLeavingMujoco
   EXPECT_EQ(std::ssize(physics.touching()), plain_->ncon);
 }
 
-TEST_F(LiberoPhysicsTest, MujocosEngineIsExactlyItsStep) {
+TEST_F(LiberoPhysicsTest, MujocosEngineIsExactlyRobosuitesSubstep) {
   Physics physics(*model_, *data_, Engine::kMujoco);
   physics.restart();
   run(physics, 400, 15);
   EXPECT_EQ(drift(), 0);
+}
+
+TEST_F(LiberoPhysicsTest, WhatTheFastEngineLacksIsLeftToMujoco) {
+  const std::vector<std::array<std::string, 2>> additions{
+      {R"(condim="1")", R"( fluidshape="ellipsoid")"},
+      {"<actuator>", R"(<motor jointinparent="rail"/>)"},
+      {"</contact>", R"(<equality><weld body1="below" body2="aside"/></equality>)"},
+      {"</contact>", R"(<tendon><fixed range="0 .01"><joint joint="rail" coef="1"/></fixed>
+                        </tendon>)"}};
+  for (const auto& [place, addition] : additions) {
+    std::string text = kYard;
+    model_ = compile_mjcf(text.insert(text.find(place) + place.size(), addition));
+    data_.reset(mj_makeData(model_.get()));
+    plain_.reset(mj_makeData(model_.get()));
+    Physics physics(*model_, *data_, Engine::kFast);
+    run(physics, 100, 15);
+    EXPECT_EQ(drift(), 0) << addition;
+  }
 }
 
 TEST_F(LiberoPhysicsTest, DivergenceIsReportedAndNotHiddenByANewStart) {
@@ -161,8 +184,8 @@ TEST_F(LiberoPhysicsTest, DivergenceIsReportedAndNotHiddenByANewStart) {
       mj_resetData(model_.get(), data_.get());
       Physics physics(*model_, *data_, engine);
       physics.restart();
-      data_->ctrl[0] = force;
       physics.prepare();
+      data_->ctrl[0] = force;
       EXPECT_NE(physics.advance(), "");
     }
   }

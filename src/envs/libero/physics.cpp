@@ -14,11 +14,20 @@ namespace {
 constexpr double kRestingSpeed = 1e-9;
 /// More than a bounce spends at its turning point.
 constexpr int kCalmStepsBeforeSleep = 5;
+/// robosuite calls `mj_forward` this often before `mj_step`. Each solve starts from the one before,
+/// so together they come nearer to the minimum than MuJoCo's tolerance asks.
+constexpr int kSolvesBeforeControl = 2;
 
 bool fast_engine_suits(const mjModel& model) {
-  return model.nflex == 0 && model.npair == 0 && model.ntendon == 0 && model.neq == 0 &&
-         model.nplugin == 0 && model.nmocap == 0 && model.opt.disableflags == 0 &&
-         model.opt.enableflags == 0 && model.opt.noslip_iterations == 0;
+  // The drag of an ellipsoid needs its geom's pose in every time step.
+  const bool has_shaped_drag = std::ranges::any_of(
+      std::span(model.geom_fluid, mjNFLUID * model.ngeom), [](double value) { return value != 0; });
+  const bool drives_only_joints = std::ranges::all_of(std::span(model.actuator_trntype, model.nu),
+                                                      [](int type) { return type == mjTRN_JOINT; });
+  return !has_shaped_drag && drives_only_joints && model.nflex == 0 && model.npair == 0 &&
+         model.ntendon == 0 && model.neq == 0 && model.nplugin == 0 && model.nmocap == 0 &&
+         model.opt.disableflags == 0 && model.opt.enableflags == 0 &&
+         model.opt.noslip_iterations == 0;
 }
 
 /// MuJoCo's own test, after which it would start again from the model's first pose.
@@ -75,6 +84,11 @@ void Physics::prepare() {
     mj_fwdPosition(&model_, data_);
   }
   mj_fwdVelocity(&skeleton_, data_);
+  for (int solve = 0; !solver_ && solve < kSolvesBeforeControl; ++solve) {
+    mj_fwdActuation(&model_, data_);
+    mj_fwdAcceleration(&model_, data_);
+    mj_fwdConstraint(&model_, data_);
+  }
 }
 
 std::string_view Physics::advance() {

@@ -14,7 +14,7 @@
 namespace sinew::libero {
 
 enum class Engine : std::uint8_t {
-  /// MuJoCo's stages as they are.
+  /// MuJoCo's stages as robosuite runs them.
   kMujoco,
   /// The same equations with less work: see `Collider`, `IslandSolver` and `Physics`.
   kFast,
