@@ -113,6 +113,12 @@ std::vector<Case> cases() {
       {"spots", joined({kFloor, kShapes, R"(
          <light pos=".5 0 1.5" cutoff="35" exponent="4" ambient=".1 0 0" diffuse=".3 .6 .9"/>
          <light pos="-1 -1 1" dir="1 1 -1" attenuation=".2 .3 .4" specular="1 1 0"/>)"})},
+      {"more_lights_than_opengl_has", joined({kFloor, kShapes, R"(
+         <replicate count="11" euler="0 0 30">
+           <light pos="1 0 2" dir="-1 0 -2" diffuse=".05 .08 .1" specular="0 0 0"/>
+         </replicate>)"})},
+      {"sharper_spot_than_opengl_has",
+       joined({kFloor, kShapes, R"(<light pos="0 0 2" exponent="200"/>)"})},
       {"flat_textures", joined({kSun, R"(
          <geom type="plane" size="1.5 1.2 .5" material="speckles"/>
          <geom type="box" pos="-.6 0 .3" size=".3 .2 .1" euler="30 0 0" material="tiles"/>

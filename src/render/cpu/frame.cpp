@@ -1,5 +1,6 @@
 #include "render/cpu/frame.h"
 
+#include <algorithm>
 #include <limits>
 #include <numbers>
 #include <span>
@@ -11,6 +12,9 @@ namespace sinew::raster {
 namespace {
 
 constexpr double kDegree = std::numbers::pi / 180;
+/// OpenGL ignores further lights, and a spot's exponent beyond this range.
+constexpr int kMostLights = 8;
+constexpr float kLargestExponent = 128;
 
 [[noreturn]] void fail_unsupported(std::string_view what) {
   fail("The CPU renderer cannot draw {}. Use --env.renderer=opengl.", what);
@@ -65,15 +69,16 @@ ShadowMap shadow_map_of(const mjvLight& light, const mjModel& model, const View&
 }
 
 Light read_light(const mjvLight& light) {
-  return {.directional = light.directional != 0,
-          .position = std::to_array(light.pos),
-          .direction = unit(Vec3::at(light.dir)).floats(),
-          .ambient = std::to_array(light.ambient),
-          .diffuse = std::to_array(light.diffuse),
-          .specular = std::to_array(light.specular),
-          .attenuation = std::to_array(light.attenuation),
-          .cutoff = light.cutoff > 90 ? -1 : static_cast<float>(std::cos(light.cutoff * kDegree)),
-          .exponent = light.exponent};
+  return {
+      .directional = light.directional != 0,
+      .position = std::to_array(light.pos),
+      .direction = unit(Vec3::at(light.dir)).floats(),
+      .ambient = std::to_array(light.ambient),
+      .diffuse = std::to_array(light.diffuse),
+      .specular = std::to_array(light.specular),
+      .attenuation = std::to_array(light.attenuation),
+      .cutoff = light.cutoff > 90 ? -1 : static_cast<float>(std::cos(light.cutoff * kDegree)),
+      .exponent = light.exponent >= 0 && light.exponent <= kLargestExponent ? light.exponent : 0};
 }
 
 /// A body at rest still creeps in the last digits. Rounding its pose, by under a ten-thousandth of
@@ -251,7 +256,7 @@ class FrameReader {
 
 Frame read_frame(const mjvScene& scene, const Grid& grid, Library& library) {
   Frame frame{.view = read_view(mjv_averageCamera(&scene.camera[0], &scene.camera[1]), grid)};
-  for (const mjvLight& light : std::span(scene.lights).first(scene.nlight)) {
+  for (const mjvLight& light : std::span(scene.lights).first(std::min(scene.nlight, kMostLights))) {
     frame.lights.push_back(read_light(light));
     if (light.castshadow != 0 && scene.flags[mjRND_SHADOW] != 0) {
       frame.lights.back().shadow = shadow_map_of(light, library.model(), frame.view);
