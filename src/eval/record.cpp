@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/system.h"
 #include "data/writer.h"
 #include "eval/evaluate.h"
 #include "eval/rollout.h"
@@ -91,7 +92,15 @@ WriterSettings recording_settings(const EnvSpec& spec, std::optional<bool> video
   return {.features = features, .fps = static_cast<double>(spec.fps), .robot_type = spec.type};
 }
 
-void warn_of_evaluation_seeds(const RecordOptions& options, std::int64_t per_task) {
+void warn_of_evaluation_starts(const RecordOptions& options, const EnvSpec& spec,
+                               std::int64_t per_task) {
+  if (spec.protocol.value("init_states", false)) {
+    log::warn(
+        "Where a task has stored starts, these episodes begin in the very ones that `sinew eval` "
+        "scores, which flatters a policy trained on them. Add --env.init_states=false to record "
+        "from new starts.");
+    return;
+  }
   const std::uint64_t last = options.seed + per_task - 1;
   if (options.seed < kEvalSeed + EvalOptions().n_episodes && last >= kEvalSeed) {
     log::warn(
@@ -99,6 +108,31 @@ void warn_of_evaluation_seeds(const RecordOptions& options, std::int64_t per_tas
         "--seed={} or more to score unseen episodes.",
         options.seed, last, kEvalSeed, last + 1);
   }
+}
+
+/// An episode's pictures stay in memory until it ends, so only so many may be in progress.
+void fit_to_memory(RolloutPlan& plan, const EnvSpec& spec, bool has_policy, std::int64_t bytes) {
+  std::int64_t episode_bytes = 0;
+  for (const Feature& feature : spec.observations) {
+    if (feature.is_camera()) episode_bytes += feature.value_count();
+  }
+  episode_bytes *= std::ranges::max(spec.tasks, {}, &EnvTask::max_steps).max_steps;
+  const std::int64_t wanted = episodes_in_progress(plan, has_policy);
+  if (episode_bytes == 0 || wanted <= bytes / episode_bytes) return;
+
+  const std::int64_t batches = has_policy && plan.overlap ? 2 : 1;
+  plan.largest_chosen_batch = std::max<std::int64_t>(bytes / episode_bytes / batches, 1);
+  const std::int64_t running = episodes_in_progress(plan, has_policy);
+  const double episode_gb = static_cast<double>(episode_bytes) / 1e9;
+  if (running <= bytes / episode_bytes) {
+    log::info("Running {} episodes at once, not {}, since each holds up to {:.2g} GB of pictures.",
+              running, wanted, episode_gb);
+    return;
+  }
+  log::warn(
+      "{} episodes at once hold up to {:.2g} GB of pictures each, and may exhaust the memory. "
+      "Lower {}--env.episode_length or the pictures' size.",
+      running, episode_gb, running > batches ? "--batch_size, " : "");
 }
 
 /// How far one task's share of the dataset has come.
@@ -201,9 +235,10 @@ Recording record(const Simulator& simulator, Policy* policy, const RecordOptions
 
   DatasetWriter writer(options.dataset.root, recording_settings(spec, options.dataset.video));
   std::vector<Share> shares = equal_shares(options.dataset.num_episodes, std::ssize(spec.tasks));
-  warn_of_evaluation_seeds(options, shares.front().wanted);
+  warn_of_evaluation_starts(options, spec, shares.front().wanted);
   std::vector<EpisodeStart> starts;
   RolloutPlan plan{.label = "Recording",
+                   .n_episodes = options.dataset.num_episodes,
                    .batch_size = options.batch_size,
                    .start = [&](std::int64_t position) { return starts[position]; },
                    .watch =
@@ -215,6 +250,7 @@ Recording record(const Simulator& simulator, Policy* policy, const RecordOptions
                                            : protocol_actions_per_call(policy_spec, spec),
                    .max_parallel_tasks = options.max_parallel_tasks,
                    .overlap = !options.placement.device.is_cpu()};
+  fit_to_memory(plan, spec, !expert, options.memory_bytes.value_or(available_memory_bytes() / 2));
 
   Recording recording;
   std::vector<EpisodeResult> kept;

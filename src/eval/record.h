@@ -41,6 +41,8 @@ struct RecordOptions {
   Placement placement;
   bool keeps_action_steps = false;
   std::optional<std::int64_t> max_parallel_tasks;
+  /// For the pictures of the episodes in progress. Unset: half of the memory that is free.
+  std::optional<std::int64_t> memory_bytes;
 
   void describe(Options& options);
 };

@@ -100,7 +100,7 @@ class Rollouts {
                       plan.actions_per_call.value_or(policy->spec().n_action_steps));
     }
     for (Lane& lane : lanes_) {
-      lane.slots.resize(player_ ? rollout_batch_size(plan) : at::get_num_threads());
+      lane.slots.resize(episodes_in_progress(plan, policy != nullptr) / lanes_.size());
       for (Slot& slot : lane.slots) lane.free.push_back(&slot);
       std::ranges::reverse(lane.free);
     }
@@ -274,9 +274,15 @@ class Rollouts {
 };
 
 std::int64_t rollout_batch_size(const RolloutPlan& plan) {
-  const std::int64_t wanted =
-      plan.batch_size > 0 ? plan.batch_size : std::clamp(at::get_num_threads(), 8, 64);
-  return std::min(wanted, plan.n_episodes);
+  if (plan.batch_size > 0) return std::min(plan.batch_size, plan.n_episodes);
+  const std::int64_t usual = std::clamp(at::get_num_threads(), 8, 64);
+  return std::min({usual, plan.largest_chosen_batch.value_or(usual), plan.n_episodes});
+}
+
+std::int64_t episodes_in_progress(const RolloutPlan& plan, bool has_policy) {
+  if (has_policy) return rollout_batch_size(plan) * (plan.overlap ? 2 : 1);
+  const std::int64_t threads = at::get_num_threads();
+  return std::min({threads, plan.largest_chosen_batch.value_or(threads), plan.n_episodes});
 }
 
 std::optional<std::int64_t> protocol_actions_per_call(const PolicySpec* policy,
@@ -287,8 +293,11 @@ std::optional<std::int64_t> protocol_actions_per_call(const PolicySpec* policy,
 
 std::vector<std::string> policy_inputs(const PolicySpec* policy, const EnvSpec& env) {
   if (policy == nullptr) {
-    if (!env.has_expert) fail_usage("{} has no scripted expert. Give --policy.path.", env.type);
-    return {};
+    if (env.has_expert) return {};
+    fail_usage(
+        "{} has no scripted expert for these tasks and settings. Give --policy.path. There are "
+        "experts for tabletop, and for libero with --env.task=libero_object in relative control.",
+        env.type);
   }
   if (policy->action.value_count() != env.action.value_count()) {
     fail(

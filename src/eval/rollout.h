@@ -48,6 +48,8 @@ struct RolloutPlan {
   std::int64_t n_episodes = 0;
   /// Episodes that share a call of the policy; 0 chooses by the number of threads.
   std::int64_t batch_size = 0;
+  /// Lowers the batch size that is chosen, and the number of the expert's episodes in progress.
+  std::optional<std::int64_t> largest_chosen_batch;
   /// Both are called from several threads, with an episode's position in the plan. Episodes begin
   /// in that order, so those of one task should be neighbours.
   std::function<EpisodeStart(std::int64_t)> start;
@@ -69,6 +71,9 @@ struct RolloutPlan {
 
 /// The batch size that `roll_out` uses for a policy.
 std::int64_t rollout_batch_size(const RolloutPlan& plan);
+
+/// The most episodes that `roll_out` has in progress at once.
+std::int64_t episodes_in_progress(const RolloutPlan& plan, bool has_policy);
 
 /// The actions of a chunk that the simulator's protocol has executed, as far as the policy's chunk
 /// reaches. Empty where the protocol is silent, for the expert, and under temporal ensembling.

@@ -159,7 +159,8 @@ TEST_F(EvaluateTest, APolicyThatDoesNotFitIsRefused) {
   policy_.declared.action.shape = {7};
   EXPECT_TRUE(test::fails_with(run, {"7 values", "counting takes 1"}));
   simulator_.declared.has_expert = false;
-  EXPECT_TRUE(test::fails_with([&] { evaluate(simulator_, nullptr, {}); }, {"--policy.path"}));
+  EXPECT_TRUE(test::fails_with([&] { evaluate(simulator_, nullptr, {}); },
+                               {"--policy.path", "libero_object"}));
 }
 
 TEST_F(EvaluateTest, AnotherPictureSizeRunsAfterAWarningWithTheFlags) {
@@ -249,7 +250,8 @@ TEST_F(EvaluateTest, OnlySpeedupsThatCanApplyAreListed) {
   EXPECT_TRUE(test::contains(listed(c10::kCPU), {"pack_weights", "skip_padding"}));
   EXPECT_TRUE(test::contains(listed(c10::kCUDA), {"cuda_graphs"}));
   EXPECT_FALSE(test::contains(listed(c10::kCUDA), {"pack_weights"}));
-  for (const char* name : {"cuda_graphs", "fused_optimizer", "frame_cache", "fold_batch_norm"}) {
+  for (const char* name :
+       {"cuda_graphs", "fused_optimizer", "frame_cache", "fold_batch_norm", "fast_physics"}) {
     EXPECT_FALSE(test::contains(listed(c10::kCPU), {name}));
   }
 }
@@ -263,7 +265,8 @@ TEST_F(EvaluateTest, SuitesAndTasksHaveTheirOwnScores) {
   EXPECT_EQ(details["per_task"][1]["task_id"], 3);
   EXPECT_EQ(details["per_task"][1]["successes"], 1);
   EXPECT_NEAR(details["per_group"][1]["pc_success_ci95"][1].get<double>(), 48.99, 0.01);
-  EXPECT_TRUE(test::contains(format_results(results), {"3/8   (13.7-69.4)  near", "(0.0-49.0)  far"}));
+  EXPECT_TRUE(
+      test::contains(format_results(results), {"3/8   (13.7-69.4)  near", "(0.0-49.0)  far"}));
 }
 
 TEST_F(EvaluateTest, OverlappingGivesTheSameResultsAndAlwaysTheSameBatches) {

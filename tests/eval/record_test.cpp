@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <csignal>
 #include <numeric>
 
@@ -137,6 +138,41 @@ TEST_F(RecordTest, WarnsWhenItUsesTheSeedsOfEvaluation) {
   record(simulator_, nullptr, options_);
   ASSERT_EQ(log.warnings.size(), 1);
   EXPECT_TRUE(test::contains(log.warnings[0], {"961 to 1000", "--seed=1001"}));
+}
+
+TEST_F(RecordTest, WarnsWhenItUsesTheStoredStartsOfEvaluation) {
+  const test::CapturedLog log;
+  for (const bool stored : {false, true}) {
+    simulator_.declared.protocol["init_states"] = stored;
+    options_.dataset.root = folder_ / (stored ? "stored" : "new");
+    record(simulator_, nullptr, options_);
+    ASSERT_EQ(log.warnings.size(), stored ? 1 : 0);
+  }
+  EXPECT_TRUE(test::contains(log.warnings[0], {"--env.init_states=false"}));
+}
+
+TEST_F(RecordTest, NoMoreEpisodesAreInProgressThanFitTheMemory) {
+  const test::CapturedLog log;
+  const test::ScopedThreads threads(3);
+  constexpr std::int64_t kEpisodeBytes = std::int64_t{5} * 8 * 8 * 3;
+  options_.memory_bytes = 3 * kEpisodeBytes - 1;
+  const auto largest_batch = [&](const char* root) {
+    test::CountingPolicy policy;
+    options_.dataset.root = folder_ / root;
+    EXPECT_EQ(record(simulator_, &policy, options_).score.n_episodes, 40);
+    return std::ranges::max(policy.batch_sizes);
+  };
+  EXPECT_EQ(largest_batch("chosen"), 2);
+  EXPECT_TRUE(log.warnings.empty());
+  options_.batch_size = 4;
+  EXPECT_EQ(largest_batch("given"), 4);
+  ASSERT_EQ(log.warnings.size(), 1);
+  EXPECT_TRUE(test::contains(log.warnings[0], {"4 episodes at once", "--batch_size"}));
+
+  options_.memory_bytes = kEpisodeBytes;
+  options_.dataset.root = folder_ / "expert";
+  simulator_.on_reset = [&](const EpisodeStart&) { EXPECT_EQ(simulator_.live_envs, 1); };
+  EXPECT_EQ(record(simulator_, nullptr, options_).score.n_episodes, 40);
 }
 
 }  // namespace
