@@ -233,6 +233,21 @@ TEST(ModelCompiler, ReadsAnyObjAsMujocoDoes) {
   EXPECT_EQ(read_here, 4);
 }
 
+TEST(ModelCompiler, RefusesATruncatedObjButNotOneWithoutALastLineEnd) {
+  const test::TemporaryFolder folder;
+  const std::string clean(trim(
+      read_file(test::tiny_libero_assets() / "robosuite/models/assets/robots/panda/foot.obj")));
+  const auto read_first = [&](std::size_t bytes) {
+    write_file(folder / "foot.obj", clean.substr(0, bytes), Durability::kProcess);
+    return read_visual_mesh(folder / "foot.obj", {1, 1, 1});
+  };
+  EXPECT_TRUE(read_first(clean.size()));
+  for (const std::size_t bytes :
+       {clean.find("\nvn"), clean.rfind("\nv ") + 4, clean.rfind(' '), clean.rfind('/') + 1}) {
+    EXPECT_TRUE(test::fails_with([&] { read_first(bytes); }, {"foot.obj", "cut short"})) << bytes;
+  }
+}
+
 TEST(ModelCompiler, NeverTakesAnIndexOutOfRangeFromADamagedMesh) {
   const test::TemporaryFolder folder;
   int accepted = 0;
@@ -245,7 +260,12 @@ TEST(ModelCompiler, NeverTakesAnIndexOutOfRangeFromADamagedMesh) {
       bytes[random.below(std::ssize(bytes))] = "0189 /-\n"[random.below(8)];
       if (trial % 5 == 0) bytes.resize(1 + random.below(std::ssize(bytes)));
       write_file(folder / name.filename(), bytes, Durability::kProcess);
-      const std::optional<VisualMesh> mesh = read_visual_mesh(folder / name.filename(), {1, 1, 1});
+      std::optional<VisualMesh> mesh;
+      try {
+        mesh = read_visual_mesh(folder / name.filename(), {1, 1, 1});
+      } catch (const Error& error) {
+        EXPECT_TRUE(test::contains(error.what(), {"cut short"}));
+      }
       if (!mesh) continue;
       ++accepted;
       EXPECT_LT(3 * std::ranges::max(mesh->faces), mesh->vertices.size());

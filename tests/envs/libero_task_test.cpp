@@ -61,7 +61,8 @@ TEST(Bddl, ReadsAFileHoweverItWasSaved) {
   for (const char c : clean) utf16 += {c, '\0'};
   for (const std::string& text :
        {"\xEF\xBB\xBF" + replace_all(clean, "\n", "\r\n"), replace_all(clean, "\n", "\r"), utf16,
-        replace_all(replace_all(clean, "\n", "; (é\n"), " ", "\t"), replace_all(clean, "e", "E")}) {
+        replace_all(replace_all(clean, "\n", "; (é\n"), " ", "\t"), replace_all(clean, "e", "E"),
+        replace_all(clean, " ", "\xC2\xA0")}) {
     const Problem problem = parse_bddl(text, "a.bddl");
     EXPECT_EQ(problem_summary(problem), problem_summary(parse_bddl(clean, "a.bddl")));
     EXPECT_EQ(problem.goal[0].position.line, 33);

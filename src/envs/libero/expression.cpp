@@ -109,7 +109,8 @@ class ExpressionReader {
 }  // namespace
 
 Expression parse_expression(std::string_view bytes, const fs::path& file) {
-  const std::string text = decode_text(bytes);
+  // Text that is pasted from a web page has no-break spaces, which Python counts as blanks.
+  const std::string text = replace_all(decode_text(bytes), "\xC2\xA0", " ");
   return ExpressionReader(text, file).read_all();
 }
 

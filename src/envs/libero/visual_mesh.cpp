@@ -9,6 +9,7 @@
 #include <cstring>
 #include <string_view>
 
+#include "base/error.h"
 #include "base/text.h"
 
 namespace sinew::libero {
@@ -60,6 +61,14 @@ class ObjReader {
       mesh_.texcoords[i] = 1 - mesh_.texcoords[i];
     }
     return true;
+  }
+
+  /// After `read`, which gave `is_read`: whether the bytes ran out within a line, or before any
+  /// face.
+  [[nodiscard]] bool is_cut_short(bool is_read) const {
+    if (std::find(next_, end_, '\n') != end_) return false;
+    return mesh_.faces.empty() ||
+           (!is_read && (next_ == end_ || std::string_view(next_, end_) == "-"));
   }
 
  private:
@@ -121,6 +130,16 @@ class ObjReader {
   const char* end_;
   VisualMesh& mesh_;
 };
+
+/// MuJoCo would draw what there is of a truncated file, and the policy see half an object.
+bool read_obj(std::string_view bytes, const fs::path& file, VisualMesh& mesh) {
+  ObjReader reader(bytes, mesh);
+  const bool is_read = reader.read();
+  if (!bytes.ends_with('\n') && reader.is_cut_short(is_read)) {
+    fail("{} is cut short. Download or copy it again.", file);
+  }
+  return is_read;
+}
 
 bool is_well_formed(const VisualMesh& mesh) {
   const auto within = [](const std::vector<int>& indices, std::size_t count) {
@@ -273,7 +292,7 @@ std::optional<VisualMesh> read_visual_mesh(const fs::path& file,
   const MappedFile mapped(file);
   VisualMesh mesh;
   const bool is_read =
-      extension == ".msh" ? read_msh(mapped.bytes(), mesh) : ObjReader(mapped.bytes(), mesh).read();
+      extension == ".msh" ? read_msh(mapped.bytes(), mesh) : read_obj(mapped.bytes(), file, mesh);
   if (!is_read || !is_well_formed(mesh) || !move_to_inertial_frame(mesh, scale))
     return std::nullopt;
   return mesh;

@@ -29,6 +29,7 @@ struct VisualMesh {
 
 /// Reads an MSH or OBJ file of triangles with normals, under a positive scale. Returns nothing for
 /// any other file, a damaged one included: MuJoCo reads that, or says what is wrong with it.
+/// Fails on an OBJ that ends within a line or before any face, which MuJoCo would accept.
 std::optional<VisualMesh> read_visual_mesh(const fs::path& file,
                                            const std::array<double, 3>& scale);
 
