@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <memory>
+#include <string>
 
 #include "cli/commands.h"
 #include "device/runtime.h"
@@ -39,7 +40,9 @@ int replay_command(Arguments arguments) {
   const Batch played = replay(*simulator, read_actions(input, simulator->spec()), choice);
   write_batch(output, played);
   const at::Tensor& success = played.at("success");
-  fmt::print("\"{}\": {} after {} steps. Wrote {}\n", played.task.front(),
+  const std::string& instruction = played.task.front();
+  fmt::print("{}: {} after {} steps. Wrote {}\n",
+             instruction.empty() ? simulator->spec().type : '"' + instruction + '"',
              success.any().item<bool>() ? "success" : "no success", success.size(0),
              output.string());
   return 0;

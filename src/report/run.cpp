@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "eval/journal.h"
 
 namespace sinew::report {
 namespace {
@@ -143,6 +144,12 @@ Run read_run(const fs::path& folder) {
     if (is_present(config)) run.train_config = read_json(config);
   }
   if (run.metrics.empty() && !run.evaluation && !run.control) {
+    if (is_present(folder / kEvalJournalFile)) {
+      fail(
+          "The evaluation in {} has no results yet. Let it end, or, if it was stopped, repeat its "
+          "command with this --output_dir to run the episodes that are left.",
+          folder);
+    }
     fail("{} has nothing to report: no steps in a metrics.jsonl, and no eval_info.json. {}", folder,
          kRemedy);
   }

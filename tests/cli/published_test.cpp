@@ -53,5 +53,14 @@ TEST(PublishedPolicy, IsWhatEvalRunsOnLiberoObjectWhenNobodyIsNamed) {
   EXPECT_TRUE(fs::exists(folder / "eval/videos/libero_object_1/eval_episode_0.mp4"));
 }
 
+TEST(PublishedPolicy, OfflineTheErrorNamesOnlyFlagsThatEvalHas) {
+  const test::CapturedLog log;
+  test::MockHub hub;
+  hub.variables.set("HF_HUB_OFFLINE", "1");
+  EXPECT_TRUE(
+      test::fails_with([] { eval_command({}); }, {"lerobot/libero-assets", "--env.assets=DIR"}));
+  EXPECT_FALSE(test::fails_with([] { eval_command({}); }, {"--dataset.root"}));
+}
+
 }  // namespace
 }  // namespace sinew

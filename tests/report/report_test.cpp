@@ -247,6 +247,8 @@ TEST(Report, NamesWhatIsWrongWithAFolder) {
   EXPECT_TRUE(test::fails_with(render, {"run", "not a folder"}));
   write_file(folder / "run/metrics.jsonl", "");
   EXPECT_TRUE(test::fails_with(render, {"nothing to report"}));
+  write_file(folder / "run/eval_journal.jsonl", "");
+  EXPECT_TRUE(test::fails_with(render, {"no results yet", "repeat its command"}));
   write_file(folder / "run/metrics.jsonl", "{\"step\": 1, \"lo\n{\"step\": 2}\n");
   EXPECT_TRUE(test::fails_with(render, {"metrics.jsonl", "line 1"}));
 
