@@ -262,6 +262,23 @@ TEST_F(TrainCommand, ASavedConfigRepeatsTheRun) {
   expect_equal_runs("first", "again");
 }
 
+TEST_F(TrainCommand, AStepThatOverflowsInFp16IsLoggedWithoutANorm) {
+  ASSERT_EQ(run(new_run("run") + Words{"--steps=1", "--precision=fp16"}), 0);
+  const fs::path file = folder_ / "run/checkpoints/last/training_state/loss_scale.json";
+  Json state = read_json(file);
+  state["scale"] = 0x1p60;
+  write_json(file, state);
+  ASSERT_EQ(run({"train", "--resume=true", path("output_dir", "run"), "--steps=3"}), 0);
+  const Json last = metrics("run").back();
+  EXPECT_TRUE(last.at("grad_norm").is_null());
+  EXPECT_GT(last.at("loss"), 0);
+  EXPECT_LT(last.at("loss_scale"), 0x1p60);
+  const auto weights = [&](std::string_view step) {
+    return read_file(folder_ / "run/checkpoints" / step / "pretrained_model/model.safetensors");
+  };
+  EXPECT_TRUE(weights("000001") == weights("000003"));
+}
+
 TEST_F(TrainCommand, APastedLeRobotLineRunsWithOneWarningPerUnusedFlag) {
   ASSERT_EQ(run(new_run("run") + Words{"--steps=2", "--dataset.repo_id=me/toys", "--job_name=j",
                                        "--num_workers=4", "--wandb.enable=true",
