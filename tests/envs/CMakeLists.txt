@@ -11,4 +11,9 @@ if(SINEW_WITH_MUJOCO)
   add_executable(libero_probe libero_probe.cpp)
   target_link_libraries(libero_probe PRIVATE sinew_envs)
   target_precompile_headers(libero_probe REUSE_FROM sinew_precompiled)
+
+  # What tools/conformance/test_libero_physics.py runs.
+  add_executable(libero_twins EXCLUDE_FROM_ALL ../conformance/libero_twins.cpp)
+  target_link_libraries(libero_twins PRIVATE sinew_envs)
+  target_precompile_headers(libero_twins REUSE_FROM sinew_precompiled)
 endif()

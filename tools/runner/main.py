@@ -80,6 +80,7 @@ def conformance(arguments: list[str]) -> int:
     named_files = any(Path(argument.partition("::")[0]).suffix == ".py" for argument in arguments)
     folder = [] if named_files else [str(ROOT / "tools/conformance")]
     building.build("libero_probe")
+    building.build("libero_twins")
     become_peer(["-m", "pytest", *folder, *arguments])
 
 
