@@ -109,7 +109,7 @@ TEST_F(SimulationCommands, AnInterruptedEvaluationGoesOnOnlyWithTheSameWeights) 
   const auto run_beyond = [&](std::uintmax_t bytes) {
     const InterruptGuard guard;
     const std::jthread stopper([&](const std::stop_token& stop) {
-      while (!stop.stop_requested() && !(fs::exists(journal) && fs::file_size(journal) > bytes)) {
+      while (!stop.stop_requested() && (!fs::exists(journal) || fs::file_size(journal) <= bytes)) {
         std::this_thread::sleep_for(std::chrono::milliseconds(1));
       }
       std::raise(SIGTERM);

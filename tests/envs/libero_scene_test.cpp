@@ -128,7 +128,7 @@ TEST(LiberoScene, StartsFromAStoredStateAndLeavesOthersAlone) {
   const Entity& stove = scene->entities.at(scene->find("flat_stove_1"));
   model.site_rgba[4 * stove.glow_site + 3] = 1;
   episode.start(5, 4, *data);
-  const double* row = scene->task.init_states[1].const_data_ptr<double>();
+  const auto* row = scene->task.init_states[1].const_data_ptr<double>();
   EXPECT_EQ(as_doubles(data->qpos, model.nq), as_doubles(row + 1, model.nq));
   EXPECT_LT(model.site_rgba[4 * stove.glow_site + 3], 0);
   EXPECT_NEAR(model.body_pos[3 * stove.body], -0.35, 0.01);

@@ -2,9 +2,8 @@
 
 #include <ATen/ATen.h>
 
-#include <random>
-
 #include "base/error.h"
+#include "base/random.h"
 #include "formats/pickle.h"
 #include "formats/zip.h"
 #include "support/support.h"
@@ -37,15 +36,15 @@ TEST(SavedArray, AnythingElseIsRefusedWithItsName) {
 
 TEST(SavedArray, ADamagedFileIsRefusedOrReadsAsBefore) {
   const TemporaryFolder folder;
-  std::mt19937 random(1);
+  Random random(1, "damage");
   for (const char* name : {"saved/numpy.pt", "saved/tensor_view.pt"}) {
     const std::string whole = read_file(fixture(name));
     const at::Tensor expected = read_saved_array(fixture(name));
     int refused = 0;
     for (int trial = 0; trial < 300; ++trial) {
       std::string bytes = whole;
-      bytes[random() % bytes.size()] = static_cast<char>(random());
-      if (trial % 10 == 0) bytes.resize(random() % bytes.size());
+      bytes[random.below(std::ssize(bytes))] = static_cast<char>(random.below(256));
+      if (trial % 10 == 0) bytes.resize(random.below(std::ssize(bytes)));
       write_file(folder / "file", bytes, Durability::kProcess);
       try {
         EXPECT_TRUE(close(read_saved_array(folder / "file"), expected, 0)) << trial;
@@ -68,13 +67,13 @@ TEST(Pickle, GivesPlainValues) {
 }
 
 TEST(Pickle, AlteredBytesGiveAValueOrAnError) {
-  std::mt19937 random(2);
+  Random random(2, "damage");
   int refused = 0;
   for (const char* name : {"dict", "protocol4", "tensor_view"}) {
     const std::string whole = pickle_of(name);
     for (int trial = 0; trial < 2000; ++trial) {
       std::string bytes = whole;
-      bytes[random() % bytes.size()] = whole[random() % whole.size()];
+      bytes[random.below(std::ssize(bytes))] = whole[random.below(std::ssize(whole))];
       try {
         const Pickle pickle(bytes, "altered");
       } catch (const Error& error) {

@@ -66,7 +66,7 @@ std::optional<double> evaluate_arithmetic(std::string_view text) {
       if (!factor) return std::nullopt;
       term = divide ? *term / *factor : *term * *factor;
     }
-    if (!term || !(text.empty() || text.front() == '+' || text.front() == '-')) return std::nullopt;
+    if (!term || (!text.empty() && text.front() != '+' && text.front() != '-')) return std::nullopt;
     sum += *term;
   }
   return std::isfinite(sum) ? std::optional(sum) : std::nullopt;

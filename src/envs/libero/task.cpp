@@ -158,6 +158,7 @@ class FactChecker {
 
   [[nodiscard]] std::string unknown_name(const std::string& name) const {
     std::vector<std::string> names;
+    names.reserve(assembly_.items.size() + problem_.regions.size());
     for (const AssembledItem& item : assembly_.items) names.push_back(item.name);
     for (const Region& region : problem_.regions) names.push_back(region.name);
     return fmt::format("'{}' is no object, fixture or region of this task.{}", name,

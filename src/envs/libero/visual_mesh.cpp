@@ -20,7 +20,7 @@ using MeshPoint = std::array<double, 3>;
 template <class T>
 void take_array(std::string_view& bytes, std::size_t count, std::vector<T>& into) {
   into.resize(count);
-  if (count > 0) std::memcpy(into.data(), bytes.data(), count * sizeof(T));
+  bytes.copy(reinterpret_cast<char*>(into.data()), count * sizeof(T));
   bytes.remove_prefix(count * sizeof(T));
 }
 
