@@ -91,8 +91,8 @@ bool ParquetItemIndex::suits(const parquet::ColumnChunkMetaData& chunk) {
          std::cmp_greater(chunk.total_compressed_size(), 2 * kSnappyBlock);
 }
 
-ParquetItemIndex::ParquetItemIndex(std::string_view file,
-                                   const parquet::ColumnChunkMetaData& chunk) {
+ParquetItemIndex::ParquetItemIndex(std::string_view file, const parquet::ColumnChunkMetaData& chunk,
+                                   const parquet::ColumnDescriptor& column) {
   const auto start =
       static_cast<std::size_t>(chunk.has_dictionary_page() && chunk.dictionary_page_offset() > 0
                                    ? chunk.dictionary_page_offset()
@@ -102,7 +102,8 @@ ParquetItemIndex::ParquetItemIndex(std::string_view file,
   // Told that they are not compressed, the reader hands out the pages where they lie in the file.
   const auto pages = parquet::PageReader::Open(
       std::make_shared<arrow::io::BufferReader>(std::make_shared<arrow::Buffer>(bytes)),
-      chunk.num_values(), parquet::Compression::UNCOMPRESSED, parquet::default_reader_properties());
+      chunk.num_values(), parquet::Compression::UNCOMPRESSED, parquet::default_reader_properties(),
+      column);
   while (const auto page = pages->NextPage()) {
     const std::string_view stored(reinterpret_cast<const char*>(page->data()), page->size());
     if (std::less()(stored.data(), bytes.data()) || std::less()(&bytes.back(), stored.data()))

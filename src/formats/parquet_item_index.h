@@ -9,7 +9,8 @@
 
 namespace parquet {
 class ColumnChunkMetaData;
-}
+class ColumnDescriptor;
+}  // namespace parquet
 
 namespace sinew {
 
@@ -24,7 +25,8 @@ class ParquetItemIndex {
   static bool suits(const parquet::ColumnChunkMetaData& chunk);
 
   /// `file` is all of the file's bytes, and must outlive this.
-  ParquetItemIndex(std::string_view file, const parquet::ColumnChunkMetaData& chunk);
+  ParquetItemIndex(std::string_view file, const parquet::ColumnChunkMetaData& chunk,
+                   const parquet::ColumnDescriptor& column);
 
   /// Gives the rows' values in order, as the library decodes them, then `seal` ends the list.
   /// They are found by content, so nothing here depends on dictionaries or null markers.

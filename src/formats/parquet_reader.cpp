@@ -238,7 +238,8 @@ struct ParquetFile::State {
     lock.unlock();
     lock = std::unique_lock(lazy.mutex);
     if (!lazy.index) {
-      auto index = std::make_unique<ParquetItemIndex>(map.bytes(), *chunk);
+      auto index = std::make_unique<ParquetItemIndex>(map.bytes(), *chunk,
+                                                      *group_metadata->schema()->Column(leaf));
       visit_entries<parquet::ByteArrayType>(*open_chunk(group, leaf), 64,
                                             [&](bool, const parquet::ByteArray* value) {
                                               index->add_row(text_of(value));
