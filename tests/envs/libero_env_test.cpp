@@ -257,6 +257,13 @@ TEST_F(LiberoEnvTest, BadOptionsAreRefusedBeforeTheAssetsAreSought) {
   EXPECT_TRUE(refuses({{"is_libero_plus", true}}, {"LIBERO-plus"}));
 }
 
+TEST(LiberoResampleTest, HalvesAreRoundedAsPillowRoundsThem) {
+  const at::Tensor index = at::arange(256 * 256 * 3, at::kLong).view({256, 256, 3});
+  const at::Tensor picture = ((index * index).floor_divide(7) % 251).to(at::kByte);
+  // The sum of Pillow's `resize((224, 224), BILINEAR)` of that picture.
+  EXPECT_EQ(resample(picture, 224, 224, Filter::kTriangle).sum().item<std::int64_t>(), 18676455);
+}
+
 TEST(LiberoResampleTest, FiltersKeepRampsAndOnlyLanczosRings) {
   const at::Tensor ramp = at::arange(256, at::kInt).to(at::kByte).view({1, 256, 1});
   const at::Tensor picture = ramp.expand({16, 256, 3}).contiguous();

@@ -195,7 +195,5 @@ def test_openpis_pictures_are_shrunk_as_pillow_does_it(tmp_path):
         return load_file(tmp_path / name)[CAMERAS[0]][0].numpy()
 
     large = Image.fromarray(first_picture("large", **SMALL))
-    expected = np.array(large.resize((224, 224), Image.Resampling.BILINEAR)).astype(int)
-    error = np.abs(first_picture("small", protocol="openpi") - expected)
-    assert error.max() <= 1
-    assert error.mean() < 0.02
+    expected = np.array(large.resize((224, 224), Image.Resampling.BILINEAR))
+    assert np.array_equal(first_picture("small", protocol="openpi"), expected)

@@ -13,7 +13,7 @@ namespace {
 /// The input lines, from `first` on, that make one line of the output.
 struct Taps {
   int first = 0;
-  std::vector<float> weights;
+  std::vector<double> weights;
 };
 
 double filter_weight(Filter filter, double distance) {
@@ -36,17 +36,21 @@ std::vector<Taps> filter_taps(Filter filter, int from, int to) {
     double sum = 0;
     for (int source = taps.first; source < end; ++source) {
       const double weight = filter_weight(filter, std::abs(source + 0.5 - centre) / stretch);
-      taps.weights.push_back(static_cast<float>(weight));
+      taps.weights.push_back(weight);
       sum += weight;
     }
-    for (float& weight : taps.weights) weight = static_cast<float>(weight / sum);
+    for (double& weight : taps.weights) {
+      weight /= sum;
+      // Pillow's weights have 22 bits, which decides how the many exact halves are rounded.
+      if (filter == Filter::kTriangle) weight = std::round(weight * 0x1p22) / 0x1p22;
+    }
   }
   return lines;
 }
 
-std::uint8_t nearest_byte(float value) {
+std::uint8_t nearest_byte(double value) {
   // NOLINTNEXTLINE(bugprone-incorrect-roundings): never negative, and far faster than lround.
-  return static_cast<std::uint8_t>(std::clamp(value, 0.0F, 255.0F) + 0.5F);
+  return static_cast<std::uint8_t>(std::clamp(value, 0.0, 255.0) + 0.5);
 }
 
 }  // namespace
@@ -56,13 +60,13 @@ at::Tensor resample(const at::Tensor& picture, int height, int width, Filter fil
   const int old_width = static_cast<int>(picture.size(1));
   const auto* pixels = picture.const_data_ptr<std::uint8_t>();
 
-  std::vector<float> narrowed(static_cast<std::size_t>(old_height) * width * 3);
-  float* next = narrowed.data();
+  std::vector<double> narrowed(static_cast<std::size_t>(old_height) * width * 3);
+  double* next = narrowed.data();
   const std::vector<Taps> columns = filter_taps(filter, old_width, width);
   for (int y = 0; y < old_height; ++y) {
     for (const Taps& taps : columns) {
       const std::uint8_t* source = pixels + 3 * (y * old_width + taps.first);
-      for (const float weight : taps.weights) {
+      for (const double weight : taps.weights) {
         for (int channel = 0; channel < 3; ++channel) next[channel] += weight * *source++;
       }
       next += 3;
@@ -72,12 +76,12 @@ at::Tensor resample(const at::Tensor& picture, int height, int width, Filter fil
 
   at::Tensor result = at::empty({height, width, 3}, at::kByte);
   auto* out = result.mutable_data_ptr<std::uint8_t>();
-  std::vector<float> row(static_cast<std::size_t>(width) * 3);
+  std::vector<double> row(static_cast<std::size_t>(width) * 3);
   for (const Taps& taps : filter_taps(filter, old_height, height)) {
-    std::ranges::fill(row, 0.0F);
-    const float* source = narrowed.data() + taps.first * row.size();
-    for (const float weight : taps.weights) {
-      for (float& value : row) value += weight * *source++;
+    std::ranges::fill(row, 0.0);
+    const double* source = narrowed.data() + taps.first * row.size();
+    for (const double weight : taps.weights) {
+      for (double& value : row) value += weight * *source++;
     }
     out = std::ranges::transform(row, out, nearest_byte).out;
   }
