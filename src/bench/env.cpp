@@ -174,9 +174,7 @@ Json measure_episodes(const Simulator& simulator, const EnvBenchOptions& options
       .n_episodes = options.episodes * std::ssize(spec.tasks),
       .start =
           [&](std::int64_t position) {
-            return EpisodeStart{.task = static_cast<std::size_t>(position / options.episodes),
-                                .episode = position % options.episodes,
-                                .seed = kEvalSeed + (position % options.episodes)};
+            return evaluation_start(position, options.episodes, kEvalSeed);
           },
       .watch = [&](const EpisodeStart&) { return std::make_unique<ScriptReader>(script); },
       .max_parallel_tasks = options.env.max_parallel_tasks};

@@ -75,10 +75,7 @@ class Ledger {
   }
 
   [[nodiscard]] EpisodeStart start(std::int64_t number) const {
-    const std::int64_t episode = number % run_->eval.n_episodes;
-    return {.task = static_cast<std::size_t>(number / run_->eval.n_episodes),
-            .episode = episode,
-            .seed = run_->seed + episode};
+    return evaluation_start(number, run_->eval.n_episodes, run_->seed);
   }
 
   /// Null if it is not finished.
@@ -126,6 +123,13 @@ void EvalOptions::describe(Options& options) {
 void check_policy_fits(const PolicySpec& policy, const EnvSpec& env) {
   policy_inputs(&policy, env);
   warn_of_picture_sizes(policy, env);
+}
+
+EpisodeStart evaluation_start(std::int64_t number, std::int64_t per_task, std::uint64_t seed) {
+  const std::int64_t episode = number % per_task;
+  return {.task = static_cast<std::size_t>(number / per_task),
+          .episode = episode,
+          .seed = seed + episode};
 }
 
 Json eval_protocol(const EnvSpec& env, const PolicySpec* policy, const EvalRun& run) {

@@ -51,6 +51,9 @@ struct EvalRun {
 /// `evaluate` checks this too; call it earlier to fail before weights are loaded.
 void check_policy_fits(const PolicySpec& policy, const EnvSpec& env);
 
+/// The start of an evaluation's episode `number`, counted by task and then within it.
+EpisodeStart evaluation_start(std::int64_t number, std::int64_t per_task, std::uint64_t seed);
+
 /// Everything that the score depends on. A null `policy` is the expert.
 Json eval_protocol(const EnvSpec& env, const PolicySpec* policy, const EvalRun& run);
 

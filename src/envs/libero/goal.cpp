@@ -42,12 +42,11 @@ class Judge {
   }
 
   /// How many of a thing's joints are in a state of its category, and how many are not.
-  [[nodiscard]] std::array<int, 2> joints_in(int index,
-                                             std::optional<JointState> Category::* state) const {
+  [[nodiscard]] std::array<int, 2> joints_in(int index, Predicate state) const {
     const Entity& thing = entity(index);
     std::array<int, 2> counts{};
     for (const int address : thing.joint_qpos) {
-      ++counts[(thing.category->*state).value().holds(data_->qpos[address]) ? 0 : 1];
+      ++counts[thing.category->state(state).value().holds(data_->qpos[address]) ? 0 : 1];
     }
     return counts;
   }
@@ -94,13 +93,11 @@ bool holds(const Scene& scene, const Condition& condition, const mjData& data,
     case Predicate::kUp:
       return judge.position(subject)[2] >= 1;
     case Predicate::kOpen:
-      return judge.joints_in(subject, &Category::open)[0] > 0;
-    case Predicate::kClose:
-      return judge.joints_in(subject, &Category::closed)[1] == 0;
     case Predicate::kTurnOn:
-      return judge.joints_in(subject, &Category::on)[0] > 0;
+      return judge.joints_in(subject, condition.predicate)[0] > 0;
+    case Predicate::kClose:
     case Predicate::kTurnOff:
-      return judge.joints_in(subject, &Category::off)[1] == 0;
+      return judge.joints_in(subject, condition.predicate)[1] == 0;
   }
   return false;
 }

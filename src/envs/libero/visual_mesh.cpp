@@ -11,11 +11,10 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "envs/libero/matrix.h"
 
 namespace sinew::libero {
 namespace {
-
-using MeshPoint = std::array<double, 3>;
 
 template <class T>
 void take_array(std::string_view& bytes, std::size_t count, std::vector<T>& into) {
@@ -152,77 +151,65 @@ bool is_well_formed(const VisualMesh& mesh) {
          std::ranges::all_of(mesh.vertices, [](float value) { return std::isfinite(value); });
 }
 
-MeshPoint minus(const MeshPoint& a, const MeshPoint& b) {
-  return {a[0] - b[0], a[1] - b[1], a[2] - b[2]};
-}
-
-double inner(const MeshPoint& a, const MeshPoint& b) {
-  return a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
-}
-
 struct MeshFace {
-  std::array<MeshPoint, 3> corners;
-  MeshPoint centre;
+  std::array<Vector3, 3> corners;
+  Vector3 centre;
   /// As long as twice the area.
-  MeshPoint normal;
+  Vector3 normal;
 
-  [[nodiscard]] double area() const { return std::sqrt(inner(normal, normal)) / 2; }
+  [[nodiscard]] double area() const { return norm(normal) / 2; }
   /// Of the tetrahedron that it spans with `apex`. MuJoCo counts those that face inwards too.
-  [[nodiscard]] double volume(const MeshPoint& apex) const {
-    return std::abs(inner(minus(centre, apex), normal)) / 6;
+  [[nodiscard]] double volume(const Vector3& apex) const {
+    return std::abs(dot(centre - apex, normal)) / 6;
   }
 };
 
 template <class Visit>
-void for_each_face(const std::vector<MeshPoint>& points, const std::vector<int>& faces,
-                   Visit visit) {
+void for_each_face(const std::vector<Vector3>& points, const std::vector<int>& faces, Visit visit) {
   for (std::size_t i = 0; i < faces.size(); i += 3) {
-    const MeshPoint& a = points[faces[i]];
-    const MeshPoint& b = points[faces[i + 1]];
-    const MeshPoint& c = points[faces[i + 2]];
-    const MeshPoint u = minus(b, a);
-    const MeshPoint v = minus(c, a);
-    visit(MeshFace{
-        {a, b, c},
-        {(a[0] + b[0] + c[0]) / 3, (a[1] + b[1] + c[1]) / 3, (a[2] + b[2] + c[2]) / 3},
-        {u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]}});
+    const Vector3& a = points[faces[i]];
+    const Vector3& b = points[faces[i + 1]];
+    const Vector3& c = points[faces[i + 2]];
+    visit(MeshFace{{a, b, c},
+                   {{(a[0] + b[0] + c[0]) / 3, (a[1] + b[1] + c[1]) / 3, (a[2] + b[2] + c[2]) / 3}},
+                   cross(b - a, c - a)});
   }
 }
 
 /// Of the tetrahedra between each face and the surface's centroid. Nothing if they have no volume.
-std::optional<MeshPoint> centre_of_mass(const std::vector<MeshPoint>& points,
-                                        const std::vector<int>& faces) {
-  MeshPoint apex{};
+std::optional<Vector3> centre_of_mass(const std::vector<Vector3>& points,
+                                      const std::vector<int>& faces) {
+  Vector3 apex{};
   double area = 0;
   for_each_face(points, faces, [&](const MeshFace& face) {
     const double weight = face.area();
     area += weight;
-    for (std::size_t k = 0; k < 3; ++k) apex[k] += weight * face.centre[k];
+    apex = apex + weight * face.centre;
   });
   if (area < mjMINVAL) return std::nullopt;
-  for (double& value : apex) value /= area;
+  for (double& value : apex.values) value /= area;
 
-  MeshPoint centre{};
+  Vector3 centre{};
   double volume = 0;
   for_each_face(points, faces, [&](const MeshFace& face) {
     const double weight = face.volume(apex);
     volume += weight;
-    for (std::size_t k = 0; k < 3; ++k) centre[k] += weight * (3 * face.centre[k] + apex[k]) / 4;
+    for (int k = 0; k < 3; ++k) centre[k] += weight * (3 * face.centre[k] + apex[k]) / 4;
   });
   if (volume < mjMINVAL) return std::nullopt;
-  for (double& value : centre) value /= volume;
+  for (double& value : centre.values) value /= volume;
   return centre;
 }
 
 /// Of the tetrahedra between each face and the origin.
-std::array<double, 4> axes_of_inertia(const std::vector<MeshPoint>& points,
+std::array<double, 4> axes_of_inertia(const std::vector<Vector3>& points,
                                       const std::vector<int>& faces) {
   std::array<double, 9> moments{};
   for_each_face(points, faces, [&](const MeshFace& face) {
     const double weight = face.volume({}) / 20;
     const auto& [a, b, c] = face.corners;
-    for (std::size_t i = 0; i < 3; ++i) {
-      for (std::size_t j = 0; j < 3; ++j) {
+    for (int i = 0; i < 3; ++i) {
+      for (int j = 0; j < 3; ++j) {
         moments[3 * i + j] += weight * (a[i] * a[j] + b[i] * b[j] + c[i] * c[j] +
                                         9 * (face.centre[i] * face.centre[j]));
       }
@@ -232,7 +219,7 @@ std::array<double, 4> axes_of_inertia(const std::vector<MeshPoint>& points,
   std::array<double, 9> inertia{};
   for (std::size_t k = 0; k < inertia.size(); ++k)
     inertia[k] = (k % 4 == 0 ? trace : 0) - moments[k];
-  MeshPoint values{};
+  std::array<double, 3> values{};
   std::array<double, 9> vectors{};
   std::array<double, 4> quaternion{};
   mju_eig3(values.data(), vectors.data(), quaternion.data(), inertia.data());
@@ -240,44 +227,43 @@ std::array<double, 4> axes_of_inertia(const std::vector<MeshPoint>& points,
 }
 
 /// MuJoCo scales normals as it does points, and rounds after each step.
-MeshPoint scaled_normal(const float* normal, const MeshPoint& scale) {
+Vector3 scaled_normal(const float* normal, const std::array<double, 3>& scale) {
   const auto x = static_cast<float>(normal[0] * scale[0]);
   const auto y = static_cast<float>(normal[1] * scale[1]);
   const auto z = static_cast<float>(normal[2] * scale[2]);
   const float squared = x * x + y * y + z * z;
-  if (squared <= mjMINVAL) return {0, 0, 1};
+  if (squared <= mjMINVAL) return {{0, 0, 1}};
   const float factor = 1 / std::sqrt(squared);
-  return {x * factor, y * factor, z * factor};
+  return {{x * factor, y * factor, z * factor}};
 }
 
-bool move_to_inertial_frame(VisualMesh& mesh, const MeshPoint& scale) {
-  std::vector<MeshPoint> points(mesh.vertices.size() / 3);
+bool move_to_inertial_frame(VisualMesh& mesh, const std::array<double, 3>& scale) {
+  std::vector<Vector3> points(mesh.vertices.size() / 3);
   for (std::size_t i = 0; i < points.size(); ++i) {
-    for (std::size_t k = 0; k < 3; ++k) points[i][k] = mesh.vertices[3 * i + k] * scale[k];
+    for (int k = 0; k < 3; ++k) points[i][k] = mesh.vertices[3 * i + k] * scale[k];
   }
-  const std::optional<MeshPoint> centre = centre_of_mass(points, mesh.faces);
+  const std::optional<Vector3> centre = centre_of_mass(points, mesh.faces);
   if (!centre) return false;
-  for (MeshPoint& point : points) point = minus(point, *centre);
-  mesh.position = *centre;
+  for (Vector3& point : points) point = point - *centre;
+  mesh.position = centre->values;
   mesh.quaternion = axes_of_inertia(points, mesh.faces);
 
-  std::array<double, 9> m{};
-  mju_quat2Mat(m.data(), mesh.quaternion.data());
-  const std::array<MeshPoint, 3> axes{{{m[0], m[3], m[6]}, {m[1], m[4], m[7]}, {m[2], m[5], m[8]}}};
+  Matrix3 rotation;
+  mju_quat2Mat(rotation.values.data(), mesh.quaternion.data());
+  const std::array axes{rotation.column(0), rotation.column(1), rotation.column(2)};
   mesh.low.fill(mjMAXVAL);
   mesh.high.fill(-mjMAXVAL);
   for (std::size_t i = 0; i < points.size(); ++i) {
-    for (std::size_t k = 0; k < 3; ++k) {
-      const double value = inner(axes[k], points[i]);
+    for (int k = 0; k < 3; ++k) {
+      const double value = dot(axes[k], points[i]);
       mesh.vertices[3 * i + k] = static_cast<float>(value);
       mesh.low[k] = std::min(mesh.low[k], value);
       mesh.high[k] = std::max(mesh.high[k], value);
     }
   }
   for (std::size_t i = 0; i < mesh.normals.size(); i += 3) {
-    const MeshPoint normal = scaled_normal(&mesh.normals[i], scale);
-    for (std::size_t k = 0; k < 3; ++k)
-      mesh.normals[i + k] = static_cast<float>(inner(axes[k], normal));
+    const Vector3 normal = scaled_normal(&mesh.normals[i], scale);
+    for (int k = 0; k < 3; ++k) mesh.normals[i + k] = static_cast<float>(dot(axes[k], normal));
   }
   return true;
 }
