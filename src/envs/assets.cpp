@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "storage/hub.h"
 #include "storage/wheel.h"
 
@@ -52,10 +51,8 @@ fs::path downloaded(const AssetPart& part, const std::function<fs::path()>& fetc
   try {
     return fetch();
   } catch (const Error& error) {
-    // The Hub's client takes every dataset for one of episodes.
-    const std::string cause = replace_all(error.what(), " with --dataset.root", "");
-    fail("{}\nOr give --env.assets=DIR, where DIR/{} is a copy of {}. See docs/assets.md.", cause,
-         part.folder, part.source);
+    fail("{}\nOr give --env.assets=DIR, where DIR/{} is a copy of {}. See docs/assets.md.",
+         error.what(), part.folder, part.source);
   }
 }
 

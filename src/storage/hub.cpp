@@ -134,7 +134,7 @@ class Fetch {
         "HF_HUB_OFFLINE allows only the Hugging Face cache in {}, and {} {}. Unset that variable "
         "to download it, or name a folder that holds it{}.",
         cache_.folder().parent_path(), repository_.described(), lack,
-        repository_.kind == HubKind::kDataset ? " with --dataset.root" : "");
+        request_.folder_flag.empty() ? "" : " with " + request_.folder_flag);
   }
 
   const HubRequest& request_;

@@ -26,6 +26,8 @@ struct HubRequest {
   fs::path cache;
   /// Whether a copy in the cache is used without asking the Hub for a newer one.
   bool prefer_cache = false;
+  /// For errors: the flag that names a folder in place of this download, if there is one.
+  std::string folder_flag;
 };
 
 /// The snapshot folder that holds those files, in huggingface_hub's cache layout. Downloads and

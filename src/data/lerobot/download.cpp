@@ -118,8 +118,11 @@ std::unique_ptr<Dataset> open_by_name(const DatasetOptions& options) {
         name, home);
   }
 
-  HubRequest request{
-      .name = name, .kind = HubKind::kDataset, .revision = asked, .cache = home / "hub"};
+  HubRequest request{.name = name,
+                     .kind = HubKind::kDataset,
+                     .revision = asked,
+                     .cache = home / "hub",
+                     .folder_flag = "--dataset.root"};
   if (asked.empty() || parse_format_version(asked)) {
     request.revision = choose_revision(asked, list_hub_revisions(request));
     if (!asked.empty() && parse_format_version(asked) != parse_format_version(request.revision)) {
