@@ -1,0 +1,48 @@
+#include "cli/training_setup.h"
+
+#include "base/log.h"
+#include "data/augmentation.h"
+#include "train/examples.h"
+
+namespace sinew {
+
+TrainingSetup::TrainingSetup(TrainOptions chosen)
+    : options(std::move(chosen)),
+      dataset(open_dataset(options.dataset)),
+      split(split_episodes(dataset->info(), options.dataset)),
+      plan(plan_again()),
+      loading{.sample = sample_for(plan->spec(), dataset->info()),
+              .batch_size = options.batch_size,
+              .seed = options.seed,
+              .image_transforms = options.dataset.image_transforms,
+              .threads = thread_count(),
+              .dropped_last_frames = plan->spec().dropped_last_frames} {}
+
+std::unique_ptr<PolicyPlan> TrainingSetup::plan_again() const {
+  std::optional<RenameMap> rename_map;
+  if (!options.rename_map.empty()) rename_map = options.rename_map;
+  // A resumed run keeps the statistics that it began with.
+  if (options.resume) return plan_policy(options.policy, rename_map);
+  return plan_policy(options.policy, rename_map,
+                     describe_for_training(*dataset, options.dataset, options.rename_map));
+}
+
+void TrainingSetup::choose_recipe(const Policy& policy) {
+  if (!options.use_policy_training_preset) return;
+  const Recipe preset = Recipe::from_preset(policy.training_preset());
+  if (options.has_own_recipe && options.recipe != preset) {
+    log::warn(
+        "--optimizer.* and --scheduler.* are replaced by the policy's preset, as in LeRobot. "
+        "Use --policy.optimizer_lr and its siblings, or --use_policy_training_preset=false.");
+  }
+  options.recipe = preset;
+}
+
+void TrainingSetup::offer_feature_cache(Policy& policy) const {
+  if (Augmentation(options.dataset.image_transforms).is_active()) return;
+  const DatasetInfo& info = dataset->info();
+  policy.cache_features(options.feature_cache, std::ssize(frames_of(info, split.train)) +
+                                                   std::ssize(frames_of(info, split.held_out)));
+}
+
+}  // namespace sinew

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+
+#include "cli/train_options.h"
+#include "data/loader.h"
+
+namespace sinew {
+
+/// What the flags of `sinew train` describe, short of the weights: cheap to make, so that a mistake
+/// shows before the slow part.
+struct TrainingSetup {
+  explicit TrainingSetup(TrainOptions chosen);
+
+  /// A plan builds one policy, so each call makes a new one.
+  [[nodiscard]] std::unique_ptr<PolicyPlan> plan_again() const;
+  /// As in LeRobot, the policy's preset replaces `--optimizer.*`; but not without a word.
+  void choose_recipe(const Policy& policy);
+  /// Does nothing under augmentation, whose pictures never come twice.
+  void offer_feature_cache(Policy& policy) const;
+
+  TrainOptions options;
+  std::unique_ptr<Dataset> dataset;
+  EpisodeSplit split;
+  std::unique_ptr<PolicyPlan> plan;
+  LoaderSettings loading;
+};
+
+}  // namespace sinew
