@@ -24,8 +24,8 @@ endif()
 
 # From the ground up: a folder may use only those before it. See docs/architecture.md.
 set(SINEW_FOLDERS
-    base device batch kernels formats storage layers render policies data envs train eval report
-    bench cli)
+    base device batch kernels formats storage layers render policies data envs parallel train eval
+    report bench cli)
 foreach(folder IN LISTS SINEW_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()

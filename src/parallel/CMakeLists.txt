@@ -1,0 +1,4 @@
+sinew_library(parallel
+  SOURCES
+    world.cpp
+  USES layers)

@@ -1,0 +1,1 @@
+sinew_tests(parallel SOURCES)
