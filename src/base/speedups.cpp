@@ -1,6 +1,9 @@
 #include "base/speedups.h"
 
+#include <atomic>
+
 #include "base/options.h"
+#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {
@@ -48,9 +51,25 @@ constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
     {"fast_physics", Fidelity::kApproximate,
      "contacts are tracked and solved group by group, and what moves at under 1 nm/s is held still",
      "only LIBERO, and not with tendons, equalities or explicit contact pairs"},
+    {"mask_free_attention", Fidelity::kWithinRounding, "causal attention without a mask", ""},
+    {"device_sampling", Fidelity::kWithinRounding, "flow times are drawn on the device", ""},
+    {"text_buckets", Fidelity::kWithinRounding, "prompts are padded to a few lengths", ""},
+    {"prefetch", Fidelity::kBitExact, "batches are read ahead", ""},
+    {"overlap_reduce", Fidelity::kBitExact, "gradients are reduced during the backward pass", ""},
+    {"prefetch_weights", Fidelity::kBitExact, "the next block is gathered ahead", ""},
 }};
 
 SpeedupOptions selection;
+
+struct SharedNotes {
+  std::atomic<bool> is_applied = false;
+  std::atomic<const char*> obstacle = nullptr;
+};
+std::array<SharedNotes, kSpeedupCount> shared_notes;
+
+SharedNotes& notes_for(Speedup speedup) {
+  return shared_notes.at(static_cast<std::size_t>(speedup));
+}
 
 }  // namespace
 
@@ -69,8 +88,46 @@ void SpeedupOptions::describe(Options& options) {
   }
 }
 
-void select_speedups(const SpeedupOptions& choice) { selection = choice; }
+void select_speedups(const SpeedupOptions& choice) {
+  selection = choice;
+  for (SharedNotes& notes : shared_notes) {
+    notes.is_applied = false;
+    notes.obstacle = nullptr;
+  }
+}
 
-bool enabled(Speedup speedup) { return selection[speedup].value_or(selection.all); }
+const SpeedupOptions& selected_speedups() { return selection; }
+
+bool enabled(Speedup speedup) {
+  const auto i = static_cast<std::size_t>(speedup);
+  return selection.entries.at(i).value_or(selection.inherited.at(i).value_or(selection.all));
+}
+
+bool applies(Speedup speedup) { return applies(speedup, true, nullptr); }
+
+bool applies(Speedup speedup, bool is_possible, const char* obstacle) {
+  if (!enabled(speedup)) return false;
+  if (is_possible) {
+    note_applied(speedup);
+  } else {
+    note_stepped_aside(speedup, obstacle);
+  }
+  return is_possible;
+}
+
+// Both read before they write, so that threads in a hot loop do not fight over the cache line.
+void note_applied(Speedup speedup) {
+  std::atomic<bool>& is_applied = notes_for(speedup).is_applied;
+  if (!is_applied.load(std::memory_order_relaxed)) is_applied = true;
+}
+
+void note_stepped_aside(Speedup speedup, const char* obstacle) {
+  std::atomic<const char*>& first = notes_for(speedup).obstacle;
+  if (first.load(std::memory_order_relaxed) == nullptr) first = obstacle;
+}
+
+SpeedupNotes notes_on(Speedup speedup) {
+  return {.is_applied = notes_for(speedup).is_applied, .obstacle = notes_for(speedup).obstacle};
+}
 
 }  // namespace sinew

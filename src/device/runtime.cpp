@@ -1,5 +1,6 @@
 #include "device/runtime.h"
 
+#include <ATen/Context.h>
 #include <ATen/Parallel.h>
 #include <malloc.h>
 
@@ -54,6 +55,8 @@ void start_runtime(const RuntimeOptions& options) {
 std::optional<PrecisionRequest> requested_precision() { return precision_request; }
 
 int thread_count() { return at::get_num_threads(); }
+
+bool is_deterministic() { return at::globalContext().deterministicAlgorithms(); }
 
 c10::Device find_device(std::string_view name) { return open_device(name); }
 

@@ -11,12 +11,13 @@
 
 namespace sinew {
 
-/// How to compute: `--threads`, `--precision` and `--opt.*`.
+/// How to compute: `--threads`, `--precision`, `--opt.*` and `--deterministic`.
 struct RuntimeOptions {
   /// 0 means the cores that this process may use.
   int threads = 0;
   std::string precision = "auto";
   SpeedupOptions opt;
+  bool deterministic = false;
 
   void describe(Options& options);
 };
@@ -26,6 +27,9 @@ void start_runtime(const RuntimeOptions& options);
 
 /// The number of threads that `start_runtime` chose.
 int thread_count();
+
+/// Whether `--deterministic` is in force: every sum must then be taken in a fixed order.
+bool is_deterministic();
 
 struct PrecisionRequest {
   /// Empty for "auto".
