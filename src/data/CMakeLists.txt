@@ -1,5 +1,5 @@
 sinew_library(data
-  SOURCES augmentation.cpp check.cpp convert.cpp dataset.cpp frame_cache.cpp frame_tensors.cpp
+  SOURCES augmentation.cpp check.cpp convert.cpp dataset.cpp fingerprint.cpp frame_cache.cpp frame_tensors.cpp
           loader.cpp open.cpp options.cpp picture_edits.cpp sample_order.cpp statistics.cpp
           writer.cpp
           lerobot/download.cpp

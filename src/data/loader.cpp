@@ -14,6 +14,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "data/augmentation.h"
+#include "data/fingerprint.h"
 #include "data/sample_order.h"
 
 namespace sinew {
@@ -32,20 +33,21 @@ class Loader::Pipeline {
       : dataset_(dataset),
         settings_(std::move(settings)),
         augmentation_(settings_.image_transforms),
-        next_position_(settings_.start) {
+        episodes_(episodes.begin(), episodes.end()) {
     if (episodes.empty()) fail("There are no episodes of {} to load.", dataset.info().source);
     if (settings_.batch_size < 1 || settings_.start < 0) {
       fail("A loader needs a batch size of at least 1 and a start of at least 0.");
     }
+    const std::int64_t largest_batch = choose_parts();
     dataset.verify(settings_.sample, episodes);
     list_samples(episodes);
     std::int64_t sample_bytes = 1;
     for (const auto& [name, tensor] : dataset.allocate(1, settings_.sample).tensors) {
       sample_bytes += static_cast<std::int64_t>(tensor.nbytes());
     }
-    piece_size_ = std::clamp<std::int64_t>(kPieceBytes / sample_bytes, 1, settings_.batch_size);
+    piece_size_ = std::clamp<std::int64_t>(kPieceBytes / sample_bytes, 1, largest_batch);
     const int threads = std::max(1, settings_.threads);
-    depth_ = 2 + (threads * piece_size_ / settings_.batch_size);
+    depth_ = 2 + (threads * piece_size_ / largest_batch);
     for (int i = 0; i < threads; ++i) {
       workers_.emplace_back([this](const std::stop_token& stop) { work(stop); });
     }
@@ -76,6 +78,10 @@ class Loader::Pipeline {
     return first_frames_[episode] + item - first_items_[episode];
   }
 
+  [[nodiscard]] std::string fingerprint() const {
+    return data_fingerprint(dataset_, settings_.sample, episodes_);
+  }
+
  private:
   struct Slot {
     std::int64_t position = 0;
@@ -87,6 +93,25 @@ class Loader::Pipeline {
 
     [[nodiscard]] bool is_done() const { return finished == size; }
   };
+
+  /// Returns the size of the largest batch.
+  std::int64_t choose_parts() {
+    if (settings_.stride <= 0) {
+      settings_.stride = settings_.batch_size;
+      settings_.parts = {{.offset = 0, .size = settings_.batch_size}};
+    }
+    std::int64_t largest = 1;
+    std::int64_t reached = 0;
+    for (const StreamPart& part : settings_.parts) {
+      if (part.size == 0) continue;
+      if (part.size < 0 || part.offset < reached || part.offset + part.size > settings_.stride) {
+        fail("A loader's parts must ascend within its stride of {} samples.", settings_.stride);
+      }
+      reached = part.offset + part.size;
+      largest = std::max(largest, part.size);
+    }
+    return largest;
+  }
 
   void list_samples(std::span<const std::int64_t> episodes) {
     const std::int64_t dropped = settings_.dropped_last_frames;
@@ -108,7 +133,18 @@ class Loader::Pipeline {
     }
   }
 
-  [[nodiscard]] bool at_end() const { return settings_.end && next_position_ >= *settings_.end; }
+  [[nodiscard]] const StreamPart& next_part() const {
+    return settings_.parts[opened_ % std::ssize(settings_.parts)];
+  }
+
+  [[nodiscard]] std::int64_t next_position() const {
+    const std::int64_t strides = opened_ / std::ssize(settings_.parts);
+    return settings_.start + (strides * settings_.stride) + next_part().offset;
+  }
+
+  [[nodiscard]] bool at_end() const {
+    return settings_.parts.empty() || (settings_.end && next_position() >= *settings_.end);
+  }
 
   [[nodiscard]] bool has_unclaimed_rows() const {
     return !queue_.empty() && queue_.back().claimed < queue_.back().size;
@@ -116,10 +152,11 @@ class Loader::Pipeline {
 
   void open_slot() {
     Slot& slot = queue_.emplace_back();
-    slot.position = next_position_;
-    slot.size = settings_.batch_size;
+    slot.position = next_position();
+    slot.size = next_part().size;
     if (settings_.end) slot.size = std::min(slot.size, *settings_.end - slot.position);
-    next_position_ += slot.size;
+    ++opened_;
+    if (slot.size == 0) return;
     try {
       slot.batch = dataset_.allocate(slot.size, settings_.sample);
     } catch (...) {
@@ -138,6 +175,10 @@ class Loader::Pipeline {
     while (work_ready_.wait(lock, stop, has_work) && !stop.stop_requested()) {
       if (!has_unclaimed_rows()) open_slot();
       Slot& slot = queue_.back();
+      if (slot.size == 0) {
+        batch_done_.notify_all();
+        continue;
+      }
       const std::int64_t first = slot.claimed;
       const std::int64_t count = std::min(piece_size_, slot.size - first);
       slot.claimed += count;
@@ -177,6 +218,7 @@ class Loader::Pipeline {
   const Dataset& dataset_;
   LoaderSettings settings_;
   Augmentation augmentation_;
+  std::vector<std::int64_t> episodes_;
   /// Per episode: its first frame in the dataset, and its first item in an unshuffled pass.
   std::vector<std::int64_t> first_frames_;
   std::vector<std::int64_t> first_items_{0};
@@ -187,7 +229,8 @@ class Loader::Pipeline {
   std::condition_variable_any work_ready_;
   std::condition_variable batch_done_;
   std::deque<Slot> queue_;
-  std::int64_t next_position_;
+  /// The number of batches that have entered the queue.
+  std::int64_t opened_ = 0;
   /// Last, so that the threads end before anything that they use.
   std::vector<std::jthread> workers_;
 };
@@ -203,5 +246,7 @@ Batch Loader::next() { return pipeline_->next(); }
 std::int64_t Loader::frame_count() const { return pipeline_->frame_count(); }
 
 std::int64_t Loader::frame_at(std::int64_t position) const { return pipeline_->frame_at(position); }
+
+std::string Loader::fingerprint() const { return pipeline_->fingerprint(); }
 
 }  // namespace sinew

@@ -4,10 +4,18 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "data/dataset.h"
 
 namespace sinew {
+
+/// `size` consecutive positions of the stream, from `offset` after the start of a stride.
+struct StreamPart {
+  std::int64_t offset = 0;
+  std::int64_t size = 0;
+};
 
 struct LoaderSettings {
   SampleSpec sample;
@@ -23,6 +31,12 @@ struct LoaderSettings {
   int threads = 1;
   /// Frames at the end of each episode that are no sample, though other samples' windows see them.
   std::int64_t dropped_last_frames = 0;
+  /// Above 0, only one rank's share is read, and `batch_size` has no effect: the stream is taken
+  /// `stride` positions at a time from `start`, and each stride gives one batch for each of
+  /// `parts`, which must ascend. A part of no samples gives an empty batch, as does a loader
+  /// without parts.
+  std::int64_t stride = 0;
+  std::vector<StreamPart> parts;
 };
 
 /// Reads batches on its own threads, a bounded number ahead of the caller.
@@ -45,6 +59,10 @@ class Loader {
   [[nodiscard]] std::int64_t frame_count() const;
   /// The dataset's frame at a position of the stream.
   [[nodiscard]] std::int64_t frame_at(std::int64_t position) const;
+  /// 16 digits that are equal where two loaders have the same frames in their streams, wherever the
+  /// files lie and whichever parts they read. It covers the features, the episodes and their
+  /// lengths, and the numbers and tasks of a few hundred frames. No picture is decoded.
+  [[nodiscard]] std::string fingerprint() const;
 
  private:
   class Pipeline;

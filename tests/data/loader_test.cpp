@@ -54,6 +54,47 @@ TEST_F(LoaderTest, GivesTheDatasetsSamplesWithOnlyTheNamedFeatures) {
   EXPECT_EQ(Loader(*dataset, episodes, settings).frame_at(41), frames[41]);
 }
 
+TEST_F(LoaderTest, ARankReadsOnlyItsPartsOfTheOneStream) {
+  settings.image_transforms.enable = true;
+  const Batch whole = load(settings);
+  settings.start = 10;
+  settings.stride = 11;
+  settings.parts = {{4, 3}, {7, 0}, {7, 2}};
+  settings.end = 40;
+  settings.threads = 2;
+  Loader loader(*dataset, episodes, settings);
+  for (const std::int64_t first : {14, 25, 36}) {
+    expect_same(loader.next(), whole.slice(first, first + 3));
+    EXPECT_EQ(loader.next().size(), 0);
+    expect_same(loader.next(), whole.slice(first + 3, std::min<std::int64_t>(first + 5, 40)));
+  }
+  EXPECT_EQ(loader.next().size(), 0);
+
+  settings.parts = {};
+  EXPECT_EQ(Loader(*dataset, episodes, settings).next().size(), 0);
+  settings.parts = {{8, 4}};
+  EXPECT_THROW(Loader(*dataset, episodes, settings), Error);
+}
+
+TEST_F(LoaderTest, TheFingerprintFollowsTheDataAndNotItsPath) {
+  settings.sample.features = {kState};
+  const auto of_copy = [&](double change) {
+    const TemporaryFolder other;
+    DatasetWriter writer(other.path(), toy_settings());
+    for (const std::int64_t episode : episodes) {
+      const Batch frames = toy_episode(episode);
+      if (episode == 3) frames.at(kAction)[2][1] += change;
+      writer.add(frames);
+    }
+    writer.finish();
+    return Loader(*open_dataset(other.path()), episodes, settings).fingerprint();
+  };
+  const std::string original = Loader(*dataset, episodes, settings).fingerprint();
+  EXPECT_EQ(of_copy(0), original);
+  EXPECT_NE(of_copy(0.25), original);
+  EXPECT_NE(Loader(*dataset, std::span(episodes).first(5), settings).fingerprint(), original);
+}
+
 TEST_F(LoaderTest, WindowsAreClampedToTheEpisodeAndSeeItsDroppedFrames) {
   episodes = {1, 2};  // Frames 4 to 8 and 9 to 14.
   settings.sample.chunk_size = 5;
