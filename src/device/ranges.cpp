@@ -33,7 +33,7 @@ OperatorRange::OperatorRange(const char* name, std::initializer_list<const at::T
   outer_ = std::exchange(innermost_operator, name);
 }
 
-OperatorRange::OperatorRange(const char* forward, at::TensorList inputs)
+OperatorRange::OperatorRange(at::TensorList inputs, const char* forward)
     : record_(forward != nullptr ? record_if_watched(at::RecordScope::FUNCTION) : nullptr) {
   if (!record_) return;
   const std::vector<c10::IValue> values(inputs.begin(), inputs.end());

@@ -41,8 +41,10 @@ class ProfileRange {
 class OperatorRange {
  public:
   OperatorRange(const char* name, std::initializer_list<const at::Tensor*> inputs);
-  /// The backward pass of the operator `forward`, or nothing if that is null.
-  OperatorRange(const char* forward, at::TensorList inputs);
+  /// For the backward pass of the operator `forward`, or for nothing if that is null.
+  static OperatorRange backward_of(const char* forward, at::TensorList inputs) {
+    return {inputs, forward};
+  }
   ~OperatorRange();
   OperatorRange(const OperatorRange&) = delete;
   OperatorRange& operator=(const OperatorRange&) = delete;
@@ -51,6 +53,8 @@ class OperatorRange {
   static const char* current();
 
  private:
+  OperatorRange(at::TensorList inputs, const char* forward);
+
   std::unique_ptr<at::RecordFunction> record_;
   const char* outer_ = nullptr;
 };

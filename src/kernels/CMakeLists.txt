@@ -1,9 +1,9 @@
 sinew_library(kernels
   SOURCES activation.cpp attention.cpp fast_path.cpp fused_attention.cpp matmul.cpp norm.cpp
-          optimizer.cpp product.cpp rope.cpp work.cpp
+          optimizer.cpp product.cpp rope.cpp sampling.cpp work.cpp
           convolution.cpp convolution_patches.cpp convolution_winograd.cpp
           group_norm.cpp windows.cpp
-          int8_product.cpp
+          int8_product.cpp matrix_rate.cpp
   USES device)
 
 target_sources(sinew_kernels PRIVATE

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "device/ranges.h"
 #include "kernels/cuda/operators.h"
 #include "kernels/fast_path.h"
 
@@ -31,6 +32,7 @@ at::Tensor activate(const at::Tensor& x, std::int64_t columns, decltype(simd::Lo
 }  // namespace
 
 at::Tensor gelu_tanh(const at::Tensor& x) {
+  const OperatorRange range("sinew::gelu_tanh", {&x});
   TORCH_CHECK(x.dim() == 2, "gelu_tanh: x is ", x.sizes());
   if (cuda::takes_kernels(Speedup::kFusedActivation, x)) {
     return cuda::activate(cuda::Activation::kGeluTanh, x);
@@ -40,6 +42,7 @@ at::Tensor gelu_tanh(const at::Tensor& x) {
 }
 
 at::Tensor gated_gelu_tanh(const at::Tensor& gate_up) {
+  const OperatorRange range("sinew::gated_gelu_tanh", {&gate_up});
   TORCH_CHECK(gate_up.dim() == 2 && gate_up.size(1) % 2 == 0, "gated_gelu_tanh: gate_up is ",
               gate_up.sizes());
   if (cuda::takes_halves(Speedup::kFusedActivation, gate_up)) {
@@ -51,6 +54,7 @@ at::Tensor gated_gelu_tanh(const at::Tensor& gate_up) {
 }
 
 at::Tensor gated_silu(const at::Tensor& gate_up) {
+  const OperatorRange range("sinew::gated_silu", {&gate_up});
   TORCH_CHECK(gate_up.dim() == 2 && gate_up.size(1) % 2 == 0, "gated_silu: gate_up is ",
               gate_up.sizes());
   if (cuda::takes_halves(Speedup::kFusedActivation, gate_up)) {

@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "device/ranges.h"
 #include "device/transfer.h"
 #include "kernels/cuda/operators.h"
 #include "kernels/fast_path.h"
 #include "kernels/fused_attention.h"
 #include "kernels/work.h"
+#include "kernels/decoder_attention.h"
 
 namespace sinew::kernels {
 namespace {
@@ -158,17 +160,72 @@ at::Tensor eager_attention(const at::Tensor& queries, const AttentionKeys& seen)
 }
 
 at::Tensor attend(const at::Tensor& queries, const AttentionKeys& keys) {
+  const OperatorRange range("sinew::attention", {&queries, &keys.first().keys});
   check_attention(queries, keys);
   count_attention(queries, keys);
   if (cuda::takes_attention(queries)) return cuda::attend(queries, keys);
   if (!takes_fast_path(Speedup::kFusedAttention, {queries, keys.first().keys, keys.first().values,
                                                   keys.last().keys, keys.last().values})) {
-    return eager_attention(queries, keys);
+    return takes_causal_flag(keys) ? attention_by_causal_flag(queries, *keys.own)
+                                   : eager_attention(queries, keys);
   }
   return fused_attention(queries, keys);
 }
 
+/// Whether no valid row comes after one that is not, within a sequence. `valid` is on the CPU.
+bool is_padded_only_at_the_end(const Sequences& sequences) {
+  const auto valid = sequences.valid.accessor<bool, 1>();
+  for (std::int64_t i = 0; i < sequences.count(); ++i) {
+    for (std::int64_t row = sequences.starts[i] + 1; row < sequences.starts[i + 1]; ++row) {
+      if (valid[row] && !valid[row - 1]) return false;
+    }
+  }
+  return true;
+}
+
+/// Why causal attention needs the mask of these sequences, or null if it does not.
+const char* need_for_mask(const Sequences& sequences) {
+  if (!sequences.valid.defined()) return nullptr;
+  if (!sequences.valid.is_cpu()) return "the mask is on the card, where the host cannot check it";
+  return is_padded_only_at_the_end(sequences) ? nullptr
+                                              : "padding comes before real tokens (left padding)";
+}
+
 }  // namespace
+
+bool takes_causal_flag(const AttentionKeys& keys) {
+  return keys.is_mask_free &&
+         applies(Speedup::kMaskFreeAttention, keys.context == nullptr,
+                 "with a prefix it needs fused_attention, and on a card flash attention");
+}
+
+// Shorter sequences are filled up at the end, where no earlier row sees the filling.
+at::Tensor attention_by_causal_flag(const at::Tensor& queries, const KeyValues& own) {
+  const Padding padding(own.sequences, queries.device());
+  const auto per_query_head = [&](const at::Tensor& packed) {
+    return repeat_each(padding.pad_heads(packed), queries.size(1) / packed.size(1), 1)
+        .type_as(queries);
+  };
+  return padding.pack_heads(at::scaled_dot_product_attention(
+      padding.pad_heads(queries), per_query_head(own.keys), per_query_head(own.values),
+      /*attn_mask=*/{}, /*dropout_p=*/0, /*is_causal=*/true));
+}
+
+at::Tensor decoder_attention(const at::Tensor& queries, const KeyValues& own,
+                             const KeyValues* context) {
+  if (!enabled(Speedup::kMaskFreeAttention)) return causal_attention(queries, own, context);
+  check_key_values(queries, own);
+  if (const char* obstacle = need_for_mask(own.sequences)) {
+    note_stepped_aside(Speedup::kMaskFreeAttention, obstacle);
+    return causal_attention(queries, own, context);
+  }
+  const KeyValues unmasked{own.keys, own.values, {.starts = own.sequences.starts}};
+  return attend(queries, {.sequences = &unmasked.sequences,
+                          .own = &unmasked,
+                          .context = context,
+                          .causal = true,
+                          .is_mask_free = true});
+}
 
 Sequences Sequences::uniform(std::int64_t count, std::int64_t length) {
   Sequences sequences;

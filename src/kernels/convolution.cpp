@@ -7,6 +7,7 @@
 #include <map>
 #include <mutex>
 
+#include "device/ranges.h"
 #include "kernels/convolution_methods.h"
 #include "kernels/matmul.h"
 #include "kernels/work.h"
@@ -212,6 +213,7 @@ void for_each_block(std::int64_t count, std::int64_t limit, c10::function_ref<vo
 }
 
 at::Tensor convolution(const at::Tensor& x, const Filter& filter, const Ending& ending) {
+  const OperatorRange range("sinew::convolution", {&x, &filter.weight});
   check_filter(filter);
   const auto shape = check_convolution(x, filter.weight.sizes(), filter.stepping, ending);
   const std::int64_t products = shape[0] * shape[1] * shape[2] * filter.weight.numel();
@@ -239,6 +241,7 @@ at::Tensor convolution(const at::Tensor& x, const Filter& filter, const Ending& 
 }
 
 at::Tensor max_pool(const at::Tensor& x) {
+  const OperatorRange range("sinew::max_pool", {&x});
   TORCH_CHECK(x.dim() == 4, "max_pool: x is ", x.sizes());
   const bool needs_gradient = at::GradMode::is_enabled() && x.requires_grad();
   if (needs_gradient || !takes_fast_path(Speedup::kFastConvolution, {x})) return plain::max_pool(x);
@@ -302,6 +305,7 @@ const PreparedFilter& PackedConvolution::prepared_for(const at::Tensor& x) const
 }
 
 at::Tensor PackedConvolution::operator()(const at::Tensor& x, const Ending& ending) const {
+  const OperatorRange range("sinew::packed_convolution", {&x, &filter_.weight});
   const auto shape = check_convolution(x, filter_.weight.sizes(), filter_.stepping, ending);
   if (layouts_ == nullptr || !suits_loops(x)) {
     count_product(shape[0] * shape[1] * shape[2] * filter_.weight.numel(), {}, {});

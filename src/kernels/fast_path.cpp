@@ -12,6 +12,7 @@
 #include <utility>
 
 #include "device/huge_pages.h"
+#include "device/ranges.h"
 
 namespace sinew::kernels {
 namespace {
@@ -21,6 +22,8 @@ constexpr std::int64_t kFloatsPerLine = 16;
 struct BackwardHolder : torch::CustomClassHolder {
   explicit BackwardHolder(Backward function) : backward(std::move(function)) {}
   Backward backward;
+  /// Null unless the forward pass was profiled.
+  const char* name = OperatorRange::current();
 };
 
 /// The one autograd function behind every fast path.
@@ -43,8 +46,9 @@ struct Fused : torch::autograd::Function<Fused> {
     TORCH_CHECK(!at::GradMode::is_enabled(), "second derivatives need --opt.all=false");
     const Tensors inputs = context->get_saved_variables();
     const auto holder = context->saved_data["backward"].toCapsule();
-    Tensors gradients =
-        static_cast<BackwardHolder&>(*holder).backward(with_dense_rows(grads[0]), inputs);
+    const auto& pass = static_cast<const BackwardHolder&>(*holder);
+    const OperatorRange range = OperatorRange::backward_of(pass.name, inputs);
+    Tensors gradients = pass.backward(with_dense_rows(grads[0]), inputs);
     Tensors of_arguments;
     for (std::size_t i = 0; i < inputs.size(); ++i) {
       if (inputs[i].defined()) of_arguments.push_back(std::move(gradients[i]));
@@ -69,9 +73,13 @@ bool suits_loops(const at::Tensor& tensor) {
 }
 
 bool takes_fast_path(Speedup speedup, at::TensorList tensors) {
-  return enabled(speedup) && std::ranges::all_of(tensors, [](const at::Tensor& tensor) {
-           return !tensor.defined() || suits_loops(tensor);
-         });
+  if (!enabled(speedup)) return false;
+  const bool suits = std::ranges::all_of(
+      tensors, [](const at::Tensor& tensor) { return !tensor.defined() || suits_loops(tensor); });
+  return applies(speedup, suits,
+                 simd::loops() == nullptr
+                     ? "this build has no vector loops (SINEW_WITH_HIGHWAY=OFF)"
+                     : "the vector loops take only float32 tensors on the CPU");
 }
 
 at::Tensor with_dense_rows(const at::Tensor& tensor) {

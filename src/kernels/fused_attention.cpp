@@ -41,6 +41,8 @@ struct AttentionPlan {
   std::int64_t key_heads = 0;
   std::int64_t head_dim = 0;
   bool causal = false;
+  /// Every own key is visible, so a block's later keys are the last ones, and can be left out.
+  bool is_mask_free = false;
 
   [[nodiscard]] std::int64_t sequences() const { return std::ssize(visible); }
   [[nodiscard]] std::int64_t threads() const {
@@ -75,7 +77,8 @@ AttentionPlan plan_attention(const at::Tensor& queries, const AttentionKeys& see
       .heads = queries.size(1),
       .key_heads = seen.first().keys.size(1),
       .head_dim = queries.size(2),
-      .causal = seen.causal};
+      .causal = seen.causal,
+      .is_mask_free = seen.is_mask_free && applies(Speedup::kMaskFreeAttention)};
   for (std::int64_t i = 0; i < own_rows.count(); ++i) {
     std::vector<KeyRun>& runs = plan.visible.emplace_back();
     if (seen.context != nullptr) append_visible(context_rows, i / plan.sharing, kContext, runs);
@@ -172,7 +175,7 @@ class AttentionWorker {
       const Input incoming = rows_of(block, grad);
       weigh(block);
       against(values_, incoming, block.count, grad_weights_);
-      loops_.softmax_backward({count_, block.count}, scale_, weights_, shares_.data, grad_weights_);
+      loops_.softmax_backward({reach_, block.count}, scale_, weights_, shares_.data, grad_weights_);
       if (gradients[0].data != nullptr) {
         mix(block, grad_weights_, keys_, rows_of(block, gradients[0]));
       }
@@ -231,7 +234,7 @@ class AttentionWorker {
     for (std::int64_t i = 0; i < dim_ && queries < padded; ++i) {
       std::fill(turned_[i] + queries, turned_[i] + padded, 0.0F);
     }
-    loops_.multiply({.extent = {count_, padded},
+    loops_.multiply({.extent = {reach_, padded},
                      .depth = dim_,
                      .a = Matrix::of(per_key),
                      .b = turned_,
@@ -246,7 +249,7 @@ class AttentionWorker {
     const std::int64_t skipped = plan_.key_heads == 1 ? block.head : 0;
     std::int64_t key = 0;
     for (const auto& [source, rows] : plan_.visible[block.sequence]) {
-      for (std::int64_t row = rows.begin; source == kOwn && row < rows.end; ++row) {
+      for (std::int64_t row = rows.begin; source == kOwn && row < std::min(rows.end, rows.begin + reach_ - key); ++row) {
         const std::int64_t earlier = ((row - block.token) * per_token) - skipped;
         std::fill_n(weights_[key + row - rows.begin], std::min(earlier, block.count), kHidden);
       }
@@ -254,19 +257,28 @@ class AttentionWorker {
     }
   }
 
+  /// The number of keys at the end of its sequence that no query of the block sees.
+  [[nodiscard]] std::int64_t keys_after(const QueryBlock& block) const {
+    const std::int64_t last = plan_.key_heads == 1
+                                  ? block.token + ((block.head + block.count - 1) / plan_.heads)
+                                  : block.token + block.count - 1;
+    return plan_.starts[block.sequence + 1] - last - 1;
+  }
+
   void weigh(const QueryBlock& block) {
+    reach_ = plan_.is_mask_free ? count_ - keys_after(block) : count_;
     if (count_ == 0) return;
     against(keys_, rows_of(block, inputs_[0]), block.count, weights_);
     if (plan_.causal) hide_later_keys(block);
-    loops_.softmax({count_, block.count}, scale_, weights_, shares_.data);
+    loops_.softmax({reach_, block.count}, scale_, weights_, shares_.data);
   }
 
   /// per_query [query, D] = weights [key, query]^T per_key [key, D].
   void mix(const QueryBlock& block, Input weights, Input per_key, Output per_query) const {
     constexpr std::int64_t kKeysInCache = 128;
-    for (std::int64_t key = 0; key == 0 || key < count_; key += kKeysInCache) {
+    for (std::int64_t key = 0; key == 0 || key < reach_; key += kKeysInCache) {
       loops_.multiply({.extent = {block.count, dim_},
-                       .depth = std::min(kKeysInCache, count_ - key),
+                       .depth = std::min(kKeysInCache, reach_ - key),
                        .a = Matrix::of(weights.from(key)).transposed(),
                        .b = per_key.from(key),
                        .b_panel_stride = loops_.panel_width,
@@ -278,7 +290,11 @@ class AttentionWorker {
   /// per_key [key, D] += weights [key, query] per_query [query, D], from zero if `first`.
   void collect(Range keys, Input weights, Input per_query, std::int64_t queries, Output per_key,
                bool first) {
-    if (keys.size() == 0) return;
+    for (std::int64_t key = std::max(reach_, keys.begin); first && key < keys.end; ++key) {
+      std::fill_n(per_key[key], round_up(dim_, loops_.lanes), 0.0F);
+    }
+    keys.end = std::min(keys.end, reach_);
+    if (keys.size() <= 0) return;
     weights = weights.from(keys.begin);
     per_key = per_key.from(keys.begin);
     if (dim_ % loops_.lanes != 0) {
@@ -302,6 +318,8 @@ class AttentionWorker {
   std::pair<std::int64_t, std::int64_t> gathered_{-1, -1};
   /// Of the keys gathered.
   std::int64_t count_ = 0;
+  /// Of those that the present block works on: the first so many.
+  std::int64_t reach_ = 0;
   Output keys_;
   Output values_;
   Output weights_;

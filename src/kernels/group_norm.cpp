@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "device/ranges.h"
 #include "kernels/fast_path.h"
 
 namespace sinew::kernels {
@@ -71,6 +72,7 @@ Tensors group_norm_mish_backward(const GroupTasks& tasks, const at::Tensor& grad
 }  // namespace
 
 at::Tensor group_norm_mish(const at::Tensor& x, const GroupNorm& norm, const Film& film) {
+  const OperatorRange range("sinew::group_norm_mish", {&x});
   TORCH_CHECK(x.dim() == 3 && x.size(2) % norm.groups == 0 && norm.gain.numel() == x.size(2) &&
                   norm.bias.numel() == x.size(2),
               "group_norm_mish: x is ", x.sizes());

@@ -6,6 +6,7 @@
 #include <atomic>
 #include <bit>
 
+#include "device/ranges.h"
 #include "kernels/fast_path.h"
 #include "kernels/onednn.h"
 #include "kernels/product.h"
@@ -56,7 +57,7 @@ std::unique_ptr<PackedWeight> pack_exactly(const at::Tensor& weight) {
   // Compact or not, such a weight takes the same loops, so that the switch changes no bit.
   if (is_short || fits_bf16(weight)) {
     const at::ScalarType compact = is_short ? weight.scalar_type() : at::kBFloat16;
-    return pack_into_panels(weight.to(enabled(Speedup::kCompactWeights) ? compact : at::kFloat));
+    return pack_into_panels(weight.to(applies(Speedup::kCompactWeights) ? compact : at::kFloat));
   }
   std::unique_ptr<PackedWeight> packed = prefers_onednn(weight) ? pack_for_onednn(weight) : nullptr;
   return packed != nullptr ? std::move(packed) : pack_into_panels(weight);
@@ -119,11 +120,12 @@ at::Tensor rounded_linear(const Tensors& inputs, at::ScalarType type) {
   const bool is_native = prefers_native_bf16(weight);
   return with_gradient(
       rounded_product(rounded(inputs[0]), weight.t(), inputs[2], is_native), inputs,
-      [rounded, weight, is_native](const at::Tensor& grad, const Tensors& saved) {
+      [rounded, is_native](const at::Tensor& grad, const Tensors& saved) {
         const at::Tensor incoming = rounded(grad);
         Tensors gradients(3);
         if (saved[0].requires_grad()) {
-          gradients[0] = rounded_product(incoming, weight, {}, is_native);
+          // Rounded anew: a copy kept since the forward pass would be whole on every rank.
+          gradients[0] = rounded_product(incoming, rounded(saved[1]), {}, is_native);
         }
         if (saved[1].requires_grad()) {
           gradients[1] = rounded_product(incoming.t(), rounded(saved[0]), {}, is_native);
@@ -153,6 +155,7 @@ at::Tensor rounded_to_int8(const at::Tensor& matrix, bool is_weight) {
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                   Precision precision) {
+  const OperatorRange range("sinew::linear", {&x, &weight, &bias});
   TORCH_CHECK(weight.dim() == 2, "linear: the weight is ", weight.sizes());
   check_linear(x, weight.size(0), weight.size(1), bias);
   count_product(x.numel() * weight.size(0), x, weight);
@@ -192,6 +195,7 @@ PackedMatrix::PackedMatrix(const at::Tensor& weight, Precision precision) {
 }
 
 at::Tensor PackedMatrix::multiply(const at::Tensor& x, const at::Tensor& bias) const {
+  const OperatorRange range("sinew::packed_linear", {&x});
   check_linear(x, weight_->outputs(), weight_->inputs(), bias);
   if (x.size(0) == 0) return allocate({0, weight_->outputs()});
   TORCH_CHECK(suits_loops(x) && (!bias.defined() || suits_loops(bias)),

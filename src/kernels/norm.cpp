@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "device/ranges.h"
 #include "kernels/cuda/operators.h"
 #include "kernels/fast_path.h"
 
@@ -143,6 +144,7 @@ at::Tensor grouped_like(const at::Tensor& x, const at::Tensor& modulation) {
 
 at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                       double eps) {
+  const OperatorRange range("sinew::layer_norm", {&x, &weight});
   check_weight("layer_norm", x, weight);
   if (bias.defined()) check_weight("layer_norm", x, bias);
   if (cuda::takes_kernels(Speedup::kFusedNorm, {x, weight, bias})) {
@@ -156,6 +158,7 @@ at::Tensor layer_norm(const at::Tensor& x, const at::Tensor& weight, const at::T
 }
 
 at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double eps) {
+  const OperatorRange range("sinew::rms_norm", {&x, &weight});
   check_weight("rms_norm", x, weight);
   if (cuda::takes_kernels(Speedup::kFusedNorm, {x, weight})) {
     return cuda::norm({.gain_offset = 1, .eps = static_cast<float>(eps)}, x, weight, {},
@@ -166,6 +169,7 @@ at::Tensor rms_norm(const at::Tensor& x, const at::Tensor& weight, double eps) {
 }
 
 at::Tensor scaled_rms_norm(const at::Tensor& x, const at::Tensor& weight, double eps) {
+  const OperatorRange range("sinew::scaled_rms_norm", {&x, &weight});
   check_weight("scaled_rms_norm", x, weight);
   if (cuda::takes_kernels(Speedup::kFusedNorm, {x, weight})) {
     return cuda::norm({.eps = static_cast<float>(eps)}, x, weight, {}, x.scalar_type());
@@ -178,6 +182,7 @@ at::Tensor scaled_rms_norm(const at::Tensor& x, const at::Tensor& weight, double
 
 at::Tensor adaptive_rms_norm(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& shift,
                              double eps) {
+  const OperatorRange range("sinew::adaptive_rms_norm", {&x, &scale, &shift});
   check_modulation("adaptive_rms_norm", x, scale);
   TORCH_CHECK(shift.sizes() == scale.sizes(), "adaptive_rms_norm: scale and shift differ in shape");
   if (cuda::takes_kernels(Speedup::kFusedNorm, {x, scale, shift})) {
@@ -191,6 +196,7 @@ at::Tensor adaptive_rms_norm(const at::Tensor& x, const at::Tensor& scale, const
 }
 
 at::Tensor gated_residual(const at::Tensor& x, const at::Tensor& branch, const at::Tensor& gate) {
+  const OperatorRange range("sinew::gated_residual", {&x, &branch, &gate});
   check_modulation("gated_residual", x, gate);
   TORCH_CHECK(branch.sizes() == x.sizes(), "gated_residual: x and branch differ in shape");
   if (cuda::takes_kernels(Speedup::kFusedNorm, {x, branch, gate})) {

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <utility>
 
+#include "device/ranges.h"
 #include "kernels/fast_path.h"
 #include "kernels/product.h"
 
@@ -58,6 +59,7 @@ at::Tensor transposed_copy(const at::Tensor& matrix) {
 
 void adamw_update(const at::Tensor& parameter, const at::Tensor& grad, const at::Tensor& exp_avg,
                   const at::Tensor& exp_avg_sq, const AdamWStep& step) {
+  const OperatorRange range("sinew::adamw_update", {&parameter});
   TORCH_CHECK(grad.sizes() == parameter.sizes() && exp_avg.sizes() == parameter.sizes() &&
                   exp_avg_sq.sizes() == parameter.sizes() && step.step >= 1,
               "adamw_update: the shapes differ, or the step is below 1");
@@ -88,6 +90,7 @@ void adamw_update(const at::Tensor& parameter, const at::Tensor& grad, const at:
 }
 
 double squared_norm(std::span<const at::Tensor> tensors) {
+  const OperatorRange range("sinew::squared_norm", {});
   if (!takes_fast_path(Speedup::kFusedOptimizer, {tensors.data(), tensors.size()})) {
     return plain::squared_norm(tensors);
   }
@@ -108,6 +111,7 @@ double squared_norm(std::span<const at::Tensor> tensors) {
 }
 
 at::Tensor orthogonalize(const at::Tensor& matrix) {
+  const OperatorRange range("sinew::orthogonalize", {&matrix});
   TORCH_CHECK(matrix.dim() == 2, "orthogonalize: the matrix is ", matrix.sizes());
   if (!takes_fast_path(Speedup::kFusedOptimizer, matrix)) return plain::orthogonalize(matrix);
   const at::NoGradGuard no_grad;

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "device/ranges.h"
 #include "kernels/cuda/operators.h"
 #include "kernels/norm.h"
 
@@ -30,6 +31,7 @@ bool fits_card(const at::Tensor& x, const Norm& norm) {
 
 at::Tensor apply_norm(const at::Tensor& x, const Norm& norm) {
   if (fits_card(x, norm)) {
+    const OperatorRange range("sinew::norm", {&x, &norm.gain});
     return cuda::norm(constants_of(norm), x, norm.gain, norm.shift, operand_type(norm.precision));
   }
   switch (norm.kind) {
@@ -50,6 +52,7 @@ NormedSum add_and_norm(const at::Tensor& x, const at::Tensor& branch, const at::
   if (!at::GradMode::is_enabled() && fits_card(x, norm) &&
       cuda::takes_kernels(Speedup::kFusedNorm, {x, branch, gate}) && branch.sizes() == x.sizes() &&
       (!gate.defined() || fits_rows(x, gate))) {
+    const OperatorRange range("sinew::add_and_norm", {&x, &norm.gain});
     auto [sum, normed] = cuda::residual_and_norm(constants_of(norm), x, branch, gate, norm.gain,
                                                  norm.shift, operand_type(norm.precision));
     return {std::move(sum), std::move(normed)};

@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include "device/ranges.h"
 #include "device/transfer.h"
 #include "kernels/cuda/operators.h"
 #include "kernels/fast_path.h"
@@ -38,6 +39,7 @@ RopeTable make_rope_table(const at::Tensor& positions, std::int64_t head_dim, do
 }
 
 at::Tensor apply_rope(const at::Tensor& x, const RopeTable& table) {
+  const OperatorRange range("sinew::apply_rope", {&x});
   TORCH_CHECK(x.dim() == 3 && x.size(2) % 2 == 0 && table.cos.sizes() == table.sin.sizes() &&
                   table.cos.sizes() == at::IntArrayRef({x.size(0), x.size(2)}),
               "apply_rope: x ", x.sizes(), " does not fit a table ", table.cos.sizes());

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "device/ranges.h"
 #include "kernels/fast_path.h"
 
 namespace sinew::kernels {
@@ -61,6 +62,7 @@ at::Tensor overlap_dense_windows(const at::Tensor& windows, const Windowing& win
 }  // namespace
 
 at::Tensor gather_windows(const at::Tensor& series, const Windowing& windowing) {
+  const OperatorRange range("sinew::gather_windows", {&series});
   TORCH_CHECK(series.dim() == 3 && series.size(1) + (2 * windowing.padding) >= windowing.size,
               "gather_windows: the series is ", series.sizes());
   if (!takes_fast_path(Speedup::kFastConvolution, series)) {
@@ -76,6 +78,7 @@ at::Tensor gather_windows(const at::Tensor& series, const Windowing& windowing) 
 
 at::Tensor overlap_windows(const at::Tensor& windows, const Windowing& windowing,
                            std::int64_t steps) {
+  const OperatorRange range("sinew::overlap_windows", {&windows});
   TORCH_CHECK(windows.dim() == 3 && windows.size(1) == windowing.count(steps) &&
                   windows.size(2) % windowing.size == 0,
               "overlap_windows: the windows are ", windows.sizes());

@@ -15,6 +15,8 @@ struct StepReport {
   std::int64_t samples = 0;
   std::int64_t total_samples = 0;
   double lr = 0;
+  /// Whether a profiler has slowed this step down.
+  bool is_traced = false;
   /// Figures of the step itself, such as `loss`. The log shows their means.
   std::map<std::string, double> figures;
   /// Figures that a hook measured after this step, such as `eval_loss`. Later hooks see them.

@@ -1,15 +1,17 @@
 #include "train/metrics_log.h"
 
 #include <sstream>
+#include <utility>
 
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
+#include "parallel/world.h"
 
 namespace sinew {
 
 MetricsLog::MetricsLog(Settings settings) : settings_(std::move(settings)) {
-  if (fs::exists(settings_.path)) drop_lines_after_resumed_step();
+  if (world().is_leader() && fs::exists(settings_.path)) drop_lines_after_resumed_step();
 }
 
 void MetricsLog::drop_lines_after_resumed_step() {
@@ -28,27 +30,35 @@ void MetricsLog::drop_lines_after_resumed_step() {
 }
 
 void MetricsLog::after_step(StepReport& report) {
+  if (!world().is_leader()) return;
+  Pace& pace = report.is_traced ? traced_ : untraced_;
   for (const auto& [name, value] : report.figures) {
     sums_[name] += value;
     ++counts_[name];
+    if (name == "update_s") pace.update_s += value;
+    if (name == "data_s") pace.data_s += value;
   }
-  ++steps_;
-  samples_ += report.samples;
+  ++pace.steps;
+  pace.samples += report.samples;
   if (report.is_due(settings_.period) || !report.measurements.empty()) write_line(report);
 }
 
 void MetricsLog::on_interrupt(const StepReport& report) {
-  if (steps_ > 0) write_line(report);
+  if (untraced_.steps + traced_.steps > 0) write_line(report);
 }
 
 void MetricsLog::write_line(const StepReport& report) {
-  const double rate = static_cast<double>(samples_) / (sums_["update_s"] + sums_["data_s"]);
+  const bool is_traced = untraced_.steps == 0;
+  const Pace pace = is_traced ? traced_ : untraced_;
+  const double rate = static_cast<double>(pace.samples) / (pace.update_s + pace.data_s);
   const double epoch =
       static_cast<double>(report.total_samples) / static_cast<double>(settings_.epoch_samples);
   std::map<std::string, double> means = std::exchange(sums_, {});
   for (auto& [name, value] : means) value /= static_cast<double>(counts_[name]);
   counts_.clear();
-  steps_ = samples_ = 0;
+  untraced_ = traced_ = {};
+  means["update_s"] = pace.update_s / static_cast<double>(pace.steps);
+  means["data_s"] = pace.data_s / static_cast<double>(pace.steps);
 
   Json row{{"step", report.step}, {"loss", means["loss"]}, {"lr", report.lr}};
   row.update(Json(means));
@@ -70,6 +80,8 @@ void MetricsLog::write_line(const StepReport& report) {
     row[name] = value;
     line += fmt::format(" {}:{:.4g}", name, value);
   }
+  if (world().size() > 1) row["ranks"] = world().size();
+  if (is_traced) row["traced"] = true;
   row["version"] = 1;
   append_to_file(settings_.path, dump_json(row) + "\n");
   log::info("{}", line);

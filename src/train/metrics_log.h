@@ -11,7 +11,10 @@
 namespace sinew {
 
 /// Writes metrics.jsonl and LeRobot's log line: every `period` steps, at the end, and whenever an
-/// earlier hook has measured something. Figures are means since the line before.
+/// earlier hook has measured something. Figures are means since the line before. Steps that a
+/// profiler has slowed down count towards the times and the speed only if there are no others.
+///
+/// Of several ranks only the leader writes, so the reports must describe the whole job.
 class MetricsLog final : public Hook {
  public:
   struct Settings {
@@ -29,6 +32,13 @@ class MetricsLog final : public Hook {
   void on_interrupt(const StepReport& report) override;
 
  private:
+  struct Pace {
+    std::int64_t steps = 0;
+    std::int64_t samples = 0;
+    double update_s = 0;
+    double data_s = 0;
+  };
+
   void drop_lines_after_resumed_step();
   void write_line(const StepReport& report);
 
@@ -38,8 +48,8 @@ class MetricsLog final : public Hook {
   std::map<std::string, double> sums_;
   /// A step whose gradient overflowed has no norm.
   std::map<std::string, std::int64_t> counts_;
-  std::int64_t steps_ = 0;
-  std::int64_t samples_ = 0;
+  Pace untraced_;
+  Pace traced_;
 };
 
 }  // namespace sinew

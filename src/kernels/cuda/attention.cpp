@@ -261,8 +261,8 @@ at::Tensor by_rectangles(const at::Tensor& queries, const AttentionKeys& seen) {
 }  // namespace
 
 bool takes_attention(const at::Tensor& queries) {
-  return enabled(Speedup::kFusedAttention) && card_of(queries.device()) != nullptr &&
-         queries.numel() > 0;
+  return card_of(queries.device()) != nullptr && queries.numel() > 0 &&
+         applies(Speedup::kFusedAttention);
 }
 
 at::Tensor attend(const at::Tensor& queries, const AttentionKeys& keys) {
@@ -270,8 +270,18 @@ at::Tensor attend(const at::Tensor& queries, const AttentionKeys& keys) {
   const bool is_plain = keys.context == nullptr && !keys.causal && !has_mask(keys) &&
                         is_uniform(*keys.sequences) && queries.size(1) == keys.own->keys.size(1);
   if (is_plain) return by_rectangles(queries, keys);
-  if (suits_products(queries, keys)) return by_products(queries, keys);
-  return suits_flash(queries, keys) ? by_flash(queries, keys) : by_rectangles(queries, keys);
+  if (suits_products(queries, keys)) {
+    if (keys.is_mask_free) {
+      note_stepped_aside(Speedup::kMaskFreeAttention, "so few queries are faster as two products");
+    }
+    return by_products(queries, keys);
+  }
+  if (suits_flash(queries, keys)) {
+    if (keys.is_mask_free) note_applied(Speedup::kMaskFreeAttention);
+    return by_flash(queries, keys);
+  }
+  return takes_causal_flag(keys) ? attention_by_causal_flag(queries, *keys.own)
+                                 : by_rectangles(queries, keys);
 }
 
 }  // namespace sinew::kernels::cuda

@@ -7,12 +7,13 @@
 #include "kernels/cuda/attention_kernels.h"
 #include "kernels/cuda/norm_kernels.h"
 #include "kernels/cuda/pointwise_kernels.h"
+#include "kernels/cuda/sampling_kernels.h"
 
 namespace sinew::kernels::cuda {
 
 using Kernel =
     std::variant<ResidualKernel, NormKernel, NormBackwardKernel, ColumnSumsKernel, ActivationKernel,
-                 ActivationBackwardKernel, RopeKernel, JoinKeysKernel, SoftmaxKernel>;
+                 ActivationBackwardKernel, RopeKernel, JoinKeysKernel, SoftmaxKernel, BetaKernel>;
 
 template <class Body>
 concept ItemKernel = requires(const Body& body) { body.items(); };

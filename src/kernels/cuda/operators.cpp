@@ -110,14 +110,19 @@ at::Tensor turn(const at::Tensor& input, const RopeTable& table, float direction
   return y;
 }
 
+constexpr const char* kUnsuitedRows =
+    "the card's kernels take only rows of floats whose length is a multiple of 8";
+
 }  // namespace
 
 bool takes_kernels(Speedup speedup, at::TensorList tensors) {
-  return enabled(speedup) && suits_kernels(tensors);
+  return launcher_of(tensors.front().device()) != nullptr &&
+         applies(speedup, suits_kernels(tensors), kUnsuitedRows);
 }
 
 bool takes_halves(Speedup speedup, const at::Tensor& x) {
-  return takes_kernels(speedup, x) && x.size(-1) / 2 % kPackSize == 0;
+  return launcher_of(x.device()) != nullptr &&
+         applies(speedup, suits_kernels(x) && x.size(-1) / 2 % kPackSize == 0, kUnsuitedRows);
 }
 
 at::Tensor norm(const NormConstants& constants, const at::Tensor& x, const at::Tensor& gain,

@@ -1,0 +1,145 @@
+#include "train/profile/trace.h"
+
+#include <ATen/ThreadLocalState.h>
+#include <c10/util/ApproximateClock.h>
+#include <pthread.h>
+#include <torch/csrc/autograd/profiler_kineto.h>
+
+#include <set>
+#include <system_error>
+#include <thread>
+#include <unordered_set>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "parallel/world.h"
+
+namespace torch::autograd::profiler {
+
+// Its header needs Kineto's own, which not every LibTorch ships.
+// NOLINTNEXTLINE(readability-identifier-naming)
+TORCH_API void addMetadataJson(const std::string& key, const std::string& value);
+
+}  // namespace torch::autograd::profiler
+
+namespace sinew::profile {
+namespace {
+
+namespace kineto = torch::autograd::profiler;
+using torch::profiler::impl::ActivityType;
+using torch::profiler::impl::ProfilerConfig;
+
+ProfilerConfig with_shapes_and_memory() {
+  return ProfilerConfig(torch::profiler::impl::ProfilerState::KINETO, /*report_input_shapes=*/true,
+                        /*profile_memory=*/true);
+}
+
+std::set<ActivityType> activities_of(c10::Device device) {
+  if (device.is_cpu()) return {ActivityType::CPU};
+  // ROCm's LibTorch calls its cards CUDA too.
+  return {ActivityType::CPU, device.is_cuda() ? ActivityType::CUDA : ActivityType::PrivateUse1};
+}
+
+std::string shapes_of(const kineto::KinetoEvent& event) {
+  std::string text;
+  for (const std::vector<std::int64_t>& shape : event.shapes()) {
+    if (shape.empty()) continue;
+    text += fmt::format("{}[{}]", text.empty() ? "" : " ", fmt::join(shape, ", "));
+  }
+  return text;
+}
+
+std::vector<Event> events_of(const kineto::ProfilerResult& result, c10::Device device) {
+  std::vector<Event> events;
+  std::unordered_set<std::string> range_names;
+  for (const kineto::KinetoEvent& source : result.events()) {
+    Event event{.name = source.name(),
+                .start_ns = static_cast<std::int64_t>(source.startNs()),
+                .end_ns = static_cast<std::int64_t>(source.startNs() + source.durationNs()),
+                .thread = source.startThreadId(),
+                .id = source.correlationId()};
+    if (event.name == "[memory]") {
+      if (source.deviceType() != device.type()) continue;
+      event.kind = Event::Kind::kAllocation;
+      event.bytes = source.nBytes();
+    } else if (source.deviceType() != c10::kCPU) {
+      event.kind = Event::Kind::kCardWork;
+      event.id = source.linkedCorrelationId();
+    } else if (source.isAsync() || source.linkedCorrelationId() != 0) {
+      continue;  // A collective in the background, or a call of the card's driver.
+    } else if (source.scope() == static_cast<std::uint8_t>(at::RecordScope::USER_SCOPE)) {
+      range_names.insert(event.name);
+    } else {
+      event.kind = Event::Kind::kOperator;
+      event.shapes = shapes_of(source);
+    }
+    events.push_back(std::move(event));
+  }
+  // Kineto repeats the host's ranges on the card's rows.
+  std::erase_if(events, [&](const Event& event) {
+    return event.kind == Event::Kind::kCardWork && range_names.contains(event.name);
+  });
+  return events;
+}
+
+}  // namespace
+
+std::int64_t now_ns() { return c10::getTime(); }
+
+Trace::Trace(c10::Device device) : device_(device) {
+  kineto::prepareProfiler(with_shapes_and_memory(), activities_of(device_));
+}
+
+Trace::~Trace() {
+  // Kineto has no other way out of a warm-up.
+  if (state_ == State::kWarmingUp) start();
+  if (state_ == State::kRecording) kineto::disableProfiler();
+}
+
+void Trace::start() {
+  kineto::enableProfiler(with_shapes_and_memory(), activities_of(device_));
+  state_ = State::kRecording;
+  // What torch.profiler adds, and its tools read.
+  kineto::addMetadataJson("record_shapes", "1");
+  kineto::addMetadataJson("profile_memory", "1");
+  kineto::addMetadataJson(
+      "distributedInfo",
+      fmt::format(R"({{"backend": "{}", "rank": {}, "world_size": {}}})",
+                  device_.is_cuda() ? "nccl" : "gloo", world().rank(), world().size()));
+}
+
+void Trace::add_row(const char* title, std::span<const Event> ranges) const {
+  if (!is_recording() || ranges.empty()) return;
+  // A row is a thread.
+  std::thread([&, state = at::ThreadLocalState()] {
+    pthread_setname_np(pthread_self(), title);
+    const at::ThreadLocalStateGuard watched(state);
+    for (const Event& range : ranges) {
+      kineto::reportBackendEventToActiveKinetoProfiler(range.start_ns / 1000, range.end_ns / 1000,
+                                                       /*debug_handle=*/-1,
+                                                       at::RecordScope::USER_SCOPE, range.name, "");
+    }
+  }).join();
+}
+
+std::vector<Event> Trace::finish(const fs::path& path) {
+  state_ = State::kFinished;
+  const std::unique_ptr<kineto::ProfilerResult> result = kineto::disableProfiler();
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  fs::remove(path, ignored);
+  result->save(path.string());
+  if (!fs::is_regular_file(path, ignored)) {
+    log::warn("Could not write the trace {}. Check the folder and its free space.", path);
+  }
+  return events_of(*result, device_);
+}
+
+OpaqueRange::OpaqueRange(std::string_view name)
+    : range_(name), hidden_(c10::ThreadLocalDebugInfo::current()) {
+  c10::ThreadLocalDebugInfo::_forceCurrentDebugInfo(nullptr);
+}
+
+OpaqueRange::~OpaqueRange() { c10::ThreadLocalDebugInfo::_forceCurrentDebugInfo(hidden_); }
+
+}  // namespace sinew::profile
