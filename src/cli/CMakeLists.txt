@@ -12,7 +12,7 @@ sinew_library(cli
     predict.cpp
     train.cpp
     train_options.cpp
-    training_setup.cpp
+    step_division.cpp training_setup.cpp
     report.cpp
     tokenize.cpp
   USES

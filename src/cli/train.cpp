@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/step_division.h"
 #include "cli/training_setup.h"
 #include "layers/parameters.h"
 #include "train/checkpoints.h"
@@ -87,7 +88,7 @@ class TrainJob : TrainingSetup {
     }
     Loader loader(*dataset, split.train, loading);
     prepare_output(options.output_dir, options.save_checkpoint ? plan->checkpoint_bytes() : 0);
-    const std::unique_ptr<Policy> policy = plan->build(PolicyUse::kTraining, options.seed);
+    const std::unique_ptr<Policy> policy = build_policy(*plan);
     choose_recipe(*policy);
     Learner learner(*policy, options.recipe, options.steps, options.seed);
     if (options.resume) {
@@ -101,9 +102,10 @@ class TrainJob : TrainingSetup {
     offer_feature_cache(*policy);
     const auto hooks = make_hooks(*policy, learner, loader.frame_count());
     log_run(options, *policy, split, loader.frame_count());
+    if (const std::string line = describe_division(division, options); !line.empty()) log::info("{}", line);
 
     const bool is_finished = run_training(
-        learner, [&loader] { return loader.next(); }, options.gradient_accumulation_steps, hooks);
+        learner, [&loader] { return loader.next(); }, division.passes(), hooks);
     if (!options.save_checkpoint) return;
     if (!is_finished) {
       log::info("Stopped after step {}. To go on: sinew train --resume=true {}",
@@ -135,6 +137,11 @@ class TrainJob : TrainingSetup {
           learner, options.output_dir, options.save_freq,
           [this](const fs::path& folder) { save_train_options(options, folder); }));
     }
+    add_profiler(hooks, {.options = options.profile,
+                         .output_dir = options.output_dir,
+                         .total_steps = options.steps,
+                         .placement = policy.parameters().placement(),
+                         .blocks = &policy.parameters().block_set()});
     return hooks;
   }
 

@@ -22,9 +22,6 @@ void describe_lerobot_only(Options& options) {
   }
   options.unused("wandb", "metrics go to OUTPUT_DIR/metrics.jsonl, and `sinew report` plots them.");
   options.unused("tolerance_s", "frames are found by their index. See `sinew dataset check`.");
-  options.unused(
-      "cudnn_deterministic",
-      "on a CPU, runs with the same seed and --threads are always equal; on a card they are not.");
   options.unused("save_checkpoint_to_hub", "upload a checkpoint with `hf upload`.");
   options.unused("job", "training runs on this machine.");
   options.unused("checkpoint_path", "use --resume=true --config_path=FILE.");
@@ -109,10 +106,20 @@ void TrainOptions::describe(Options& options) {
   options.add("resume", resume, "continue the run of --config_path, or the one in --output_dir");
   options.add("seed", seed, "decides new weights, data order, augmentation and noise");
   options.add("steps", steps, "optimizer steps in all").at_least(1).at_most(4e9);
-  options.add("batch_size", batch_size, "samples per batch").at_least(1).at_most(65536);
+  options.add("batch_size", batch_size, "samples per batch on each rank").at_least(1).at_most(65536);
   options.add("gradient_accumulation_steps", gradient_accumulation_steps, "batches per step")
       .at_least(1)
       .at_most(4096);
+  options
+      .add("global_batch_size", global_batch_size,
+           "samples per step on all ranks together, in as many batches as that takes; 0 is "
+           "batch_size x gradient_accumulation_steps x ranks")
+      .at_least(0)
+      .at_most(1e9);
+  options
+      .add("parallel", parallel,
+           "what ranks shard: ddp nothing, zero2 gradients and optimizer state, fsdp weights too")
+      .one_of({"ddp", "zero2", "fsdp"});
   options.add("log_freq", log_freq, "steps between lines of metrics.jsonl").at_least(0);
   options.add("save_checkpoint", save_checkpoint, "whether to save at all");
   options.add("save_freq", save_freq, "steps between checkpoints; the last step is always saved");
@@ -127,6 +134,7 @@ void TrainOptions::describe(Options& options) {
               "take --optimizer.* and --scheduler.* from --policy.optimizer_* and scheduler_*");
   options.group("optimizer", recipe.optimizer);
   options.group("scheduler", recipe.schedule);
+  profile.describe(options);
   runtime.describe(options);
   describe_lerobot_only(options);
 }
@@ -227,6 +235,10 @@ void save_train_options(TrainOptions options, const fs::path& policy_folder) {
     for (const auto& [key, value] : lerobot[group].items()) own[group].erase(key);
   }
   own["policy"].erase("path");
+  // A profile is of one command, not of every run that goes on from this checkpoint.
+  for (const char* part : {"", "-wait", "-warmup", "-active", "-repeat"}) {
+    own.erase(fmt::format("profile{}", part));
+  }
   own["version"] = kOwnFileVersion;
   write_json(policy_folder / kLeRobotFile, lerobot);
   write_json(policy_folder / kOwnFile, own);

@@ -12,6 +12,7 @@
 #include "policies/feature_cache.h"
 #include "policies/registry.h"
 #include "train/learner.h"
+#include "train/profile/profiler.h"
 
 namespace sinew {
 
@@ -28,6 +29,8 @@ struct TrainOptions {
   std::int64_t steps = 100'000;
   std::int64_t batch_size = 8;
   std::int64_t gradient_accumulation_steps = 1;
+  std::int64_t global_batch_size = 0;
+  std::string parallel = "ddp";
   std::int64_t log_freq = 200;
   bool save_checkpoint = true;
   std::int64_t save_freq = 20'000;
@@ -39,6 +42,7 @@ struct TrainOptions {
   bool use_policy_training_preset = true;
   Recipe recipe;
   RuntimeOptions runtime;
+  ProfileOptions profile;
 
   /// Not flags: the checkpoint that the run continues from, if it does, and whether `recipe` is the
   /// user's wish, as opposed to a default or the record of an earlier run.

@@ -1,13 +1,17 @@
 #include "cli/training_setup.h"
 
 #include "base/log.h"
+#include "cli/step_division.h"
 #include "data/augmentation.h"
+#include "parallel/world.h"
 #include "train/examples.h"
 
 namespace sinew {
 
 TrainingSetup::TrainingSetup(TrainOptions chosen)
     : options(std::move(chosen)),
+      parallel{.mode = parse_parallel_mode(options.parallel)},
+      division(divide_steps(options)),
       dataset(open_dataset(options.dataset)),
       split(split_episodes(dataset->info(), options.dataset)),
       plan(plan_again()),
@@ -16,7 +20,12 @@ TrainingSetup::TrainingSetup(TrainOptions chosen)
               .seed = options.seed,
               .image_transforms = options.dataset.image_transforms,
               .threads = thread_count(),
-              .dropped_last_frames = plan->spec().dropped_last_frames} {}
+              .dropped_last_frames = plan->spec().dropped_last_frames,
+              .stride = division.global_size} {
+  for (const auto& [offset, size] : division.shares(world().rank())) {
+    loading.parts.push_back({.offset = offset, .size = size});
+  }
+}
 
 std::unique_ptr<PolicyPlan> TrainingSetup::plan_again() const {
   std::optional<RenameMap> rename_map;
@@ -25,6 +34,11 @@ std::unique_ptr<PolicyPlan> TrainingSetup::plan_again() const {
   if (options.resume) return plan_policy(options.policy, rename_map);
   return plan_policy(options.policy, rename_map,
                      describe_for_training(*dataset, options.dataset, options.rename_map));
+}
+
+std::unique_ptr<Policy> TrainingSetup::build_policy(PolicyPlan& planned) const {
+  Sharding::spread(planned.parameters(), parallel);
+  return planned.build(PolicyUse::kTraining, options.seed);
 }
 
 void TrainingSetup::choose_recipe(const Policy& policy) {
@@ -41,8 +55,12 @@ void TrainingSetup::choose_recipe(const Policy& policy) {
 void TrainingSetup::offer_feature_cache(Policy& policy) const {
   if (Augmentation(options.dataset.image_transforms).is_active()) return;
   const DatasetInfo& info = dataset->info();
-  policy.cache_features(options.feature_cache, std::ssize(frames_of(info, split.train)) +
-                                                   std::ssize(frames_of(info, split.held_out)));
+  const std::int64_t frames =
+      std::ssize(frames_of(info, split.train)) + std::ssize(frames_of(info, split.held_out));
+  // The weights that a rank hashes depend on its free memory.
+  Sharding::of(policy.parameters()).run_apart([&] {
+    policy.cache_features(options.feature_cache, frames);
+  });
 }
 
 }  // namespace sinew

@@ -4,6 +4,7 @@
 
 #include "cli/train_options.h"
 #include "data/loader.h"
+#include "parallel/division.h"
 
 namespace sinew {
 
@@ -14,12 +15,17 @@ struct TrainingSetup {
 
   /// A plan builds one policy, so each call makes a new one.
   [[nodiscard]] std::unique_ptr<PolicyPlan> plan_again() const;
+  /// Builds a plan's policy for training, spread over the ranks as it is loaded.
+  [[nodiscard]] std::unique_ptr<Policy> build_policy(PolicyPlan& planned) const;
   /// As in LeRobot, the policy's preset replaces `--optimizer.*`; but not without a word.
   void choose_recipe(const Policy& policy);
   /// Does nothing under augmentation, whose pictures never come twice.
   void offer_feature_cache(Policy& policy) const;
 
   TrainOptions options;
+  ParallelOptions parallel;
+  /// `loading` reads this rank's shares, one batch for each pass.
+  BatchDivision division;
   std::unique_ptr<Dataset> dataset;
   EpisodeSplit split;
   std::unique_ptr<PolicyPlan> plan;

@@ -52,7 +52,7 @@ GemmaEncoder::GemmaEncoder(const Scope& scope, const GemmaSizes& sizes, std::int
     : embedding_(&scope.declare_lookup("embed_tokens.weight", {vocabulary, sizes.width},
                                        spread(1 / std::sqrt(static_cast<double>(sizes.width))))),
       blocks_(make_blocks(scope / "layers", sizes.depth, [&](const Scope& layer, std::int64_t i) {
-        const bool is_skipped = i + 1 == sizes.depth && enabled(Speedup::kSkipUnreadLayer);
+        const bool is_skipped = i + 1 == sizes.depth && applies(Speedup::kSkipUnreadLayer);
         return GemmaBlock(layer, sizes, is_skipped ? LayerUse::kKeysOnly : LayerUse::kOutput);
       })) {
   scope.unread_if(true).declare("norm.weight", {sizes.width}, constant(0)).trainable = false;
@@ -65,7 +65,10 @@ GemmaEncoder::GemmaEncoder(const Scope& scope, const GemmaSizes& sizes, std::int
 
 at::Tensor GemmaEncoder::embed(const at::Tensor& ids) const {
   const double scale = std::sqrt(static_cast<double>(embedding_->shape[1]));
-  return at::embedding(embedding_->value, ids, kPaddingId).to(at::kFloat) * scale;
+  const auto look_up = [&](const at::Tensor& table) {
+    return at::embedding(table, ids, kPaddingId);
+  };
+  return embedding_->use(look_up).to(at::kFloat) * scale;
 }
 
 std::vector<kernels::KeyValues> GemmaEncoder::encode(at::Tensor x, TokenLayout layout) const {

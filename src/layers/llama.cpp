@@ -45,9 +45,8 @@ LlamaEncoder::LlamaEncoder(const Scope& scope, const LlamaSizes& sizes, std::int
                            std::int64_t read_depth)
     : embedding_(&scope.declare_lookup("embed_tokens.weight", {vocabulary, sizes.width},
                                        spread(1 / std::sqrt(static_cast<double>(sizes.width))))) {
-  scope.set().join({embedding_}).role = WeightRole::kLookup;
   for (std::int64_t i = 0; i < sizes.depth; ++i) {
-    const bool is_skipped = i + 1 == read_depth && enabled(Speedup::kSkipUnreadLayer);
+    const bool is_skipped = i + 1 == read_depth && applies(Speedup::kSkipUnreadLayer);
     LlamaBlock block((scope / "layers" / i).unread_if(i >= read_depth), sizes,
                      is_skipped ? LayerUse::kKeysOnly : LayerUse::kOutput);
     if (i < read_depth) {
@@ -64,7 +63,8 @@ LlamaEncoder::LlamaEncoder(const Scope& scope, const LlamaSizes& sizes, std::int
 }
 
 at::Tensor LlamaEncoder::embed(const at::Tensor& ids) const {
-  return at::embedding(embedding_->value, ids).to(at::kFloat);
+  return embedding_->use([&](const at::Tensor& table) { return at::embedding(table, ids); })
+      .to(at::kFloat);
 }
 
 std::vector<kernels::KeyValues> LlamaEncoder::encode(

@@ -54,7 +54,7 @@ at::ScalarType held_type(const JoinedParameters& joined, WeightUse use,
   if (joined.role == WeightRole::kLookup) {
     const at::ScalarType stored = stored_type(joined);
     if (placement.precision == Precision::kFp32) {
-      return enabled(Speedup::kCompactWeights) ? stored : at::kFloat;
+      return applies(Speedup::kCompactWeights, stored != at::kFloat, "the weights need all of float32") ? stored : at::kFloat;
     }
     if (stored != at::kFloat) return stored;
     return placement.precision == Precision::kFp16 ? at::kHalf : at::kBFloat16;
@@ -157,6 +157,14 @@ Initializer spread(double deviation) {
 
 std::int64_t Parameter::size() const { return c10::multiply_integers(shape); }
 
+at::Tensor Parameter::use(WeightReader read) const {
+  if (lent_within == nullptr) return read(value);
+  return lent_within->lender->lend(*lent_within, [&](const at::Tensor& whole) {
+    const auto index = std::ranges::find(lent_within->parts, this) - lent_within->parts.begin();
+    return read(pieces_of(*lent_within, whole)[index]);
+  });
+}
+
 Parameter& ParameterSet::declare(std::string name, Shape shape, Initializer initializer) {
   return parameters_.emplace_back(Parameter{
       .name = std::move(name), .shape = std::move(shape), .initializer = std::move(initializer)});
@@ -169,6 +177,12 @@ JoinedParameters& ParameterSet::join(std::vector<Parameter*> parts) {
 void ParameterSet::freeze(std::string_view prefix) {
   for (Parameter& parameter : parameters_) {
     if (parameter.name.starts_with(prefix)) parameter.trainable = false;
+  }
+}
+
+void ParameterSet::cut_off(std::string_view prefix) {
+  for (Parameter& parameter : parameters_) {
+    if (parameter.name.starts_with(prefix)) parameter.trainable = parameter.gets_gradient = false;
   }
 }
 
@@ -229,9 +243,13 @@ void ParameterSet::load(const Fill& fill, WeightUse use) {
   WeightLoader loader(fill, use, placement_);
   Progress progress("loading", std::ssize(joined_), "tensors");
   for (JoinedParameters& joined : joined_) {
-    if (is_loaded_for(*joined.parts.front(), use)) loader.load(joined);
+    if (is_loaded_for(*joined.parts.front(), use)) {
+      loader.load(joined);
+      if (peers_) peers_->adopt(joined);
+    }
     progress.advance();
   }
+  if (peers_) peers_->finish_loading();
 }
 
 void ParameterSet::initialize(std::uint64_t seed, WeightUse use) {
@@ -251,6 +269,8 @@ NamedTensors ParameterSet::values() const {
   if (is_constant()) fail("A policy that was loaded for inference cannot be saved.");
   NamedTensors tensors;
   for (const Parameter& parameter : parameters_) {
+    if (parameter.lent_within != nullptr)
+      fail("Under fsdp no rank holds all of {}.", parameter.name);
     if (parameter.value.defined()) tensors[parameter.name] = parameter.value;
   }
   return tensors;
@@ -278,7 +298,9 @@ Parameter& Scope::declare(std::string_view name, Shape shape, Initializer initia
 Parameter& Scope::declare_lookup(std::string_view name, Shape shape,
                                  Initializer initializer) const {
   Parameter& table = declare(name, std::move(shape), std::move(initializer));
-  set_->join({&table}).role = WeightRole::kLookup;
+  JoinedParameters& joined = set_->join({&table});
+  joined.role = WeightRole::kLookup;
+  joined.is_lendable = true;
   return table;
 }
 

@@ -6,6 +6,8 @@
 #include <utility>
 
 #include "base/speedups.h"
+#include "layers/recomputation.h"
+#include "layers/shared_batch_norm.h"
 
 namespace sinew {
 namespace {
@@ -45,6 +47,7 @@ ResNetUnit::ResNetUnit(const Scope& convolution, const Scope& norm, const UnitSh
   }
   if (kind == ResNetNorm::kBatch) {
     batches_ = &norm.unread_if(true).declare_buffer("num_batches_tracked", {}, constant(0));
+    for (Parameter* buffer : {mean_, variance_, batches_}) buffer->follows_batches = true;
   }
   convolution.set().join({weight_}).take = [this](const at::Tensor& weight) {
     if (enabled(Speedup::kPackWeights)) pack(weight);
@@ -62,6 +65,7 @@ ResNetUnit::Affine ResNetUnit::affine() const {
 }
 
 void ResNetUnit::pack(const at::Tensor& weight) const {
+  note_applied(Speedup::kPackWeights);
   const Affine norm = can_fold() ? affine() : Affine{};
   packed_shift_ = norm.shift;
   packed_.emplace(kernels::Filter{.weight = weight.to(set_->placement().device),
@@ -85,6 +89,7 @@ void ResNetUnit::pack_if_frozen(const at::Tensor& x, const at::Tensor& residual)
 }
 
 at::Tensor ResNetUnit::folded(const at::Tensor& x, kernels::Ending ending) const {
+  note_applied(Speedup::kFoldBatchNorm);
   if (packed_) {
     ending.bias = packed_shift_;
     return (*packed_)(x, ending);
@@ -106,8 +111,16 @@ at::Tensor ResNetUnit::normalized(const at::Tensor& x, bool training) const {
                           kResNetNormEps)
         .permute({0, 2, 3, 1});
   }
-  if (training && batches_->value.defined()) batches_->value.add_(1);
-  return at::batch_norm(planes, gain_->value, bias_->value, mean_->value, variance_->value,
+  // The running statistics have already seen a batch that is being recomputed.
+  const auto running = [](const Parameter* statistic) {
+    return is_recomputing() ? statistic->value.clone() : statistic->value;
+  };
+  if (training && batches_->value.defined()) running(batches_).add_(1);
+  if (Peers* peers = set_->peers(); training && peers != nullptr && peers->shares_batches()) {
+    return SharedBatchNorm{peers,         gain_, bias_, mean_, variance_, kStatisticsMomentum,
+                           kResNetNormEps}(x);
+  }
+  return at::batch_norm(planes, gain_->value, bias_->value, running(mean_), running(variance_),
                         training, kStatisticsMomentum, kResNetNormEps, /*cudnn_enabled=*/true)
       .permute({0, 2, 3, 1});
 }
@@ -120,6 +133,9 @@ at::Tensor ResNetUnit::operator()(const at::Tensor& x, bool training,
   if (packed_ ? packed_shift_.defined() : can_fold() && !uses_batch && !norm_learns) {
     return folded(x, std::move(ending));
   }
+  note_stepped_aside(Speedup::kFoldBatchNorm, kind_ == ResNetNorm::kGroup
+                                                  ? "the ResNet has group norms"
+                                                  : "its batch norms are learning");
   const at::Tensor y = packed_
                            ? (*packed_)(x)
                            : kernels::convolution(x, {.weight = weight_->value,

@@ -62,7 +62,11 @@ std::unique_ptr<FeatureCache> FeatureCache::open(const FeatureCacheOptions& opti
                                                  const ParameterSet& parameters,
                                                  std::initializer_list<std::string_view> prefixes,
                                                  const Digest& settings) {
-  if (!enabled(Speedup::kFeatureCache) || options.most_bytes() == 0) return nullptr;
+  if (!enabled(Speedup::kFeatureCache)) return nullptr;
+  if (options.most_bytes() == 0) {
+    note_stepped_aside(Speedup::kFeatureCache, "--feature_cache.* gives it no room");
+    return nullptr;
+  }
   std::vector<const Parameter*> read;
   for (const Parameter& parameter : parameters.all()) {
     const auto holds_it = [&](std::string_view prefix) {
@@ -73,7 +77,12 @@ std::unique_ptr<FeatureCache> FeatureCache::open(const FeatureCacheOptions& opti
     read.push_back(&parameter);
   }
   Digest producer = arithmetic_digest(parameters.placement()).add(settings);
-  for (const Parameter* parameter : read) producer.add(parameter->name).add(parameter->value);
+  for (const Parameter* parameter : read) {
+    parameter->use([&](const at::Tensor& value) {
+      producer.add(parameter->name).add(value);
+      return at::Tensor();
+    });
+  }
   return std::unique_ptr<FeatureCache>(
       new FeatureCache(options, parameters.placement().device, producer));
 }

@@ -94,11 +94,17 @@ at::Tensor given_or_normal(const Batch& batch, const std::string& name, at::IntA
   return batch.contains(name) ? values_of(batch, name, shape) : normal_draws(streams, shape);
 }
 
+double valid_action_count(const Batch& batch) {
+  if (batch.contains(kMeanValidActions)) return batch.at(kMeanValidActions).sum().item<double>();
+  return std::max(batch.at(kActionIsPad).eq(0).sum().item<double>(), 1.0);
+}
+
 at::Tensor mean_within_episodes(const at::Tensor& errors, const Batch& batch) {
-  const at::Tensor counts = values_of(batch, kActionIsPad, {errors.size(1)})
-                                .eq(0)
-                                .repeat_interleave(errors.size(0) / batch.size(), 0);
-  return (errors * to_device(counts / counts.sum().clamp_min(1), errors.device())).sum();
+  const std::int64_t draws = errors.size(0) / batch.size();
+  const at::Tensor counts =
+      values_of(batch, kActionIsPad, {errors.size(1)}).eq(0).repeat_interleave(draws, 0);
+  const double count = valid_action_count(batch) * static_cast<double>(draws);
+  return (errors * to_device(counts / count, errors.device())).sum();
 }
 
 void check_token_ids(std::span<const std::int64_t> ids, std::int64_t vocabulary,

@@ -75,6 +75,15 @@ class LoadingPlan final : public PolicyPlan {
 
   [[nodiscard]] std::string pretrained_part() const override { return pretrained_part_; }
 
+  void write_merged(const fs::path& folder, const fs::path& final_folder) const override {
+    policy_->save_settings(folder, final_folder);
+  }
+
+  [[nodiscard]] ParameterSet& parameters() override {
+    if (!policy_) fail("This plan's policy has already been built.");
+    return policy_->parameters();
+  }
+
   std::unique_ptr<Policy> build(PolicyUse use, std::uint64_t seed) override {
     if (!policy_) fail("This plan's policy has already been built.");
     const WeightUse weight_use =

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/options.h"
 #include "batch/statistics.h"
+#include "policies/peft_options.h"
 #include "policies/policy.h"
 
 namespace sinew {
@@ -32,6 +33,8 @@ struct PolicyOptions {
   std::string unnorm_key;
   /// The base model of a PEFT adapter, in place of the one that it names.
   std::string adapter_base;
+  /// For training. Its flags are a group of their own: `options.group("peft", policy.peft)`.
+  PeftOptions peft;
 
   void describe(Options& options);
   /// Whichever of the two paths was given, or an empty one.
@@ -53,9 +56,14 @@ class PolicyPlan {
   [[nodiscard]] virtual std::int64_t checkpoint_bytes() const = 0;
   /// Of a new model: what does not start at random ("the backbone, from NAME"), or nothing.
   [[nodiscard]] virtual std::string pretrained_part() const { return {}; }
+  /// Those of the policy that `build` will return, not yet loaded. Only until then.
+  [[nodiscard]] virtual ParameterSet& parameters() = 0;
   /// Loads the weights, or draws them from `seed` where there is no checkpoint. Call it once.
   /// A policy built for inference has packed weights, and can be neither trained nor saved.
   virtual std::unique_ptr<Policy> build(PolicyUse use, std::uint64_t seed) = 0;
+  /// In place of `build`: writes the checkpoint as an ordinary policy folder, with any adapter
+  /// merged in, holding one tensor at a time. The folders are as in `Policy::save`.
+  virtual void write_merged(const fs::path& folder, const fs::path& final_folder) const = 0;
 };
 
 /// What a policy is about to be trained on, under the dataset's own names.

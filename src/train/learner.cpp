@@ -3,6 +3,8 @@
 #include <ATen/ATen.h>
 
 #include "base/versioned.h"
+#include "device/ranges.h"
+#include "parallel/world.h"
 #include "policies/inputs.h"
 
 namespace sinew {
@@ -51,6 +53,7 @@ std::optional<double> QueuedStep::loss_scale() const {
 
 Learner::Learner(Policy& policy, const Recipe& recipe, std::int64_t total_steps, std::uint64_t seed)
     : policy_(&policy),
+      sharding_(&Sharding::of(policy.parameters())),
       recipe_(recipe),
       optimizer_(policy.parameters(), recipe.optimizer),
       total_steps_(total_steps),
@@ -60,24 +63,34 @@ Learner::Learner(Policy& policy, const Recipe& recipe, std::int64_t total_steps,
   if (placement.precision == Precision::kFp16) loss_scale_.emplace(placement.device);
 }
 
-at::Tensor Learner::accumulate(std::span<const Batch> batches, std::int64_t samples) {
+at::Tensor Learner::accumulate(std::span<const Batch> batches, const StepSamples& samples) {
   at::Tensor sum = at::zeros({}, at::TensorOptions(device()).dtype(at::kDouble));
-  std::int64_t first = position_.samples;
-  for (const Batch& batch : batches) {
-    std::vector<Random> streams = sample_streams(seed_, "training", first, batch.size());
-    const double share = static_cast<double>(batch.size()) / static_cast<double>(samples);
-    const at::Tensor loss = policy_->loss(batch, streams) * share;
-    (loss_scale_ ? loss * loss_scale_->value() : loss).backward();
-    sum += loss.detach();
-    first += batch.size();
+  const std::size_t passes = samples.offsets.size();
+  for (std::size_t pass = 0; pass < passes; ++pass) {
+    // A block that is recomputed in the backward pass may still refer to them.
+    std::vector<Random> streams;
+    const auto forward = [&] {
+      if (pass >= batches.size() || batches[pass].size() == 0) return at::Tensor();
+      const Batch& batch = batches[pass];
+      const std::int64_t first = position_.samples + samples.offsets[pass];
+      streams = sample_streams(seed_, "training", first, batch.size());
+      const double share = static_cast<double>(batch.size()) / static_cast<double>(samples.count);
+      const at::Tensor loss = policy_->loss(samples.as_part(batch), streams) * share;
+      sum += loss.detach();
+      return loss_scale_ ? loss * loss_scale_->value() : loss;
+    };
+    sharding_->run_pass(forward, /*is_last=*/pass + 1 == passes);
   }
+  world().all_reduce(sum.view(1)).wait();
   return sum;
 }
 
+// The loss and the norm are sums over all ranks, so all come to the same verdict.
 QueuedStep Learner::queue_step(std::span<const Batch> batches) {
-  std::int64_t samples = 0;
-  for (const Batch& batch : batches) samples += batch.size();
+  const StepSamples samples = StepSamples::count_with_peers(batches);
   const at::Tensor loss = accumulate(batches, samples);
+  for (const auto& call : before_update_) call();
+  const ProfileRange range(phase::kOptimizer);
   const at::Tensor scale = loss_scale_ ? loss_scale_->value().to(at::kDouble) : at::ones_like(loss);
   const at::Tensor norm = optimizer_.queue_gradient_norm() / scale;
   const at::Tensor overflowed = ~norm.isfinite();
@@ -86,12 +99,15 @@ QueuedStep Learner::queue_step(std::span<const Batch> batches) {
   const double lr = recipe_.schedule.rate(recipe_.optimizer.lr, position_.step, total_steps_);
   QueuedStep queued(position_.step + 1, lr, loss_scale_.has_value(),
                     at::stack({loss, norm, scale, halts.to(at::kDouble)}));
-  optimizer_.queue_update(lr, {.scale = scale, .norm = norm, .skip = halts | overflowed});
+  const at::Tensor skip = halts | overflowed;
+  optimizer_.queue_update(lr, {.scale = scale, .norm = norm, .skip = skip});
+  sharding_->end_step();
+  for (const auto& call : after_update_) call(skip);
   // Where looking costs nothing, a failure leaves the learner as it was.
   if (device().is_cpu()) static_cast<void>(queued.figures());
   has_halted_ = halts;
   if (loss_scale_) loss_scale_->update(overflowed);
-  position_ = {.step = position_.step + 1, .samples = position_.samples + samples};
+  position_ = {.step = position_.step + 1, .samples = position_.samples + samples.count};
   return queued;
 }
 
@@ -100,9 +116,10 @@ StepFigures Learner::step(std::span<const Batch> batches) { return queue_step(ba
 void Learner::save_state(const fs::path& folder) const {
   optimizer_.save(folder / kOptimizerFile);
   if (loss_scale_) loss_scale_->save(folder / kLossScaleFile);
-  write_json(
-      folder / kPositionFile,
-      {{"version", kStateVersion}, {"step", position_.step}, {"samples", position_.samples}});
+  write_json(folder / kPositionFile, {{"version", kStateVersion},
+                                      {"step", position_.step},
+                                      {"samples", position_.samples},
+                                      {"num_processes", world().size()}});
 }
 
 void Learner::load_state(const fs::path& folder) {

@@ -1,14 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "device/transfer.h"
+#include "parallel/sharding.h"
 #include "policies/policy.h"
 #include "train/loss_scale.h"
 #include "train/optimizer.h"
 #include "train/schedule.h"
+#include "train/step_samples.h"
 
 namespace sinew {
 
@@ -59,10 +63,13 @@ class QueuedStep {
 /// The step of imitation learning: loss, gradients, clipping and update.
 class Learner {
  public:
-  /// The policy must have been built for training, and outlive this object.
+  /// The policy must have been built for training, and outlive this object. Several ranks train it
+  /// as `Sharding::spread` was told, or else under ddp.
   Learner(Policy& policy, const Recipe& recipe, std::int64_t total_steps, std::uint64_t seed);
 
-  /// One update from the mean gradient of all samples, however they are divided into batches.
+  /// One update from the mean gradient of all samples, however they are divided into batches and
+  /// ranks. Each rank gives its own, one for each pass, and any may be empty. The samples are
+  /// numbered pass by pass, and within a pass by rank. The figures are those of all ranks.
   /// Fails, changing no weight, if the loss or a gradient is not finite.
   StepFigures step(std::span<const Batch> batches);
   /// As `step`, but the host does not wait for a card. After a step that fails, the card leaves out
@@ -73,6 +80,23 @@ class Learner {
   [[nodiscard]] const RunPosition& position() const { return position_; }
   [[nodiscard]] std::int64_t total_steps() const { return total_steps_; }
   [[nodiscard]] const Policy& policy() const { return *policy_; }
+  [[nodiscard]] Sharding& sharding() const { return *sharding_; }
+  [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
+  [[nodiscard]] Optimizer& optimizer() { return optimizer_; }
+  /// Null except in float16.
+  [[nodiscard]] const LossScale* loss_scale() const {
+    return loss_scale_ ? &*loss_scale_ : nullptr;
+  }
+  [[nodiscard]] LossScale* loss_scale() { return loss_scale_ ? &*loss_scale_ : nullptr; }
+  void restore(const RunPosition& position) { position_ = position; }
+
+  /// Has `call` made in every step, once the gradients are complete and before any trained weight
+  /// or state of the optimizer changes.
+  void before_update(std::function<void()> call) { before_update_.push_back(std::move(call)); }
+  /// Likewise once the update is queued. `skip`, a bool scalar on the device, leaves it out.
+  void after_update(std::function<void(const at::Tensor& skip)> call) {
+    after_update_.push_back(std::move(call));
+  }
 
   /// A checkpoint's `training_state` folder.
   void save_state(const fs::path& folder) const;
@@ -80,9 +104,10 @@ class Learner {
 
  private:
   /// Adds up the gradients, and returns the mean loss.
-  at::Tensor accumulate(std::span<const Batch> batches, std::int64_t samples);
+  at::Tensor accumulate(std::span<const Batch> batches, const StepSamples& samples);
 
   Policy* policy_;
+  Sharding* sharding_;
   Recipe recipe_;
   Optimizer optimizer_;
   std::int64_t total_steps_;
@@ -91,6 +116,8 @@ class Learner {
   std::optional<LossScale> loss_scale_;
   /// A bool scalar on the device.
   at::Tensor has_halted_;
+  std::vector<std::function<void()>> before_update_;
+  std::vector<std::function<void(const at::Tensor&)>> after_update_;
 };
 
 /// The position in a `training_state` folder that Sinew or LeRobot saved.

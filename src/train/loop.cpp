@@ -7,6 +7,8 @@
 
 #include "base/interrupt.h"
 #include "base/progress.h"
+#include "device/ranges.h"
+#include "parallel/world.h"
 
 namespace sinew {
 namespace {
@@ -32,6 +34,12 @@ struct UnreportedStep {
   }
 };
 
+/// A signal reaches ranks at different times, and they must stop after the same step.
+bool all_agree_to_stop() {
+  if (!world().any(stop_requested())) return false;
+  return true;
+}
+
 }  // namespace
 
 // On a card the host stays one step ahead: it reads a step's figures once it has queued the next,
@@ -46,7 +54,10 @@ bool run_training(Learner& learner, const std::function<Batch()>& next_batch,
   while (position.step < learner.total_steps()) {
     const Stopwatch clock;
     std::vector<Batch> batches(batches_per_step);
-    for (Batch& batch : batches) batch = next_batch();
+    {
+      const ProfileRange range(phase::kData);
+      for (Batch& batch : batches) batch = next_batch();
+    }
     const double data_s = clock.seconds();
 
     const std::int64_t samples_before = position.samples;
@@ -59,10 +70,11 @@ bool run_training(Learner& learner, const std::function<Batch()>& next_batch,
       waiting->complete();
       waiting->tell(hooks, progress);
     }
-    const bool can_wait = !learner.device().is_cpu() && !step.report.is_last && !stop_requested() &&
-                          std::ranges::none_of(hooks, [&](const auto& hook) {
-                            return hook->reads_weights(step.report);
-                          });
+    const bool can_wait =
+        !learner.device().is_cpu() && !step.report.is_last &&
+        std::ranges::none_of(hooks,
+                             [&](const auto& hook) { return hook->reads_weights(step.report); }) &&
+        !all_agree_to_stop();
     if (!can_wait) step.complete();
     step.report.figures["data_s"] = data_s;
     step.report.figures["update_s"] = clock.seconds() - data_s;
@@ -72,7 +84,7 @@ bool run_training(Learner& learner, const std::function<Batch()>& next_batch,
     }
 
     step.tell(hooks, progress);
-    if (stop_requested() && !step.report.is_last) {
+    if (!step.report.is_last && all_agree_to_stop()) {
       for (const auto& hook : hooks) hook->on_interrupt(step.report);
       return false;
     }

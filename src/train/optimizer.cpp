@@ -10,6 +10,7 @@
 #include "base/speedups.h"
 #include "formats/safetensors.h"
 #include "kernels/optimizer.h"
+#include "parallel/world.h"
 
 namespace sinew {
 namespace {
@@ -40,30 +41,35 @@ void OptimizerOptions::describe(Options& options) {
 }
 
 at::Tensor Optimizer::Slot::gradient() const {
-  const at::Tensor& found = parameter->value.grad();
-  return found.defined() ? found : at::zeros_like(parameter->value);
+  return value.grad().defined() ? value.grad() : at::zeros_like(value);
 }
 
 // This gives the step AdamW's usual root mean square of 0.2 (Liu et al., 2025).
 double Optimizer::Slot::muon_scale() const {
-  return 0.2 * std::sqrt(static_cast<double>(std::max(mean.size(0), mean.size(1))));
+  return 0.2 * std::sqrt(static_cast<double>(std::max(parameter->shape[0], parameter->shape[1])));
 }
 
 Optimizer::Optimizer(const ParameterSet& parameters, OptimizerOptions options)
-    : options_(std::move(options)), device_(parameters.placement().device) {
+    : options_(std::move(options)),
+      device_(parameters.placement().device),
+      sharding_(dynamic_cast<const Sharding*>(parameters.peers())) {
+  if (sharding_ != nullptr && sharding_->is_idle()) sharding_ = nullptr;
   const std::vector<const Parameter*> ordered = by_position(parameters, options_.uses_groups);
   for (std::size_t position = 0; position < ordered.size(); ++position) {
     const Parameter& parameter = *ordered[position];
     if (!parameter.trainable) continue;
     if (parameters.is_constant()) fail("A policy that was loaded for inference cannot be trained.");
     const bool uses_muon = options_.type == "muon" && parameter.hidden;
+    const at::Tensor value =
+        sharding_ != nullptr ? sharding_->updated_tensor(parameter) : parameter.value;
     slots_.push_back({.parameter = &parameter,
+                      .value = value,
                       .key = fmt::format("state/{}/", position),
-                      .mean = at::zeros_like(parameter.value),
-                      .mean_square = uses_muon ? at::Tensor() : at::zeros_like(parameter.value),
+                      .mean = at::zeros_like(value),
+                      .mean_square = uses_muon ? at::Tensor() : at::zeros_like(value),
                       .lr_scale = options_.uses_groups ? parameter.lr_scale : 1});
   }
-  if (!device_.is_cpu() && enabled(Speedup::kFusedOptimizer)) {
+  if (!device_.is_cpu() && applies(Speedup::kFusedOptimizer)) {
     card_steps_ = at::zeros(std::ssize(slots_), scalar_options().dtype(at::kFloat));
   }
 }
@@ -73,31 +79,69 @@ at::TensorOptions Optimizer::scalar_options() const {
 }
 
 void Optimizer::clear_gradients() const {
-  for (const Slot& slot : slots_) slot.parameter->value.mutable_grad().reset();
+  for (const Slot& slot : slots_) slot.value.mutable_grad().reset();
 }
 
-double Optimizer::gradient_norm() const {
+double Optimizer::gradient_norm() const { return queue_gradient_norm().item<double>(); }
+
+// Each rank measures its own part, also under ddp, so all clip by the very same number.
+at::Tensor Optimizer::queue_gradient_norm() const {
   std::vector<at::Tensor> gradients;
-  gradients.reserve(slots_.size());
-  for (const Slot& slot : slots_) gradients.push_back(slot.parameter->value.grad());
-  return std::sqrt(kernels::squared_norm(gradients));
+  if (sharding_ != nullptr) {
+    gradients = sharding_->own_gradients();
+  } else {
+    for (const Slot& slot : slots_) {
+      if (slot.value.grad().defined()) gradients.push_back(slot.value.grad());
+    }
+  }
+  const at::Tensor squared =
+      card_steps_.defined() && !gradients.empty()
+          ? at::stack(at::_foreach_norm(gradients)).to(at::kDouble).square().sum()
+          : at::full({}, kernels::squared_norm(gradients), scalar_options());
+  if (sharding_ != nullptr) world().all_reduce(squared.view(1)).wait();
+  return squared.sqrt();
 }
 
-void Optimizer::update_with_muon(const Slot& slot, double lr, double clip) const {
-  const at::Tensor& value = slot.parameter->value;
-  const at::Tensor gradient = slot.gradient() * clip;
-  slot.mean.lerp_(gradient, 1 - kMuonMomentum);
-  const at::Tensor direction = kernels::orthogonalize(gradient.lerp(slot.mean, kMuonMomentum));
-  value.mul_(1 - (lr * options_.weight_decay)).sub_(direction, lr * slot.muon_scale());
+Optimizer::MuonStep Optimizer::muon_on_host(double lr, double clip) const {
+  return {.look_ahead =
+              [clip](const Slot& slot) {
+                const at::Tensor gradient = slot.gradient() * clip;
+                return gradient.lerp(slot.mean.lerp_(gradient, 1 - kMuonMomentum), kMuonMomentum);
+              },
+          .descend =
+              [this, lr](const Slot& slot, const at::Tensor& direction) {
+                const double rate = lr * slot.lr_scale;
+                slot.value.mul_(1 - (rate * options_.weight_decay))
+                    .sub_(direction, rate * slot.muon_scale());
+              }};
+}
+
+// A rank orthogonalizes only the matrices that it has a piece of, so the ranks share that work.
+void Optimizer::update_pieces_with_muon(const MuonStep& muon) const {
+  const at::NoGradGuard no_gradients;
+  std::vector<const Slot*> slots;
+  std::vector<const Parameter*> parameters;
+  for (const Slot& slot : slots_) {
+    if (!slot.uses_muon() || slot.is_whole()) continue;
+    slots.push_back(&slot);
+    parameters.push_back(slot.parameter);
+  }
+  if (slots.empty()) return;
+  sharding_->gather_each(
+      parameters, [&](std::size_t i) { return muon.look_ahead(*slots[i]); },
+      [&](std::size_t i, const at::Tensor& whole) {
+        const Piece piece = sharding_->piece(*parameters[i]);
+        muon.descend(*slots[i], kernels::orthogonalize(whole).reshape(-1).narrow(
+                                    0, piece.begin, piece.values.numel()));
+      });
 }
 
 void Optimizer::update_slot(Slot& slot, double lr, double clip) const {
   const at::NoGradGuard no_gradients;
-  const Parameter& parameter = *slot.parameter;
   ++slot.steps;
-  if (slot.mean_square.defined()) {
+  if (slot.value.numel() > 0 && !slot.uses_muon()) {
     const bool is_decoupled = options_.type != "adam";
-    kernels::adamw_update(parameter.value, slot.gradient(), slot.mean, slot.mean_square,
+    kernels::adamw_update(slot.value, slot.gradient(), slot.mean, slot.mean_square,
                           {.lr = lr * slot.lr_scale,
                            .beta1 = options_.betas[0],
                            .beta2 = options_.betas[1],
@@ -106,10 +150,11 @@ void Optimizer::update_slot(Slot& slot, double lr, double clip) const {
                            .grad_scale = clip,
                            .step = slot.steps,
                            .l2_decay = is_decoupled ? 0 : options_.weight_decay});
-  } else {
-    update_with_muon(slot, lr * slot.lr_scale, clip);
+  } else if (slot.uses_muon() && slot.is_whole()) {
+    const MuonStep muon = muon_on_host(lr, clip);
+    muon.descend(slot, kernels::orthogonalize(muon.look_ahead(slot)));
   }
-  parameter.value.mutable_grad().reset();
+  slot.value.mutable_grad().reset();
 }
 
 void Optimizer::update(double lr, double gradient_norm) {
@@ -131,6 +176,7 @@ void Optimizer::queue_update(double lr, const GradientVerdict& verdict) {
 void Optimizer::update_on_host(double lr, double gradient_norm, double scale) {
   const double limit = options_.grad_clip_norm;
   const double clip = (limit > 0 ? std::min(1.0, limit / (gradient_norm + kClipEps)) : 1) / scale;
+  update_pieces_with_muon(muon_on_host(lr, clip));
   std::vector<Slot*> small;
   for (Slot& slot : slots_) {
     if (slot.mean.is_cpu() && slot.mean.numel() < kSmallParameter) {
@@ -147,24 +193,51 @@ void Optimizer::update_on_host(double lr, double gradient_norm, double scale) {
 
 NamedTensors Optimizer::moments() const {
   NamedTensors tensors;
-  for (const Slot& slot : slots_) {
-    if (slot.mean_square.defined()) {
-      tensors[slot.key + "exp_avg"] = slot.mean;
-      tensors[slot.key + "exp_avg_sq"] = slot.mean_square;
-    } else {
-      tensors[slot.key + "momentum_buffer"] = slot.mean;
-    }
+  for (const Piece& piece : pieces()) {
+    if (!piece.is_replicated) fail("A sharded optimizer is saved and loaded by its pieces.");
+    tensors[piece.name] = piece.values.view(piece.shape);
   }
   return tensors;
 }
 
+std::vector<Piece> Optimizer::pieces() const {
+  std::vector<Piece> all;
+  for (const Slot& slot : slots_) {
+    Piece piece =
+        slot.is_whole() ? Piece{.shape = slot.parameter->shape} : sharding_->piece(*slot.parameter);
+    const auto add = [&](const char* name, const at::Tensor& moment) {
+      piece.name = slot.key + name;
+      piece.values = moment.view(-1);
+      all.push_back(piece);
+    };
+    add(slot.uses_muon() ? "momentum_buffer" : "exp_avg", slot.mean);
+    if (!slot.uses_muon()) add("exp_avg_sq", slot.mean_square);
+  }
+  return all;
+}
+
+std::map<std::string, std::int64_t> Optimizer::step_counts() const {
+  const at::Tensor counted = card_steps_.defined() ? card_steps_.cpu() : at::Tensor();
+  std::map<std::string, std::int64_t> counts;
+  for (std::int64_t i = 0; i < std::ssize(slots_); ++i) {
+    counts[slots_[i].key + "step"] =
+        counted.defined() ? counted[i].item<std::int64_t>() : slots_[i].steps;
+  }
+  return counts;
+}
+
+void Optimizer::set_step_counts(const std::map<std::string, std::int64_t>& counts) {
+  std::vector<std::int64_t> in_order;
+  for (Slot& slot : slots_) {
+    slot.steps = counts.at(slot.key + "step");
+    in_order.push_back(slot.steps);
+  }
+  if (card_steps_.defined()) card_steps_.copy_(at::tensor(in_order));
+}
+
 void Optimizer::save(const fs::path& path) const {
   NamedTensors tensors = moments();
-  const at::Tensor counted = card_steps_.defined() ? card_steps_.cpu() : at::Tensor();
-  for (std::int64_t i = 0; i < std::ssize(slots_); ++i) {
-    tensors[slots_[i].key + "step"] =
-        counted.defined() ? counted[i] : at::full({}, slots_[i].steps, at::kFloat);
-  }
+  for (const auto& [name, count] : step_counts()) tensors[name] = at::full({}, count, at::kFloat);
   write_safetensors(path, tensors);
 }
 
@@ -179,12 +252,9 @@ void Optimizer::load(const fs::path& path) {
     }
     file.read_into(name, tensor);
   }
-  std::vector<std::int64_t> counts;
-  for (Slot& slot : slots_) {
-    slot.steps = static_cast<std::int64_t>(file.read(slot.key + "step").item<double>());
-    counts.push_back(slot.steps);
-  }
-  if (card_steps_.defined()) card_steps_.copy_(at::tensor(counts));
+  std::map<std::string, std::int64_t> counts = step_counts();
+  for (auto& [name, count] : counts) count = std::llround(file.read(name).item<double>());
+  set_step_counts(counts);
 }
 
 }  // namespace sinew

@@ -4,11 +4,14 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "base/options.h"
 #include "layers/parameters.h"
+#include "parallel/sharding.h"
 
 namespace sinew {
 
@@ -40,7 +43,9 @@ struct GradientVerdict {
 /// matrices follow torch.optim.Muon instead, scaled so that one learning rate suits both.
 class Optimizer {
  public:
-  /// Updates the set's trainable parameters. The set must be loaded, and outlive this object.
+  /// Updates the set's trainable parameters. The set must be loaded, and outlive this object. If it
+  /// has been spread over ranks, this rank updates its pieces, and norms and updates are
+  /// collectives.
   Optimizer(const ParameterSet& parameters, OptimizerOptions options);
 
   /// The norm of all gradients together, before clipping.
@@ -54,7 +59,12 @@ class Optimizer {
   [[nodiscard]] at::Tensor queue_gradient_norm() const;
   void queue_update(double lr, const GradientVerdict& verdict);
 
-  /// In LeRobot's layout: `state/POSITION/exp_avg` and so on.
+  /// What this rank holds of the moments, and the counts of updates, under their names in the file.
+  [[nodiscard]] std::vector<Piece> pieces() const;
+  [[nodiscard]] std::map<std::string, std::int64_t> step_counts() const;
+  void set_step_counts(const std::map<std::string, std::int64_t>& counts);
+
+  /// For one that is not sharded, in LeRobot's layout: `state/POSITION/exp_avg` and so on.
   void save(const fs::path& path) const;
   void load(const fs::path& path);
 
@@ -64,6 +74,8 @@ class Optimizer {
 
   struct Slot {
     const Parameter* parameter;
+    /// The parameter's value, or this rank's piece of it.
+    at::Tensor value;
     /// The prefix of its tensors' names in the file.
     std::string key;
     /// AdamW's first moment, or Muon's momentum.
@@ -75,6 +87,8 @@ class Optimizer {
 
     [[nodiscard]] at::Tensor gradient() const;
     [[nodiscard]] double muon_scale() const;
+    [[nodiscard]] bool is_whole() const { return value.is_same(parameter->value); }
+    [[nodiscard]] bool uses_muon() const { return !mean_square.defined(); }
   };
 
   [[nodiscard]] NamedTensors moments() const;
@@ -82,14 +96,22 @@ class Optimizer {
   void clear_gradients() const;
   void update_on_host(double lr, double gradient_norm, double scale);
   void update_slot(Slot& slot, double lr, double clip) const;
-  void update_with_muon(const Slot& slot, double lr, double clip) const;
+  /// Muon in two halves, between which the first's result is orthogonalized as a whole matrix.
+  struct MuonStep {
+    std::function<at::Tensor(const Slot&)> look_ahead;
+    std::function<void(const Slot&, const at::Tensor& direction)> descend;
+  };
+  [[nodiscard]] MuonStep muon_on_host(double lr, double clip) const;
+  [[nodiscard]] MuonStep muon_on_card(double lr, const at::Tensor& divisor,
+                                      const at::Tensor& skip) const;
+  void update_pieces_with_muon(const MuonStep& muon) const;
   void update_on_card(double lr, const GradientVerdict& verdict);
-  void update_with_muon_on_card(const Slot& slot, double lr, const at::Tensor& divisor,
-                                const at::Tensor& skip) const;
 
   OptimizerOptions options_;
   std::vector<Slot> slots_;
   c10::Device device_;
+  /// Null for a model that this process trains alone.
+  const Sharding* sharding_;
   /// Where only a card knows which steps were skipped, each slot's count, in place of its own.
   at::Tensor card_steps_;
 };

@@ -10,25 +10,21 @@
 
 namespace sinew {
 
-at::Tensor Optimizer::queue_gradient_norm() const {
-  if (!card_steps_.defined()) return at::full({}, gradient_norm(), scalar_options());
-  std::vector<at::Tensor> gradients;
-  for (const Slot& slot : slots_) {
-    if (slot.parameter->value.grad().defined()) gradients.push_back(slot.parameter->value.grad());
-  }
-  if (gradients.empty()) return at::zeros({}, scalar_options());
-  return at::linalg_vector_norm(at::stack(at::_foreach_norm(gradients)).to(at::kDouble));
-}
-
-void Optimizer::update_with_muon_on_card(const Slot& slot, double lr, const at::Tensor& divisor,
-                                         const at::Tensor& skip) const {
-  const at::Tensor& value = slot.parameter->value;
+Optimizer::MuonStep Optimizer::muon_on_card(double lr, const at::Tensor& divisor,
+                                            const at::Tensor& skip) const {
   const at::Tensor goes = skip.logical_not().to(at::kFloat);
-  const at::Tensor gradient = (slot.gradient() / divisor).masked_fill_(skip, 0);
-  slot.mean.lerp_(gradient, goes * (1 - kMuonMomentum));
-  const at::Tensor direction = kernels::orthogonalize(gradient.lerp(slot.mean, kMuonMomentum));
-  value.mul_(1 - (goes * (lr * options_.weight_decay)))
-      .addcmul_(direction, goes, -lr * slot.muon_scale());
+  return {.look_ahead =
+              [divisor, skip, goes](const Slot& slot) {
+                const at::Tensor gradient = (slot.gradient() / divisor).masked_fill_(skip, 0);
+                slot.mean.lerp_(gradient, goes * (1 - kMuonMomentum));
+                return gradient.lerp(slot.mean, kMuonMomentum);
+              },
+          .descend =
+              [this, lr, goes](const Slot& slot, const at::Tensor& direction) {
+                const double rate = lr * slot.lr_scale;
+                slot.value.mul_(1 - (goes * (rate * options_.weight_decay)))
+                    .addcmul_(direction, goes, -rate * slot.muon_scale());
+              }};
 }
 
 void Optimizer::update_on_card(double lr, const GradientVerdict& verdict) {
@@ -38,6 +34,9 @@ void Optimizer::update_on_card(double lr, const GradientVerdict& verdict) {
       (limit > 0 ? verdict.scale * ((verdict.norm + kClipEps) / limit).clamp_min(1) : verdict.scale)
           .to(at::kFloat);
 
+  const MuonStep muon = muon_on_card(lr, divisor, verdict.skip);
+  update_pieces_with_muon(muon);
+
   struct Group {
     std::vector<at::Tensor> values, gradients, means, mean_squares, steps;
   };
@@ -46,12 +45,12 @@ void Optimizer::update_on_card(double lr, const GradientVerdict& verdict) {
   for (std::int64_t i = 0; i < std::ssize(slots_); ++i) {
     const Slot& slot = slots_[i];
     increments[i] = 1;
-    if (!slot.mean_square.defined()) {
-      update_with_muon_on_card(slot, lr * slot.lr_scale, divisor, verdict.skip);
-      continue;
+    if (slot.uses_muon() && slot.is_whole()) {
+      muon.descend(slot, kernels::orthogonalize(muon.look_ahead(slot)));
     }
+    if (slot.uses_muon() || slot.value.numel() == 0) continue;
     Group& group = by_lr_scale[slot.lr_scale];
-    group.values.push_back(slot.parameter->value);
+    group.values.push_back(slot.value);
     group.gradients.push_back(slot.gradient());
     group.means.push_back(slot.mean);
     group.mean_squares.push_back(slot.mean_square);

@@ -7,7 +7,6 @@
 
 #include "base/log.h"
 #include "device/transfer.h"
-#include "formats/safetensors.h"
 #include "policies/inputs.h"
 #include "policies/planner.h"
 #include "policies/policy_features.h"
@@ -140,7 +139,9 @@ at::Tensor ActPolicy::loss(const Batch& samples, std::span<Random> streams) {
   }
   const at::Tensor errors =
       (model_.actions(observations, latent, spec_.chunk_size, dropout) - actions).abs();
-  const at::Tensor l1 = (errors * valid.unsqueeze(2)).sum() / (valid.sum() * size).clamp_min(1);
+  const double count =
+      batch.contains(kActionIsPad) ? valid_action_count(batch) : static_cast<double>(valid.numel());
+  const at::Tensor l1 = (errors * valid.unsqueeze(2)).sum() / (count * static_cast<double>(size));
   return divergence.defined() ? l1 + divergence * settings_.config.kl_weight : l1;
 }
 
@@ -170,8 +171,9 @@ TrainingPreset ActPolicy::training_preset() const {
           .scheduler = decays ? "diffuser" : "none"};
 }
 
-void ActPolicy::save(const fs::path& folder, const fs::path& /*final_folder*/) const {
-  write_safetensors(folder / "model.safetensors", parameters_.values(), {{"format", "pt"}});
+WeightFile ActPolicy::weight_file() const { return WeightFile::of(parameters_); }
+
+void ActPolicy::save_settings(const fs::path& folder, const fs::path& /*final_folder*/) const {
   settings_.write(folder);
   processors_.write(folder, spec_.inputs, spec_.action);
 }

@@ -58,10 +58,10 @@ Upsampling::Upsampling(const Scope& scope, std::int64_t width)
       packed_(std::make_shared<std::optional<kernels::PackedMatrix>>()) {
   JoinedParameters& joined = scope.set().join({weight_});
   joined.role = WeightRole::kProduct;
+  joined.is_lendable = true;
   joined.take = [set = set_, packed = packed_](const at::Tensor& weight) {
     const at::Tensor matrix = transposed_matrix(weight);
-    if (set->placement().device.is_cpu() && enabled(Speedup::kPackWeights) &&
-        kernels::PackedMatrix::supports(matrix)) {
+    if (applies(Speedup::kPackWeights, set->placement().device.is_cpu() && kernels::PackedMatrix::supports(matrix), "only tuned products on the CPU take packed matrices")) {
       packed->emplace(matrix, set->placement().precision);
     }
     return packed->has_value();
@@ -70,10 +70,11 @@ Upsampling::Upsampling(const Scope& scope, std::int64_t width)
 
 at::Tensor Upsampling::operator()(const at::Tensor& x) const {
   const at::Tensor rows = x.flatten(0, 1);
-  const at::Tensor windows = packed_->has_value()
-                                 ? (*packed_)->multiply(rows, {})
-                                 : kernels::linear(rows, transposed_matrix(weight_->value), {},
-                                                   set_->placement().precision);
+  const auto multiply = [&](const at::Tensor& weight) {
+    return kernels::linear(rows, transposed_matrix(weight), {}, set_->placement().precision);
+  };
+  const at::Tensor windows =
+      packed_->has_value() ? (*packed_)->multiply(rows, {}) : weight_->use(multiply);
   return kernels::overlap_windows(windows.to(at::kFloat).unflatten(0, {x.size(0), -1}), kDoubling,
                                   kDoubling.stride * x.size(1)) +
          bias_->value;
