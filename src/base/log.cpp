@@ -8,17 +8,24 @@
 #include <cstdlib>
 #include <mutex>
 
+#include "base/log_silence.h"
+#include "base/ranks.h"
 #include "base/system.h"
+#include "base/quiet_log.h"
 
 namespace sinew::log {
 namespace {
 
 constexpr std::string_view kEraseLine = "\r\x1b[K";
 
+thread_local int silences = 0;
+
 struct Console {
   std::mutex mutex;
   std::string status_line;
   Sink sink;
+  Filter filter;
+  int quiet_scopes = 0;
 };
 
 Console& console() {
@@ -57,14 +64,23 @@ std::string fit_to_terminal(std::string line) {
 
 }  // namespace
 
+Silence::Silence() { ++silences; }
+
+Silence::~Silence() { --silences; }
+
+bool is_silenced() { return silences > 0; }
+
 void write(Level level, std::string_view message) {
+  if (is_silenced()) return;
   constexpr std::array<std::string_view, 3> kLabels{"INFO ", "WARN ", "ERROR"};
   Console& out = console();
   const std::scoped_lock lock(out.mutex);
+  if (out.quiet_scopes > 0 && level != Level::kError) return;
   if (out.sink) {
     out.sink(level, message);
     return;
   }
+  if (out.filter && !out.filter(level, message)) return;
   put(fmt::format("{}{} {} {}\n{}", out.status_line.empty() ? "" : kEraseLine,
                   kLabels.at(static_cast<std::size_t>(level)), local_time("%H:%M:%S"),
                   without_control_codes(message), out.status_line));
@@ -73,6 +89,21 @@ void write(Level level, std::string_view message) {
 void set_sink(Sink sink) {
   const std::scoped_lock lock(console().mutex);
   console().sink = std::move(sink);
+}
+
+Quiet::Quiet() {
+  const std::scoped_lock lock(console().mutex);
+  ++console().quiet_scopes;
+}
+
+Quiet::~Quiet() {
+  const std::scoped_lock lock(console().mutex);
+  --console().quiet_scopes;
+}
+
+void set_filter(Filter filter) {
+  const std::scoped_lock lock(console().mutex);
+  console().filter = std::move(filter);
 }
 
 bool is_interactive() {
@@ -84,6 +115,7 @@ void set_status_line(std::string line) {
   Console& out = console();
   const std::scoped_lock lock(out.mutex);
   if (line.empty() && out.status_line.empty()) return;
+  if (out.filter && !out.filter(Level::kInfo, line)) return;
   out.status_line = fit_to_terminal(std::move(line));
   put(std::string(kEraseLine) + out.status_line);
 }

@@ -13,6 +13,7 @@
 
 #include "device/huge_pages.h"
 #include "device/ranges.h"
+#include "device/rehearsal.h"
 
 namespace sinew::kernels {
 namespace {
@@ -69,7 +70,7 @@ std::shared_ptr<std::byte> allocate_aligned(std::size_t bytes, std::size_t align
 
 bool suits_loops(const at::Tensor& tensor) {
   return simd::loops() != nullptr && tensor.is_cpu() && tensor.scalar_type() == at::kFloat &&
-         tensor.layout() == at::kStrided && tensor.numel() > 0;
+         tensor.layout() == at::kStrided && tensor.numel() > 0 && !is_rehearsing_for_card();
 }
 
 bool takes_fast_path(Speedup speedup, at::TensorList tensors) {
@@ -111,7 +112,7 @@ at::Tensor allocate(at::IntArrayRef sizes) {
 
 at::Tensor allocate_zeros(at::IntArrayRef sizes) {
   at::Tensor tensor = allocate(sizes);
-  std::fill_n(tensor.mutable_data_ptr<float>(), tensor.numel(), 0.0F);
+  if (!is_rehearsing()) std::fill_n(tensor.mutable_data_ptr<float>(), tensor.numel(), 0.0F);
   return tensor;
 }
 
@@ -174,6 +175,7 @@ std::int64_t threads_for(std::int64_t cycles) {
 }
 
 void for_each_part(std::int64_t parts, c10::function_ref<void(std::int64_t)> work) {
+  if (is_rehearsing()) return;
   at::parallel_for(0, parts, 1, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t part = begin; part < end; ++part) work(part);
   });
@@ -194,6 +196,7 @@ void for_each_share(simd::Extent extent, c10::function_ref<void(Range)> work) {
 
 at::Tensor sum_of_parts(const at::Tensor& parts) {
   at::Tensor sum = allocate_zeros(parts.sizes().slice(1));
+  if (is_rehearsing()) return sum;
   simd::loops()->add({parts.size(0), sum.numel()}, {parts.const_data_ptr<float>(), sum.numel()},
                      {sum.mutable_data_ptr<float>(), 0});
   return sum;
@@ -207,6 +210,18 @@ at::Tensor with_gradient(at::Tensor result, at::TensorList inputs, Backward back
   std::erase_if(defined, [](const at::Tensor& input) { return !input.defined(); });
   Fused::Call call{std::move(result), inputs.vec(), std::move(backward)};
   return Fused::apply(at::TensorList(defined), &call);
+}
+
+at::Tensor with_gradient_first(simd::Extent extent, c10::function_ref<at::Tensor()> compute,
+                               at::TensorList inputs, Backward backward) {
+  if (!at::GradMode::is_enabled() || std::ranges::none_of(inputs, &at::Tensor::requires_grad)) {
+    return compute();
+  }
+  at::Tensor result = with_gradient(
+      at::detail::empty_strided_cpu({extent.rows, extent.columns}, {0, 0}, at::kFloat), inputs,
+      std::move(backward));
+  result.set_data(compute());
+  return result;
 }
 
 }  // namespace sinew::kernels

@@ -65,7 +65,8 @@ Range share_of(std::int64_t count, std::int64_t part, std::int64_t parts, std::i
 /// How many threads are worth waking for work of about this many cycles.
 std::int64_t threads_for(std::int64_t cycles);
 
-/// Runs `work(part)` for every part, in parallel.
+/// Runs `work(part)` for every part, in parallel. A `Rehearsal` leaves it out, and with it all the
+/// arithmetic of the fast paths.
 void for_each_part(std::int64_t parts, c10::function_ref<void(std::int64_t)> work);
 
 /// Runs `work(i)` for every i below `count`, each on whichever of `threads` is free first. Cores
@@ -86,5 +87,10 @@ using Backward = std::function<Tensors(const at::Tensor& grad, const Tensors& in
 /// Makes `result`, which was computed from `inputs` behind autograd's back, differentiable. Inputs
 /// may be undefined. `backward` must not hold a tensor that requires a gradient.
 at::Tensor with_gradient(at::Tensor result, at::TensorList inputs, Backward backward);
+
+/// As `with_gradient` of the float32 matrix that `compute` gives, but the inputs are saved before it
+/// is called. A block's recomputation ends with its last saved tensor, so short of its last product.
+at::Tensor with_gradient_first(simd::Extent extent, c10::function_ref<at::Tensor()> compute,
+                               at::TensorList inputs, Backward backward);
 
 }  // namespace sinew::kernels

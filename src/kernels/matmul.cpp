@@ -7,6 +7,7 @@
 #include <bit>
 
 #include "device/ranges.h"
+#include "device/rehearsal.h"
 #include "kernels/fast_path.h"
 #include "kernels/onednn.h"
 #include "kernels/product.h"
@@ -31,11 +32,7 @@ bool prefers_onednn(const at::Tensor& weight) {
   return simd::loops()->lanes == kAvx512Lanes && weight.numel() >= kLargeWeight;
 }
 
-/// Likewise, a small weight is multiplied sooner in float32, which gives the same numbers.
-bool prefers_native_bf16(const at::Tensor& weight) {
-  constexpr std::int64_t kLargeWeight = std::int64_t{1} << 16U;
-  return weight.scalar_type() == at::kBFloat16 && weight.numel() >= kLargeWeight && cpu_has_bf16();
-}
+
 
 /// Whether rounding a contiguous float32 tensor to bfloat16 would change none of its values.
 bool fits_bf16(const at::Tensor& tensor) {
@@ -118,8 +115,9 @@ at::Tensor rounded_linear(const Tensors& inputs, at::ScalarType type) {
   const auto rounded = [type](const at::Tensor& x) { return x.detach().to(type).contiguous(); };
   const at::Tensor weight = rounded(inputs[1]);
   const bool is_native = prefers_native_bf16(weight);
-  return with_gradient(
-      rounded_product(rounded(inputs[0]), weight.t(), inputs[2], is_native), inputs,
+  return with_gradient_first(
+      {inputs[0].size(0), weight.size(0)},
+      [&] { return rounded_product(rounded(inputs[0]), weight.t(), inputs[2], is_native); }, inputs,
       [rounded, is_native](const at::Tensor& grad, const Tensors& saved) {
         const at::Tensor incoming = rounded(grad);
         Tensors gradients(3);
@@ -168,9 +166,17 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
   }
   if (type != at::kFloat) return rounded_linear({x, weight, with_dense_rows(bias)}, type);
   const Tensors inputs{with_dense_rows(x), with_dense_rows(weight), with_dense_rows(bias)};
-  return with_gradient(product_of({x.size(0), weight.size(0)}, x.size(1), matrix_of(inputs[0]),
-                                  matrix_of(inputs[1]).transposed(), input_rows(inputs[2])),
-                       inputs, linear_backward);
+  const simd::Extent extent{x.size(0), weight.size(0)};
+  const auto product = [&] {
+    return product_of(extent, x.size(1), matrix_of(inputs[0]), matrix_of(inputs[1]).transposed(),
+                      input_rows(inputs[2]));
+  };
+  return with_gradient_first(extent, product, inputs, linear_backward);
+}
+
+bool prefers_native_bf16(const at::Tensor& weight) {
+  constexpr std::int64_t kLargeWeight = std::int64_t{1} << 16U;
+  return weight.scalar_type() == at::kBFloat16 && weight.numel() >= kLargeWeight && cpu_has_bf16();
 }
 
 bool cpu_has_bf16() {
@@ -222,7 +228,7 @@ at::Tensor plain::linear(const at::Tensor& x, const at::Tensor& weight, const at
                       rounded_to_int8(weight, /*is_weight=*/true), bias);
   }
   const at::ScalarType type = operand_type(precision);
-  if (x.is_cpu())
+  if (x.is_cpu() && !is_rehearsing_for_card())
     return at::linear(x.to(type).to(at::kFloat), weight.to(type).to(at::kFloat), bias);
   return at::linear(x.to(type), weight.to(type), bias.defined() ? bias.to(type) : bias);
 }

@@ -3,6 +3,7 @@
 #include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
 
+#include "device/rehearsal.h"
 #include "kernels/fast_path.h"
 
 namespace sinew::kernels {
@@ -46,6 +47,7 @@ at::Tensor run_product(const at::Tensor& a, const dnnl::memory& b, const at::Ten
   const auto scratch_bytes = static_cast<std::int64_t>(product.scratchpad_desc().get_size());
   const at::Tensor scratch = allocate({divide_up(scratch_bytes, sizeof(float))});
   at::Tensor c = allocate(product.dst_desc().get_dims());
+  if (is_rehearsing()) return c;
   std::unordered_map<int, dnnl::memory> arguments{
       {DNNL_ARG_SRC, memory_of(product.src_desc(), a)},
       {DNNL_ARG_WEIGHTS, b},

@@ -3,8 +3,10 @@
 #include <ATen/core/Tensor.h>
 
 #include <span>
+#include <vector>
 
 #include "base/random.h"
+#include "layers/recomputation.h"
 
 namespace sinew {
 
@@ -23,8 +25,23 @@ class Dropout {
   at::Tensor operator()(const at::Tensor& x) const;
 
  private:
+  friend class KeptArgument<Dropout>;
+
   double rate_ = 0;
   std::span<Random> streams_;
+};
+
+/// A recomputation draws from copies of the streams as the block first found them.
+template <>
+class KeptArgument<Dropout> {
+ public:
+  explicit KeptArgument(const Dropout& dropout)
+      : rate_(dropout.rate_), streams_(dropout.streams_.begin(), dropout.streams_.end()) {}
+  [[nodiscard]] Dropout get() { return {rate_, streams_}; }
+
+ private:
+  double rate_;
+  std::vector<Random> streams_;
 };
 
 }  // namespace sinew

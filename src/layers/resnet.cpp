@@ -70,6 +70,15 @@ std::vector<std::string> resnet_architectures() {
   return names;
 }
 
+ResNetStem::ResNetStem(const Scope& convolution, const Scope& norm, ResNetNorm kind)
+    : NamedBlock(convolution),
+      unit_(convolution, norm, {.inputs = 3, .outputs = kStemChannels, .kernel = 7, .stride = 2},
+            kind) {}
+
+at::Tensor ResNetStem::forward(const at::Tensor& pictures, bool training) const {
+  return kernels::max_pool(unit_(pictures, training, {.relu = true}));
+}
+
 ResNetBlock::ResNetBlock(const Scope& scope, const std::vector<UnitShape>& path, ResNetNorm norm)
     : NamedBlock(scope) {
   UnitShape whole{.inputs = path.front().inputs, .outputs = path.back().outputs, .kernel = 1};
@@ -95,9 +104,9 @@ at::Tensor ResNetBlock::forward(const at::Tensor& x, bool training) const {
 ResNet::ResNet(const Scope& scope, const ResNetOptions& options)
     : options_(options), scope_(scope), channels_(kStemChannels) {
   const ResNetLayout& layout = layout_of(options);
-  stem_ = std::make_unique<ResNetUnit>(
+  stem_ = std::make_unique<ResNetStem>(
       scope / (options.numbered ? "0" : "conv1"), scope / (options.numbered ? "1" : "bn1"),
-      UnitShape{.inputs = 3, .outputs = kStemChannels, .kernel = 7, .stride = 2}, options.norm);
+      options.norm);
   for (std::int64_t stage = 0, width = kStemChannels; stage < 4; ++stage, width *= 2) {
     const Scope stage_scope = options.numbered ? scope / (kFirstStageNumber + stage)
                                                : scope / fmt::format("layer{}", stage + 1);
@@ -116,7 +125,7 @@ ResNet::ResNet(const Scope& scope, const ResNetOptions& options)
 }
 
 at::Tensor ResNet::operator()(const at::Tensor& pictures, bool training) const {
-  at::Tensor x = kernels::max_pool((*stem_)(pictures, training, {.relu = true}));
+  at::Tensor x = run_block(*stem_, pictures, training);
   for (const ResNetBlock& block : blocks_) x = run_block(block, x, training);
   return x;
 }

@@ -27,6 +27,16 @@ struct ResNetOptions {
 
 std::vector<std::string> resnet_architectures();
 
+/// The first convolution, its norm and the pooling, whose activations are the network's largest.
+class ResNetStem : public NamedBlock {
+ public:
+  ResNetStem(const Scope& convolution, const Scope& norm, ResNetNorm kind);
+  [[nodiscard]] at::Tensor forward(const at::Tensor& pictures, bool training) const;
+
+ private:
+  ResNetUnit unit_;
+};
+
 class ResNetBlock : public NamedBlock {
  public:
   /// `path` is the main branch's convolutions. The shortcut has one if the shape changes.
@@ -60,7 +70,7 @@ class ResNet {
   ResNetOptions options_;
   Scope scope_;
   std::int64_t channels_ = 0;
-  std::unique_ptr<ResNetUnit> stem_;
+  std::unique_ptr<ResNetStem> stem_;
   std::vector<ResNetBlock> blocks_;
 };
 

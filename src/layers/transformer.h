@@ -3,6 +3,7 @@
 #include <ATen/core/Tensor.h>
 
 #include <cstdint>
+#include <vector>
 
 #include "kernels/attention.h"
 #include "kernels/rope.h"
@@ -58,6 +59,10 @@ class RotaryAttention {
   struct Result {
     at::Tensor output;
     kernels::KeyValues keys;
+
+    [[nodiscard]] std::vector<at::Tensor> tensors() const {
+      return {output, keys.keys, keys.values};
+    }
   };
 
   RotaryAttention(const Scope& scope, const TransformerSizes& sizes, LayerUse use);

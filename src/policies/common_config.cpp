@@ -22,7 +22,7 @@ constexpr const char* kPrecisionAdvice =
 constexpr const char* kCompileAdvice = "the tuned kernels are on by default. See --opt.*.";
 
 /// In a checkpoint these only record how it was made, so there they get no warning.
-constexpr std::array<UnusedKey, 12> kUnusedKeys{{
+constexpr std::array<UnusedKey, 11> kUnusedKeys{{
     {"push_to_hub", kUploadAdvice},
     {"repo_id", kUploadAdvice},
     {"private", kUploadAdvice},
@@ -32,11 +32,8 @@ constexpr std::array<UnusedKey, 12> kUnusedKeys{{
     {"use_amp", kPrecisionAdvice},
     {"compile_model", kCompileAdvice},
     {"compile_mode", kCompileAdvice},
-    {"gradient_checkpointing",
-     "activations are kept. To save memory, lower --batch_size and raise "
-     "--gradient_accumulation_steps."},
     {"rtc_config", "each chunk is predicted without regard to the one before."},
-    {"use_peft", "a checkpoint's adapter is found and merged without it, and none is trained."},
+    {"use_peft", "it is for a checkpoint that is an adapter. --peft.r=16 starts a new one."},
 }};
 
 void apply_saved(const Json& values, const fs::path& path, const Describe& describe) {
@@ -88,8 +85,10 @@ void describe_flow_training(Options& options, TrainingPreset& training) {
 
 void read_config(const fs::path& folder, const Describe& describe) {
   Json values = read_json(folder / "config.json");
-  for (const char* key : {"type", "device", "pretrained_path", "pretrained_revision"})
+  for (const char* key : {"type", "device", "pretrained_path", "pretrained_revision",
+ "gradient_checkpointing"}) {
     values.erase(key);
+  }
   for (const UnusedKey& key : kUnusedKeys) values.erase(key.name);
   apply_saved(values, folder / "config.json", describe);
 }

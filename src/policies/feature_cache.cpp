@@ -9,6 +9,7 @@
 #include "base/speedups.h"
 #include "base/system.h"
 #include "device/card.h"
+#include "device/rehearsal.h"
 #include "storage/hub_cache.h"
 
 namespace sinew {
@@ -77,6 +78,7 @@ std::unique_ptr<FeatureCache> FeatureCache::open(const FeatureCacheOptions& opti
     read.push_back(&parameter);
   }
   Digest producer = arithmetic_digest(parameters.placement()).add(settings);
+  if (is_rehearsing()) read.clear();
   for (const Parameter* parameter : read) {
     parameter->use([&](const at::Tensor& value) {
       producer.add(parameter->name).add(value);
@@ -111,9 +113,10 @@ void FeatureCache::keep_in_memory(const Digest& key, const at::Tensor& values) {
   const auto bytes = static_cast<std::int64_t>(values.nbytes());
   if (memory_used_ + bytes > memory_budget_) return;
   // A copy, since `values` may be a slice of something larger, or pinned.
-  if (memory_.emplace(key, at::empty(values.sizes(), values.scalar_type()).copy_(values)).second) {
-    memory_used_ += bytes;
-  }
+  const at::Tensor copy = at::empty(values.sizes(), values.scalar_type()).copy_(values);
+  if (!memory_.emplace(key, copy).second) return;
+  memory_used_ += bytes;
+  if (is_rehearsing()) Rehearsal::note_cached(copy.const_data_ptr(), memory_budget_);
 }
 
 at::Tensor FeatureCache::find(const Digest& key) {

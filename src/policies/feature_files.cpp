@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "device/rehearsal.h"
 
 namespace sinew {
 namespace {
@@ -51,7 +52,7 @@ at::Tensor decode_entry(const Digest& key, std::string_view bytes) {
 
 FeatureFiles::FeatureFiles(fs::path folder, std::int64_t budget)
     : folder_(std::move(folder)), budget_(budget) {
-  if (budget_ == 0) return;
+  if (budget_ == 0 || is_rehearsing()) return;
   std::error_code error;
   fs::create_directories(folder_, error);
   const fs::space_info space = error ? fs::space_info() : fs::space(folder_, error);
@@ -124,6 +125,7 @@ bool FeatureFiles::make_room(std::int64_t bytes) {
 }
 
 void FeatureFiles::write(const Digest& key, const at::Tensor& values) {
+  if (is_rehearsing()) return;
   const auto bytes =
       static_cast<std::int64_t>(sizeof(EntryHeader) + values.nbytes() + key.bytes().size());
   if (bytes > budget_ || !make_room(bytes)) return;

@@ -12,6 +12,7 @@
 #include "policies/act/plan.h"
 #include "policies/checkpoint_folder.h"
 #include "policies/diffusion/plan.h"
+#include "policies/merge.h"
 #include "policies/pi05/plan.h"
 #include "policies/plan_request.h"
 #include "policies/smolvla/plan.h"
@@ -56,6 +57,18 @@ void check_memory(const ParameterSet& parameters, WeightUse use, const PolicySpe
                    : fmt::format("close other programs, or narrow the weights ({})", narrower));
 }
 
+/// `fill`, but for the parameters that the checkpoint does not give.
+ParameterSet::Fill with_new_from(std::uint64_t seed, ParameterSet::Fill fill) {
+  return [seed, fill = std::move(fill)](const Parameter& parameter, const at::Tensor& destination) {
+    if (!parameter.is_new) {
+      fill(parameter, destination);
+      return;
+    }
+    Random random(seed, parameter.name);
+    parameter.initializer(destination, random);
+  };
+}
+
 class LoadingPlan final : public PolicyPlan {
  public:
   LoadingPlan(std::unique_ptr<Policy> policy, ParameterSet::Fill fill, std::string pretrained_part)
@@ -64,6 +77,7 @@ class LoadingPlan final : public PolicyPlan {
         fill_(std::move(fill)),
         pretrained_part_(std::move(pretrained_part)) {
     for (const Parameter& parameter : policy_->parameters().all()) {
+      if (!parameter.is_saved) continue;
       checkpoint_bytes_ +=
           parameter.size() * (parameter.trainable ? 3 : 1) * std::int64_t{sizeof(float)};
     }
@@ -76,6 +90,8 @@ class LoadingPlan final : public PolicyPlan {
   [[nodiscard]] std::string pretrained_part() const override { return pretrained_part_; }
 
   void write_merged(const fs::path& folder, const fs::path& final_folder) const override {
+    if (!policy_ || !fill_) fail("Only a checkpoint that has not been built can be merged.");
+    stream_weights(policy_->weight_file(), fill_, folder);
     policy_->save_settings(folder, final_folder);
   }
 
@@ -90,12 +106,18 @@ class LoadingPlan final : public PolicyPlan {
         use == PolicyUse::kTraining ? WeightUse::kTraining : WeightUse::kInference;
     ParameterSet& parameters = policy_->parameters();
     place_in_precision(parameters, weight_use);
-    check_memory(parameters, weight_use, spec_);
+    // A trainer that has spread the set over ranks knows better what it takes.
+    if (parameters.peers() == nullptr) check_memory(parameters, weight_use, spec_);
     if (fill_) {
-      parameters.load(std::exchange(fill_, {}), weight_use);
+      parameters.load(with_new_from(seed, std::exchange(fill_, {})), weight_use);
     } else {
       parameters.initialize(seed, weight_use);
     }
+    return std::move(policy_);
+  }
+
+ std::unique_ptr<Policy> build_hollow() override {
+    policy_->parameters().load([](const Parameter&, const at::Tensor&) {}, WeightUse::kTraining);
     return std::move(policy_);
   }
 
@@ -157,9 +179,14 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                       .data = data,
                       .setting_sources = options.setting_sources,
                       .unnorm_key = options.unnorm_key,
-                      .adapter_base = options.adapter_base};
+                      .adapter_base = options.adapter_base, .peft = options.peft, .checkpoint_name = options.checkpoint().string()};
   request.device = find_device(options.device);
   if (!options.checkpoint().empty()) return adopt_checkpoint(options, request).plan(request);
+  if (options.peft.is_given()) {
+    fail_usage(
+        "--peft.* needs a trained policy: an adapter is saved without its base, and new random "
+        "weights could not be found again. Name one with --policy.path, or leave out --peft.*.");
+  }
   if (data == nullptr) fail_usage("Name a trained policy with --policy.path=DIR.");
   const PolicyType* type = find_policy_type(options.type);
   if (type == nullptr) {
@@ -167,6 +194,17 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                fmt::join(policy_type_names(), ", "));
   }
   return type->plan(request);
+}
+
+std::unique_ptr<PolicyPlan> with_recomputation(std::unique_ptr<PolicyPlan> plan,
+                                               const PolicyOptions& options) {
+  if (!options.gradient_checkpointing && options.gradient_checkpointing_stride != 1) {
+    log::warn(
+        "--policy.gradient_checkpointing_stride has no effect without "
+        "--policy.gradient_checkpointing=true.");
+  }
+  plan->parameters().block_set().recompute_every(options.recomputation_stride());
+  return plan;
 }
 
 }  // namespace
@@ -183,6 +221,13 @@ void PolicyOptions::describe(Options& options) {
   options.add("size", size, "with --policy.type: tiny trains from scratch on a CPU")
       .one_of({"full", "tiny"});
   options.add("device", device, "cpu, cuda, cuda:N, or auto for a card if there is one");
+  options.add("gradient_checkpointing", gradient_checkpointing,
+              "in training, keep only the inputs of blocks and compute the rest again for the "
+              "backward pass: less memory, more time, the same bits");
+  options
+      .add("gradient_checkpointing_stride", gradient_checkpointing_stride,
+           "do that for one block in so many, starting with the first")
+      .at_least(1);
   options.rest(settings, &setting_sources);
 }
 
@@ -194,13 +239,13 @@ std::unique_ptr<PolicyPlan> plan_to_load(std::unique_ptr<Policy> policy, Paramet
 
 std::unique_ptr<PolicyPlan> plan_policy(const PolicyOptions& options,
                                         const std::optional<RenameMap>& rename_map) {
-  return plan_with(options, rename_map, nullptr);
+  return with_recomputation(plan_with(options, rename_map, nullptr), options);
 }
 
 std::unique_ptr<PolicyPlan> plan_policy(const PolicyOptions& options,
                                         const std::optional<RenameMap>& rename_map,
                                         const TrainingData& data) {
-  return plan_with(options, rename_map, &data);
+  return with_recomputation(plan_with(options, rename_map, &data), options);
 }
 
 std::string policy_settings_help() {

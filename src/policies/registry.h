@@ -35,8 +35,14 @@ struct PolicyOptions {
   std::string adapter_base;
   /// For training. Its flags are a group of their own: `options.group("peft", policy.peft)`.
   PeftOptions peft;
+  bool gradient_checkpointing = false;
+  std::int64_t gradient_checkpointing_stride = 1;
 
   void describe(Options& options);
+  /// For `BlockSet::recompute_every`.
+  [[nodiscard]] std::int64_t recomputation_stride() const {
+    return gradient_checkpointing ? gradient_checkpointing_stride : 0;
+  }
   /// Whichever of the two paths was given, or an empty one.
   [[nodiscard]] const fs::path& checkpoint() const { return path.empty() ? pretrained_path : path; }
 };
@@ -61,9 +67,17 @@ class PolicyPlan {
   /// Loads the weights, or draws them from `seed` where there is no checkpoint. Call it once.
   /// A policy built for inference has packed weights, and can be neither trained nor saved.
   virtual std::unique_ptr<Policy> build(PolicyUse use, std::uint64_t seed) = 0;
+  /// In place of `build`, within a `Rehearsal`: for training, with no weight read or drawn.
+  virtual std::unique_ptr<Policy> build_hollow() = 0;
   /// In place of `build`: writes the checkpoint as an ordinary policy folder, with any adapter
   /// merged in, holding one tensor at a time. The folders are as in `Policy::save`.
   virtual void write_merged(const fs::path& folder, const fs::path& final_folder) const = 0;
+};
+
+/// A robot of a mixture, and the renaming that its first dataset needed.
+struct TrainingRobot {
+  std::string name;
+  RenameMap rename_map;
 };
 
 /// What a policy is about to be trained on, under the dataset's own names.
@@ -71,6 +85,11 @@ struct TrainingData {
   Features features;
   Statistics statistics;
   std::vector<std::string> tasks;
+  /// Of a mixture. Its features have the policy's names already, and its state and action are the
+  /// first robot's. If there are several, `statistics` also has each one's: see `statistics_key`.
+  std::vector<TrainingRobot> robots;
+  /// What to add to the message that the state or the action is missing.
+  std::string advice;
 };
 
 /// The checkpoint at `options.path`, with the statistics that it was trained with. `rename_map`,
