@@ -20,6 +20,14 @@ target_precompile_headers(sinew_test_support PRIVATE
 set_source_files_properties(support/support.cpp PROPERTIES COMPILE_DEFINITIONS
   "SINEW_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\"")
 
+# For tests that run as several ranks, or run the program.
+add_library(sinew_test_ranks STATIC support/ranks.cpp)
+target_link_libraries(sinew_test_ranks PUBLIC sinew_test_support sinew_parallel)
+target_compile_options(sinew_test_ranks PRIVATE -O0)
+target_precompile_headers(sinew_test_ranks REUSE_FROM sinew_test_support)
+set_source_files_properties(support/ranks.cpp PROPERTIES COMPILE_DEFINITIONS
+  "SINEW_PROGRAM=\"$<TARGET_FILE:sinew>\"")
+
 foreach(folder IN LISTS SINEW_FOLDERS)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

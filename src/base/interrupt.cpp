@@ -3,16 +3,21 @@
 #include <atomic>
 #include <csignal>
 
+#include "base/ranks.h"
+
 namespace sinew {
 namespace {
 
 std::atomic<bool> signal_arrived;
-int guard_depth = 0;
+std::atomic<bool> sigint_arrived;
+std::atomic<int> guard_depth;
 struct sigaction outer_sigint;
 struct sigaction outer_sigterm;
 
 void note_signal(int number) {
-  if (signal_arrived.exchange(true) && number == SIGINT) {
+  signal_arrived = true;
+  // One Ctrl-C can reach a rank twice: from the terminal, and as its launcher's SIGTERM.
+  if (number == SIGINT && sigint_arrived.exchange(true)) {
     static_cast<void>(std::signal(SIGINT, SIG_DFL));
     static_cast<void>(std::raise(SIGINT));
   }
@@ -23,6 +28,7 @@ void note_signal(int number) {
 InterruptGuard::InterruptGuard() {
   if (guard_depth++ > 0) return;
   signal_arrived = false;
+  sigint_arrived = false;
   struct sigaction action{};
   action.sa_handler = note_signal;
   action.sa_flags = SA_RESTART;
@@ -38,5 +44,9 @@ InterruptGuard::~InterruptGuard() {
 }
 
 bool stop_requested() { return signal_arrived; }
+
+void request_stop() {
+  if (guard_depth > 0) signal_arrived = true;
+}
 
 }  // namespace sinew

@@ -9,9 +9,9 @@
 #include <mutex>
 
 #include "base/log_silence.h"
+#include "base/quiet_log.h"
 #include "base/ranks.h"
 #include "base/system.h"
-#include "base/quiet_log.h"
 
 namespace sinew::log {
 namespace {

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cmath>
 
 #include "base/log.h"
+#include "base/ranks.h"
 
 namespace sinew {
 namespace {
@@ -14,7 +16,13 @@ constexpr double kRedrawS = 0.1;
 constexpr double kPlainLineS = 15;
 constexpr int kBarWidth = 20;
 
+std::atomic<std::int64_t> activity;
+
 }  // namespace
+
+void note_activity() { ++activity; }
+
+std::int64_t activity_count() { return activity; }
 
 Progress::Progress(std::string label, std::int64_t total, std::string unit, std::int64_t done)
     : label_(std::move(label)),
@@ -27,6 +35,7 @@ Progress::Progress(std::string label, std::int64_t total, std::string unit, std:
 Progress::~Progress() { log::set_status_line({}); }
 
 void Progress::advance(std::int64_t count) {
+  note_activity();
   const std::scoped_lock lock(mutex_);
   done_ += count;
   if (const double elapsed_s = clock_.seconds(); elapsed_s >= next_update_s_) show(elapsed_s);

@@ -9,7 +9,17 @@ sinew_library(cli
     record.cpp
     replay.cpp
     demo.cpp
+    opt.cpp
+    opt_verify.cpp
+    opt_verify_report.cpp
+    speedup_scope.cpp
+    speedup_trial.cpp
+    merge.cpp
+    memory_check.cpp
+    memory_model.cpp
     predict.cpp
+    ranks.cpp
+    run_folder.cpp
     train.cpp
     train_options.cpp
     step_division.cpp training_setup.cpp

@@ -28,6 +28,13 @@ std::set<fs::path> policy_files(const fs::path& folder) {
   return files;
 }
 
+fs::path complete_folder(const PolicyOptions& policy) {
+  return CheckpointFolder({.name = policy.checkpoint().string(),
+                           .what = "--policy.path",
+                           .revision = policy.pretrained_revision})
+      .complete();
+}
+
 std::string digest_of_policy(const fs::path& folder) {
   constexpr std::size_t kPieceBytes = std::size_t{32} << 20U;
   Digest digest;
@@ -43,6 +50,21 @@ std::string digest_of_policy(const fs::path& folder) {
 }
 
 }  // namespace
+
+std::string sampled_digest_of(const PolicyOptions& policy) {
+  constexpr std::size_t kPieces = 256;
+  constexpr std::size_t kPieceBytes = 16384;
+  Digest digest;
+  for (const fs::path& path : policy_files(complete_folder(policy))) {
+    const MappedFile file(path);
+    const std::size_t size = file.bytes().size();
+    digest.add(std::to_string(size));
+    for (std::size_t at = 0; at < size; at += std::max(size / kPieces, kPieceBytes)) {
+      digest.add(file.bytes().substr(at, kPieceBytes));
+    }
+  }
+  return digest.hex();
+}
 
 void ActorFlags::describe(Options& options) {
   options.group("policy", policy);
@@ -65,13 +87,11 @@ std::unique_ptr<PolicyPlan> ActorFlags::plan(const EnvSpec& env) const {
 
 Json ActorFlags::describe_checkpoint() const {
   const fs::path& path = policy.checkpoint();
-  CheckpointFolder folder(
-      {.name = path.string(), .what = "--policy.path", .revision = policy.pretrained_revision});
   Json overrides = policy.settings;
   if (!policy.unnorm_key.empty()) overrides["unnorm_key"] = policy.unnorm_key;
   if (!policy.adapter_base.empty()) overrides["adapter_base"] = policy.adapter_base;
   return {{"path", fs::exists(path) ? fs::absolute(path) : path},
-          {"digest", digest_of_policy(folder.complete())},
+          {"digest", digest_of_policy(complete_folder(policy))},
           {"overrides", overrides}};
 }
 

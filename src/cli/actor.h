@@ -25,4 +25,8 @@ struct ActorFlags {
   [[nodiscard]] Json describe_checkpoint() const;
 };
 
+/// Of the checkpoint's weights, settings and statistics. It reads 4 MB of each file at most, spread
+/// over all of it.
+std::string sampled_digest_of(const PolicyOptions& policy);
+
 }  // namespace sinew

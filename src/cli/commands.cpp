@@ -9,6 +9,7 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "device/out_of_memory.h"
+#include "parallel/job.h"
 
 namespace sinew {
 namespace {
@@ -27,8 +28,10 @@ std::vector<Command> command_table() {
       {"record", record_command, "write an expert's or a policy's episodes as a dataset"},
       {"predict", predict_command, "compute action chunks for observations in a file"},
       {"replay", replay_command, "play given actions in a simulator"},
+      {"merge", merge_command, "merge a LoRA adapter into an ordinary policy folder"},
       {"dataset", dataset_command, "describe, check, export or convert a dataset"},
       {"bench", bench_command, "measure the speed of one part"},
+      {"opt", opt_command, "list the speed-ups, or verify them on a training command"},
       {"report", report_command, "write one HTML page for one or more runs"},
       {"tokenize", tokenize_command, "print the token ids of texts"},
   };
@@ -68,25 +71,52 @@ int dispatch(Arguments arguments) {
                              : fmt::format("Did you mean `sinew {}`?", nearest));
 }
 
+/// Turns whatever `action` throws into a message.
+Outcome attempt(Arguments arguments, const std::function<Outcome()>& action) {
+  try {
+    return action();
+  } catch (const UsageError& error) {
+    return {.status = 2, .message = error.what()};
+  } catch (const std::exception& error) {
+    if (auto advice = explain_out_of_memory(error, arguments.empty() ? "" : arguments.front())) {
+      return {.status = 1, .message = std::move(*advice)};
+    }
+    const auto* of_torch = dynamic_cast<const c10::Error*>(&error);
+    return {.status = 1,
+            .message = of_torch != nullptr ? of_torch->what_without_backtrace() : error.what()};
+  }
+}
+
+bool is_among(std::string_view word, std::initializer_list<std::string_view> words) {
+  return std::ranges::find(words, word) != words.end();
+}
+
+Outcome launch_command(Arguments arguments) {
+  const auto run = [&] {
+    return attempt(arguments, [&] { return Outcome{.status = dispatch(arguments)}; });
+  };
+  const auto asks_for_help = [](const std::string& word) {
+    return is_among(word, {"--help", "-h"});
+  };
+  if (arguments.empty() || std::ranges::any_of(arguments, asks_for_help)) return run();
+  const std::string& name = arguments.front();
+  if (is_among(name, {"train", "eval"}) ||
+      (name == "opt" && arguments.size() > 1 && arguments[1] == "verify")) {
+    return run_on_ranks(arguments, run);
+  }
+  if (is_among(name,
+               {"demo", "record", "predict", "replay", "merge", "dataset", "bench", "report"})) {
+    warn_if_launched("sinew " + name);
+  }
+  return run();
+}
+
 }  // namespace
 
 int run_program(Arguments arguments) {
-  const auto report = [](std::string_view message, int status) {
-    log::write(log::Level::kError, message);
-    return status;
-  };
-  try {
-    return dispatch(arguments);
-  } catch (const UsageError& error) {
-    return report(error.what(), 2);
-  } catch (const std::exception& error) {
-    if (const auto advice =
-            explain_out_of_memory(error, arguments.empty() ? "" : arguments.front())) {
-      return report(*advice, 1);
-    }
-    const auto* of_torch = dynamic_cast<const c10::Error*>(&error);
-    return report(of_torch != nullptr ? of_torch->what_without_backtrace() : error.what(), 1);
-  }
+  const Outcome outcome = attempt(arguments, [&] { return launch_command(arguments); });
+  if (!outcome.message.empty()) log::write(log::Level::kError, outcome.message);
+  return outcome.status;
 }
 
 }  // namespace sinew

@@ -3,16 +3,21 @@
 
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "base/speedup_record.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "cli/actor.h"
 #include "cli/commands.h"
+#include "cli/ranks.h"
+#include "cli/speedup_scope.h"
 #include "device/runtime.h"
 #include "envs/registry.h"
 #include "eval/evaluate.h"
 #include "eval/journal.h"
+#include "eval/protocol.h"
 #include "eval/rollout.h"
 #include "layers/parameters.h"
+#include "parallel/job.h"
 #include "policies/registry.h"
 
 namespace sinew {
@@ -28,6 +33,7 @@ struct EvalFlags {
   fs::path output_dir;
   std::string job_name;
   RuntimeOptions runtime;
+  LaunchOptions launch;
 
   void describe(Options& options) {
     actor.describe(options);
@@ -40,6 +46,7 @@ struct EvalFlags {
         "a new folder, or that of an interrupted evaluation; by default under outputs/eval");
     options.add("job_name", job_name, "ends the default folder's name");
     runtime.describe(options);
+    launch.describe(options);
     options.unused("trust_remote_code", "Sinew runs no downloaded code");
   }
 };
@@ -47,7 +54,8 @@ struct EvalFlags {
 fs::path default_eval_folder(const EvalFlags& flags, const std::string& policy_type) {
   const std::string job =
       flags.job_name.empty() ? flags.env.type + "_" + policy_type : flags.job_name;
-  return fs::path("outputs/eval") / (local_time("%Y-%m-%d/%H-%M-%S_") + job);
+  const std::string time = world().from_leader([] { return local_time("%Y-%m-%d/%H-%M-%S_"); });
+  return fs::path("outputs/eval") / (time + job);
 }
 
 /// Where nobody is named to act, and no simulator but LIBERO, it is the published SmolVLA.
@@ -92,20 +100,24 @@ int eval_command(Arguments arguments) {
           "command with the same --output_dir runs the episodes that are left.",
       .more = "\n" + env_settings_help() + policy_settings_help()};
   if (!parse_or_help(options, arguments, help)) return 0;
+  require_same_flags(options);
   choose_actor(flags);
 
-  start_runtime(flags.runtime);
+  start_rank(flags.runtime, flags.launch, flags.expert ? "cpu" : flags.actor.policy.device);
+  const bool is_leader = world().is_leader();
   // A folder that cannot be used is refused before anything is downloaded.
   std::optional<EvalJournal> journal;
-  if (fs::exists(flags.output_dir)) journal.emplace(flags.output_dir);
+  if (is_leader && fs::exists(flags.output_dir)) journal.emplace(flags.output_dir);
+  world().barrier();
   const std::unique_ptr<Simulator> simulator = make_simulator(flags.env);
   const EnvSpec& spec = simulator->spec();
   const std::unique_ptr<PolicyPlan> plan = flags.actor.plan(spec);
+  rule_out_for_inference(plan.get(), flags.actor.policy, &flags.env);
   if (!plan) policy_inputs(nullptr, spec);
   if (flags.output_dir.empty()) {
     flags.output_dir = default_eval_folder(flags, plan ? plan->spec().type : "expert");
   }
-  if (!journal) journal.emplace(flags.output_dir);
+  if (is_leader && !journal) journal.emplace(flags.output_dir);
 
   EvalRun& run = flags.run;
   if (!options.given("eval.n_episodes")) {
@@ -114,17 +126,24 @@ int eval_command(Arguments arguments) {
   run.videos_dir = flags.output_dir / "videos";
   run.keeps_action_steps = flags.actor.gives_action_steps();
   run.max_parallel_tasks = flags.env.max_parallel_tasks;
-  run.journal = &*journal;
-  if (plan) run.checkpoint = flags.actor.describe_checkpoint();
-  journal->check(eval_protocol(spec, plan ? &plan->spec() : nullptr, run));
+  if (is_leader) {
+    run.journal = &*journal;
+    if (plan) run.checkpoint = flags.actor.describe_checkpoint();
+    journal->check(eval_protocol(spec, plan ? &plan->spec() : nullptr, run));
+  }
+  world().require_same("simulator", env_protocol(spec));
+  require_same_checkpoint(flags.actor.policy);
   const std::unique_ptr<Policy> policy =
       plan ? plan->build(PolicyUse::kInference, run.seed) : nullptr;
   if (policy) run.placement = policy->parameters().placement();
   if (!options.given("output_dir")) log::info("Output: {}", flags.output_dir);
 
   const InterruptGuard guard;
-  const EvalResults results = evaluate(*simulator, policy.get(), run);
+  EvalResults results = evaluate(*simulator, policy.get(), run);
+  if (policy) results.protocol["policy"]["speedups"] = applied_speedups();
+  if (!is_leader) return results.interrupted ? 1 : 0;
   write_results(flags.output_dir, results);
+  write_json(flags.output_dir / kSpeedupRecordFile, speedup_record());
   fmt::print("{}Results: {}\n", format_results(results), flags.output_dir.string());
   if (results.interrupted) {
     log::warn(

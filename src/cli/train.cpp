@@ -2,13 +2,24 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/run_folder.h"
+#include "cli/memory_check.h"
 #include "cli/step_division.h"
 #include "cli/training_setup.h"
+#include "device/tensor_heap.h"
 #include "layers/parameters.h"
+#include "cli/ranks.h"
+#include "parallel/job.h"
+#include "parallel/sharding.h"
+#include "parallel/world.h"
 #include "train/checkpoints.h"
 #include "train/loop.h"
 #include "train/metrics_log.h"
+#include "train/profile/trace.h"
 #include "train/validation.h"
+#include "cli/speedup_scope.h"
+#include "train/speedup_log.h"
+#include "data/mixture_summary.h"
 
 namespace sinew {
 namespace {
@@ -24,7 +35,8 @@ class RolloutHook final : public Hook {
   }
 
   void after_step(StepReport& report) override {
-    if (!report.is_due(options_->env_eval_freq) || stop_requested()) return;
+    if (!report.is_due(options_->env_eval_freq) || world().any(stop_requested())) return;
+    const profile::OpaqueRange range(phase::kEvaluation);
     const fs::path videos =
         options_->output_dir / "eval" / ("videos_step_" + step_name(report.step, options_->steps));
     const EvalResults results =
@@ -34,7 +46,10 @@ class RolloutHook final : public Hook {
                   .videos_dir = videos,
                   .placement = policy_->parameters().placement(),
                   .keeps_action_steps = options_->policy.settings.contains("n_action_steps"),
-                  .max_parallel_tasks = options_->env.max_parallel_tasks});
+                  .max_parallel_tasks = options_->env.max_parallel_tasks,
+                  .around_episodes = [this](const std::function<void()>& episodes) {
+                    Sharding::of(policy_->parameters()).run_apart(episodes);
+                  }});
     if (results.interrupted) return;
     const Score overall = score(results.episodes);
     report.measurements["pc_success"] = overall.pc_success;
@@ -65,6 +80,7 @@ void log_run(const TrainOptions& options, Policy& policy, const EpisodeSplit& sp
 class TrainJob : TrainingSetup {
  public:
   explicit TrainJob(TrainOptions chosen) : TrainingSetup(std::move(chosen)) {
+    rule_out_for_training(options, &plan->spec());
     if (options.eval_steps > 0 && split.held_out.empty()) {
       fail_usage("--eval_steps needs held-out episodes. Add --dataset.eval_split=0.1.");
     }
@@ -76,23 +92,32 @@ class TrainJob : TrainingSetup {
       simulator_ = make_simulator(options.env);
       check_policy_fits(plan->spec(), simulator_->spec());
     }
+    folder_.choose_metric(!split.held_out.empty(), simulator_ != nullptr);
     if (options.resume) start_ = read_position(options.resumed_checkpoint / kStateFolder);
     loading.start = start_.samples;
   }
 
   void run() {
     if (start_.step >= options.steps) {
+      folder_.leave_finished();
       log::info("The run has already done {} steps. Raise --steps to go on.", start_.step);
       fmt::print("{}\n", options.resumed_checkpoint / kPolicyFolder);
       return;
     }
+    memory_ = check_training_memory(*this, options.steps - start_.step);
+    if (options.memory.estimate_only) {
+      if (world().is_leader()) fmt::print("{}\n", dump_json(memory_));
+      return;
+    }
+    require_same_inputs(*this);
+    if (plan->parameters().placement().device.is_cpu() && !std::getenv("SINEW_TRIAL")) use_tensor_heap();
     Loader loader(*dataset, split.train, loading);
-    prepare_output(options.output_dir, options.save_checkpoint ? plan->checkpoint_bytes() : 0);
+    folder_.claim(*plan);
     const std::unique_ptr<Policy> policy = build_policy(*plan);
     choose_recipe(*policy);
     Learner learner(*policy, options.recipe, options.steps, options.seed);
+    folder_.restore(learner);
     if (options.resume) {
-      learner.load_state(options.resumed_checkpoint / kStateFolder);
       log::info("Resuming after step {} from {}", start_.step, options.resumed_checkpoint);
     } else if (const std::string part = plan->pretrained_part(); !part.empty()) {
       log::info("The weights start at random, except for {}.", part);
@@ -102,11 +127,15 @@ class TrainJob : TrainingSetup {
     offer_feature_cache(*policy);
     const auto hooks = make_hooks(*policy, learner, loader.frame_count());
     log_run(options, *policy, split, loader.frame_count());
+    if (!dataset->info().parts.empty()) {
+      log::info("{}", describe_mixture(dataset->info(), options.steps * division.global_size,
+                                       loading.dropped_last_frames));
+    }
     if (const std::string line = describe_division(division, options); !line.empty()) log::info("{}", line);
 
     const bool is_finished = run_training(
         learner, [&loader] { return loader.next(); }, division.passes(), hooks);
-    if (!options.save_checkpoint) return;
+    if (!options.save_checkpoint || !world().is_leader()) return;
     if (!is_finished) {
       log::info("Stopped after step {}. To go on: sinew train --resume=true {}",
                 learner.position().step,
@@ -116,27 +145,32 @@ class TrainJob : TrainingSetup {
   }
 
  private:
-  std::vector<std::unique_ptr<Hook>> make_hooks(Policy& policy, const Learner& learner,
+  std::vector<std::unique_ptr<Hook>> make_hooks(Policy& policy, Learner& learner,
                                                 std::int64_t frames) {
     std::vector<std::unique_ptr<Hook>> hooks;
+    WeightAverage* average = folder_.average_to_evaluate();
     if (!split.held_out.empty()) {
-      hooks.push_back(std::make_unique<Validation>(
-          policy, *dataset, split.held_out,
-          Validation::Settings{.loader = loading,
-                               .period = options.eval_steps,
-                               .max_samples = options.max_eval_samples}));
+      const Validation::Settings settings{
+          .loader = loading, .period = options.eval_steps, .max_samples = options.max_eval_samples};
+      const auto validation = [&] {
+        return std::make_unique<Validation>(policy, *dataset, split.held_out, settings);
+      };
+      hooks.push_back(validation());
+      if (average != nullptr) hooks.push_back(average->apply_to(validation(), "_ema"));
     }
-    if (simulator_) hooks.push_back(std::make_unique<RolloutHook>(policy, *simulator_, options));
+    if (simulator_) {
+      hooks.push_back(std::make_unique<RolloutHook>(policy, *simulator_, options));
+      if (average != nullptr) hooks.back() = average->apply_to(std::move(hooks.back()));
+    }
+    hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir, has_rollouts(options)));
     hooks.push_back(std::make_unique<MetricsLog>(
         MetricsLog::Settings{.path = options.output_dir / "metrics.jsonl",
                              .period = options.log_freq,
                              .resumed_step = start_.step,
-                             .epoch_samples = frames}));
-    if (options.save_checkpoint) {
-      hooks.push_back(std::make_unique<Checkpointer>(
-          learner, options.output_dir, options.save_freq,
-          [this](const fs::path& folder) { save_train_options(options, folder); }));
-    }
+                             .epoch_samples = frames,
+                             .parallel = options.parallel}));
+    if (options.save_checkpoint) hooks.push_back(folder_.make_checkpointer(learner));
+    hooks.push_back(std::make_unique<MemoryLog>(options.output_dir, memory_, learner.device()));
     add_profiler(hooks, {.options = options.profile,
                          .output_dir = options.output_dir,
                          .total_steps = options.steps,
@@ -146,7 +180,9 @@ class TrainJob : TrainingSetup {
   }
 
   std::unique_ptr<Simulator> simulator_;
+  RunFolder folder_{options};
   RunPosition start_;
+  Json memory_;
 };
 
 }  // namespace
@@ -154,7 +190,8 @@ class TrainJob : TrainingSetup {
 int train_command(Arguments arguments) {
   std::optional<TrainOptions> options = parse_train_options(arguments);
   if (!options) return 0;
-  start_runtime(options->runtime);
+  start_rank(options->runtime, options->launch, options->policy.device);
+  rule_out_for_training(*options, nullptr);
   TrainJob(std::move(*options)).run();
   return 0;
 }

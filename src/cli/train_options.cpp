@@ -2,11 +2,15 @@
 
 #include <algorithm>
 
-#include "base/system.h"
+#include "base/text.h"
 #include "base/versioned.h"
+#include "cli/run_folder.h"
+#include "cli/ranks.h"
+#include "parallel/world.h"
 #include "storage/hub.h"
 #include "storage/hub_cache.h"
 #include "train/checkpoints.h"
+#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {
@@ -30,10 +34,8 @@ void describe_lerobot_only(Options& options) {
   }
   options.fixed("use_rabc", false, "leave it out to weight all samples equally.");
   options.fixed("sample_weighting", nullptr, "leave it out to weight all samples equally.");
-  options.fixed("nproc", 1, "this version trains in one process.");
   options.fixed("reward_model", nullptr, "Sinew trains policies only.");
-  options.fixed("peft", nullptr, "to train only a part, use --policy.train_expert_only=true.");
-}
+  }
 
 bool is_group_given(const Options& options, const std::string& group) {
   const Json values = options.to_json();
@@ -52,36 +54,77 @@ TrainOptions peek(Arguments arguments, fs::path& config_path) {
   Options options;
   chosen.describe(options);
   options.parse(arguments, Options::Pass::kFlagsOnly);
+  // Before the flags can lead the ranks different ways.
+  require_same_flags(options);
   config_path = options.config_path();
   chosen.has_own_recipe = is_recipe_given(options);
   return chosen;
 }
 
-void choose_resumed_folders(TrainOptions& chosen, const TrainOptions& flags,
-                            const fs::path& config_path) {
-  chosen.resumed_checkpoint = fs::canonical(config_path.parent_path() / "..");
-  if (!fs::exists(chosen.resumed_checkpoint / kStateFolder)) {
-    fail(
-        "{} is not in a checkpoint with a {} folder, so there is nothing to resume. To train "
-        "those weights in a new run, use --policy.path.",
-        config_path, kStateFolder);
+/// A bare `--resume` means true, as any boolean does, although the flag also takes a word.
+std::vector<std::string> with_resume_value(Arguments arguments) {
+  std::vector<std::string> all(arguments.begin(), arguments.end());
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    const bool has_value = i + 1 < all.size() && !all[i + 1].starts_with("--") &&
+                           !trim(all[i + 1]).empty();
+    if (all[i] == "--resume" && !has_value) all[i] += "=true";
   }
-  // The saved name may be relative to another folder, or the run may have been moved.
-  const fs::path run = chosen.resumed_checkpoint.parent_path().parent_path();
-  if (!flags.output_dir.empty()) {
-    if (fs::weakly_canonical(flags.output_dir / "") != run / "" &&
-        fs::weakly_canonical(flags.output_dir) != run) {
-      require_new_folder(flags.output_dir, "--output_dir");
+  return all;
+}
+
+/// Settles `flags.resume`. The options file may ask for it too, and for `auto` name the folder.
+void peek_at_resuming(TrainOptions& flags, Arguments arguments, const fs::path& config_path) {
+  const auto settle = [&flags] {
+    if (flags.resumes_automatically()) return;
+    try {
+      flags.resume = json_as<bool>(flags.resume_mode, "--resume");
+    } catch (const Error&) {
+      fail_usage("--resume is \"{}\". It must be true, false or auto.", flags.resume_mode);
     }
-  } else if (chosen.resumed_checkpoint.parent_path().filename() == "checkpoints") {
-    chosen.output_dir = run;
-  } else {
-    fail_usage("{} was moved out of its run. Name a new folder with --output_dir.",
-               chosen.resumed_checkpoint);
+  };
+  settle();
+  if (flags.resume || !fs::exists(config_path)) return;
+  fs::path output_dir;
+  std::string device = flags.policy.device;
+  Json others = Json::object();
+  Options options;
+  options.add("resume", flags.resume_mode, "");
+  options.add("output_dir", output_dir, "");
+  options.add("policy.device", device, "");
+  options.rest(others);
+  options.parse(arguments);
+  settle();
+  if (!flags.resumes_automatically()) return;
+  flags.output_dir = output_dir;
+  flags.policy.device = device;
+}
+
+/// The options that LeRobot's file would refuse, if `config_path` is one of ours.
+void apply_own_file(Options& options, TrainOptions& chosen, const TrainOptions& flags,
+                    const fs::path& config_path) {
+  const fs::path own = config_path.parent_path() / kOwnFile;
+  if (config_path.filename() != kLeRobotFile || !fs::exists(own)) return;
+  Json values = read_versioned_json(own, kOwnFileVersion);
+  values.erase("version");
+  if (!flags.policy.path.empty()) values["policy"].erase("size");
+  options.apply(values, own.string());
+  inherit_speedups(chosen.runtime.opt);
+}
+
+void adopt_resumed_policy(TrainOptions& chosen, const TrainOptions& flags) {
+  // A finished run needs no more than its policy.
+  if (const auto record = CheckpointRecord::read(chosen.resumed_checkpoint);
+      record && record->step < chosen.steps && world().is_leader()) {
+    check_checkpoint_files(chosen.resumed_checkpoint);
   }
   // What only repeats the checkpoint's config is no override of its processors. The checkpoint has
   // its own copy of the tokenizer, and may have been saved on another device.
   Json saved = read_json(chosen.resumed_checkpoint / kPolicyFolder / "config.json");
+  if (const auto type = json_get_or(saved, "type", chosen.policy.type, "config.json");
+      flags.resumes_automatically() && type != chosen.policy.type) {
+    fail_usage("{} holds a run of {}, and --policy.type is {}. Name another --output_dir.",
+               chosen.output_dir, type, chosen.policy.type);
+  }
   saved["tokenizer"] = chosen.policy.settings.value("tokenizer", Json());
   for (const auto& [name, value] : saved.items()) {
     if (!flags.policy.settings.contains(name) &&
@@ -92,7 +135,12 @@ void choose_resumed_folders(TrainOptions& chosen, const TrainOptions& flags,
   chosen.policy = {.path = chosen.resumed_checkpoint / kPolicyFolder,
                    .device = flags.policy.device,
                    .settings = chosen.policy.settings,
-                   .setting_sources = chosen.policy.setting_sources};
+                   .setting_sources = chosen.policy.setting_sources,
+ .adapter_base = flags.policy.adapter_base,
+ .peft = chosen.policy.peft,
+                   .gradient_checkpointing = chosen.policy.gradient_checkpointing,
+                   .gradient_checkpointing_stride = chosen.policy.gradient_checkpointing_stride};
+  chosen.policy.peft.is_resumed = true;
 }
 
 }  // namespace
@@ -100,10 +148,13 @@ void choose_resumed_folders(TrainOptions& chosen, const TrainOptions& flags,
 void TrainOptions::describe(Options& options) {
   options.group("dataset", dataset);
   options.group("policy", policy);
+  options.group("peft", policy.peft);
   options.add("rename_map", rename_map, "from the dataset's feature names to the policy's");
   options.add("output_dir", output_dir, "a new folder; by default outputs/train/DATE/TIME_JOB");
   options.add("job_name", job_name, "names the default output folder");
-  options.add("resume", resume, "continue the run of --config_path, or the one in --output_dir");
+  options.add("resume", resume_mode,
+              "true continues the run of --config_path, or the one in --output_dir; auto continues "
+              "the one in --output_dir if there is one, and else starts it");
   options.add("seed", seed, "decides new weights, data order, augmentation and noise");
   options.add("steps", steps, "optimizer steps in all").at_least(1).at_most(4e9);
   options.add("batch_size", batch_size, "samples per batch on each rank").at_least(1).at_most(65536);
@@ -123,6 +174,8 @@ void TrainOptions::describe(Options& options) {
   options.add("log_freq", log_freq, "steps between lines of metrics.jsonl").at_least(0);
   options.add("save_checkpoint", save_checkpoint, "whether to save at all");
   options.add("save_freq", save_freq, "steps between checkpoints; the last step is always saved");
+  retention.describe(options);
+  options.group("ema", ema);
   options.add("eval_steps", eval_steps, "steps between losses on --dataset.eval_split").at_least(0);
   options.add("max_eval_samples", max_eval_samples, "held-out frames to use; 0 is all").at_least(0);
   options.add("env_eval_freq", env_eval_freq, "steps between rollouts in --env.type; 0 is never")
@@ -136,10 +189,12 @@ void TrainOptions::describe(Options& options) {
   options.group("scheduler", recipe.schedule);
   profile.describe(options);
   runtime.describe(options);
+  launch.describe(options);
+  memory.describe(options);
   describe_lerobot_only(options);
 }
 
-std::optional<TrainOptions> parse_train_options(Arguments arguments) {
+std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput output) {
   TrainOptions chosen;
   Options options;
   chosen.describe(options);
@@ -152,17 +207,9 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments) {
   if (print_help_if_asked(options, arguments, help)) return std::nullopt;
 
   fs::path config_path;
-  const TrainOptions flags = peek(arguments, config_path);
-  std::vector<std::string> all(arguments.begin(), arguments.end());
-  if (flags.resume && config_path.empty()) {
-    if (flags.output_dir.empty()) {
-      fail_usage(
-          "--resume needs the run: add --output_dir=DIR, or --config_path="
-          "DIR/checkpoints/last/pretrained_model/train_config.json.");
-    }
-    config_path = last_checkpoint(flags.output_dir) / kPolicyFolder / kLeRobotFile;
-    all.push_back(fmt::format("--config_path={}", config_path));
-  }
+  std::vector<std::string> all = with_resume_value(arguments);
+  TrainOptions flags = peek(all, config_path);
+  peek_at_resuming(flags, all, config_path);
   if (const std::string name = config_path.string();
       !flags.resume && !fs::exists(config_path) && is_hub_name(split_revision(name).first)) {
     config_path =
@@ -170,14 +217,22 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments) {
         kLeRobotFile;
     all.push_back(fmt::format("--config_path={}", config_path));
   }
-  if (const fs::path own = config_path.parent_path() / kOwnFile;
-      config_path.filename() == kLeRobotFile && fs::exists(own)) {
-    Json values = read_versioned_json(own, kOwnFileVersion);
-    values.erase("version");
-    if (!flags.policy.path.empty()) values["policy"].erase("size");
-    options.apply(values, own.string());
+  const fs::path saved = find_resumed_run(flags, config_path, chosen);
+  const fs::path run = chosen.output_dir;
+  if (!saved.empty() && flags.resumes_automatically()) {
+    // The command's own file counts as its flags do.
+    apply_own_file(options, chosen, flags, saved);
+    options.apply(read_json(saved), saved.string());
+  } else if (!saved.empty()) {
+    config_path = saved;
+    all.push_back(fmt::format("--config_path={}", saved));
   }
+  apply_own_file(options, chosen, flags, config_path);
+  const bool has_saved_mixture = !chosen.dataset.mixture.empty();
   options.parse(all);
+  // In LeRobot's file the first dataset stands for the mixture.
+  if (has_saved_mixture) chosen.dataset.adopt_sources(flags.dataset);
+  if (!saved.empty()) config_path = saved;
   // A saved recipe goes out of date when a flag changes the preset that it was made from.
   const bool is_outdated = config_path.filename() == kLeRobotFile && !flags.policy.settings.empty();
   chosen.has_own_recipe = is_outdated ? flags.has_own_recipe : is_recipe_given(options);
@@ -191,29 +246,31 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments) {
     fail_usage("--use_policy_training_preset=false needs both --optimizer.* and --scheduler.*.");
   }
 
+  chosen.ema.check();
+  if (flags.resumes_automatically() && !chosen.save_checkpoint) {
+    fail_usage("--resume=auto needs checkpoints. Leave out --save_checkpoint=false.");
+  }
+
+  chosen.resume_mode = flags.resume_mode;
+  chosen.resume = !saved.empty();
   if (chosen.resume) {
-    choose_resumed_folders(chosen, flags, fs::absolute(config_path));
-    return chosen;
+    chosen.output_dir = run;
+    adopt_resumed_policy(chosen, flags);
+  } else if (output == TrainOutput::kRun) {
+    choose_new_folder(chosen);
   }
-  if (chosen.job_name.empty()) {
-    chosen.job_name = chosen.policy.type.empty() ? "finetune" : chosen.policy.type;
-  }
-  if (chosen.output_dir.empty()) {
-    chosen.output_dir = "outputs/train/" + local_time("%Y-%m-%d/%H-%M-%S_") + chosen.job_name;
-  }
-  require_new_folder(chosen.output_dir,
-                     fs::exists(chosen.output_dir / "checkpoints/last")
-                         ? "--output_dir, or continue that run with --resume=true"
-                         : "--output_dir");
   return chosen;
 }
 
 void save_train_options(TrainOptions options, const fs::path& policy_folder) {
-  options.resume = false;
-  if (!options.dataset.root.empty()) options.dataset.root = fs::absolute(options.dataset.root);
+  options.runtime.opt = settled_speedups();
+  options.dataset = options.dataset.for_saving();
   Options declared;
   options.describe(declared);
   Json own = declared.to_json();
+  own["resume"] = false;
+  LaunchOptions::erase_from(own);
+  for (const char* key : MemoryOptions::kKeys) own.erase(key);
 
   Json lerobot{{"dataset", options.dataset.to_lerobot_json()},
                {"policy", read_json(policy_folder / "config.json")}};
@@ -226,6 +283,8 @@ void save_train_options(TrainOptions options, const fs::path& policy_folder) {
     lerobot[key] = own[key];
     own.erase(key);
   }
+  lerobot["peft"] = options.policy.peft.to_lerobot_json();
+  own.erase("peft");
   lerobot["scheduler"] = options.recipe.schedule.to_lerobot_json();
   if (options.recipe.optimizer.type != "muon") {
     lerobot["optimizer"] = own["optimizer"];

@@ -9,6 +9,7 @@
 #include <c10/util/ScopeExit.h>
 #include <cuda_runtime_api.h>
 
+#include <array>
 #include <cstdlib>
 #include <mutex>
 #include <vector>
@@ -191,6 +192,26 @@ class CudaCard final : public Card {
 };
 
 }  // namespace
+
+bool cuda::restart_peak(c10::DeviceIndex index) {
+  allocator::resetPeakStats(index);
+  return true;
+}
+
+std::vector<std::string> cuda::card_addresses() {
+  int count = 0;
+  if (cudaGetDeviceCount(&count) != cudaSuccess) {
+    static_cast<void>(cudaGetLastError());
+    return {};
+  }
+  std::vector<std::string> addresses;
+  for (int index = 0; index < count; ++index) {
+    std::array<char, 32> address{};
+    C10_CUDA_CHECK(cudaDeviceGetPCIBusId(address.data(), address.size(), index));
+    addresses.emplace_back(address.data());
+  }
+  return addresses;
+}
 
 std::unique_ptr<Card> cuda::open_card(c10::DeviceIndex index) {
   if (const int count = count_cards(); index >= count) {

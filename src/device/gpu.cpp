@@ -13,9 +13,11 @@
 namespace sinew {
 namespace {
 
+c10::DeviceIndex own_card = 0;
+
 std::optional<c10::DeviceIndex> card_index(std::string_view name) {
   constexpr std::string_view kPrefix = "cuda:";
-  if (name == "cuda") return 0;
+  if (name == "cuda") return own_card;
   if (!name.starts_with(kPrefix)) return std::nullopt;
   const std::string digits(name.substr(kPrefix.size()));
   c10::DeviceIndex index = 0;
@@ -33,7 +35,7 @@ c10::Device open_cuda(c10::DeviceIndex index) {
 c10::Device open_best_device() {
   if (!cuda::host_has_card()) return c10::kCPU;
   try {
-    return open_cuda(0);
+    return open_cuda(own_card);
   } catch (const Error& error) {
     log::warn("--policy.device=auto chose the CPU. {}", error.what());
     return c10::kCPU;
@@ -50,6 +52,16 @@ bool cuda::host_has_card() {
   std::error_code ignored;
   return std::filesystem::exists("/dev/nvidiactl", ignored) ||
          std::filesystem::exists("/usr/lib/wsl/lib/libcuda.so.1", ignored);
+}
+
+std::string choose_card_for_rank(std::string_view name, int local_rank) {
+  if (name != "auto" && !card_index(name)) return {};
+  const std::vector<std::string> addresses = cuda::card_addresses();
+  if (addresses.empty()) return {};
+  // A scheduler may show each rank only its own card.
+  own_card = static_cast<c10::DeviceIndex>(local_rank % std::ssize(addresses));
+  const c10::DeviceIndex index = card_index(name).value_or(own_card);
+  return index < std::ssize(addresses) ? addresses[index] : "";
 }
 
 c10::Device open_device(std::string_view name) {

@@ -14,4 +14,8 @@ std::unique_ptr<Card> cuda::open_card(c10::DeviceIndex /*index*/) {
       "--policy.device=cpu, or run `./run build` on a host where `nvidia-smi` lists a card.");
 }
 
+bool cuda::restart_peak(c10::DeviceIndex /*index*/) { return false; }
+
+std::vector<std::string> cuda::card_addresses() { return {}; }
+
 }  // namespace sinew

@@ -9,10 +9,12 @@
 #include "base/log.h"
 #include "base/progress.h"
 #include "base/system.h"
+#include "eval/collector.h"
 #include "eval/filmer.h"
 #include "eval/journal.h"
 #include "eval/protocol.h"
 #include "eval/rollout.h"
+#include "parallel/world.h"
 #include "policies/policy_features.h"
 
 namespace sinew {
@@ -148,33 +150,45 @@ EvalResults evaluate(const Simulator& simulator, Policy* policy, const EvalRun& 
   const PolicySpec* policy_spec = policy != nullptr ? &policy->spec() : nullptr;
   EvalResults results{.protocol = eval_protocol(spec, policy_spec, run)};
   Ledger ledger(spec, run);
+  std::vector<EpisodeResult> resumed;
   if (run.journal != nullptr) {
     run.journal->begin(results.protocol);
-    for (const EpisodeResult& episode : run.journal->episodes()) ledger.add(episode);
+    resumed = run.journal->episodes();
     results.eval_s = run.journal->eval_s();
   }
+  for (const EpisodeResult& episode : leaders_episodes(std::move(resumed))) ledger.add(episode);
 
   RolloutPlan plan = plan_evaluation(spec, policy_spec, run);
   const std::int64_t total = plan.n_episodes;
-  std::vector<std::int64_t> left;
+  // Ranks take turns, so that each gets as much as the others of long tasks and of filming.
+  std::vector<std::int64_t> own;
   for (std::int64_t number = 0; number < total; ++number) {
-    const EpisodeResult* earlier = ledger.find(number);
-    if (earlier == nullptr) left.push_back(number);
-    if (earlier != nullptr && earlier->success) ++plan.successes_before;
+    if (const EpisodeResult* earlier = ledger.find(number)) {
+      ++plan.finished_before;
+      if (earlier->success) ++plan.successes_before;
+    } else if ((number - plan.finished_before) % world().size() == world().rank()) {
+      own.push_back(number);
+    }
   }
-  plan.n_episodes = std::ssize(left);
-  plan.finished_before = total - plan.n_episodes;
+  plan.n_episodes = std::ssize(own);
+  plan.shows_progress = false;
   if (plan.finished_before > 0) {
     log::info("Going on: {} of {} episodes are finished.", plan.finished_before, total);
   }
   const Stopwatch clock;
-  plan.start = [&](std::int64_t position) { return ledger.start(left[position]); };
-  plan.watch = [&](const EpisodeStart& start) { return film_if_wanted(start, spec, run); };
-  plan.on_finished = [&](const EpisodeResult& episode) {
+  EpisodeCollector collector(plan, total, [&](const EpisodeResult& episode) {
     if (run.journal != nullptr) run.journal->add(episode, results.eval_s + clock.seconds());
-    ledger.add(episode);
-  };
-  roll_out(simulator, policy, plan);
+  });
+  plan.start = [&](std::int64_t position) { return ledger.start(own[position]); };
+  plan.watch = [&](const EpisodeStart& start) { return film_if_wanted(start, spec, run); };
+  plan.on_finished = [&](const EpisodeResult& episode) { collector.add(episode); };
+  const auto run_own = [&] { roll_out(simulator, policy, plan); };
+  if (run.around_episodes) {
+    run.around_episodes(run_own);
+  } else {
+    run_own();
+  }
+  for (const EpisodeResult& episode : collector.gather()) ledger.add(episode);
 
   results.eval_s += clock.seconds();
   for (std::int64_t number = 0; number < total && ledger.find(number) != nullptr; ++number) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 
 #include "base/files.h"
@@ -44,7 +45,10 @@ struct EvalRun {
   /// What the protocol says of the policy's origin.
   Json checkpoint = Json::object();
   /// If set, the episodes that it holds are not run again, and the others are added to it.
+  /// Only the leader has one.
   EvalJournal* journal = nullptr;
+  /// If set, it is given the part in which each rank runs its own episodes, and must call it.
+  std::function<void(const std::function<void()>&)> around_episodes;
 };
 
 /// Fails unless the simulator gives what the policy reads and takes the actions that it gives.
@@ -59,6 +63,7 @@ Json eval_protocol(const EnvSpec& env, const PolicySpec* policy, const EvalRun& 
 
 /// Rolls out `policy`, or the simulator's scripted expert if it is null, on every task. Under an
 /// `InterruptGuard`, a signal ends it early with the episodes before the first unfinished one.
+/// All ranks call it, take turns at the episodes, and get all results.
 EvalResults evaluate(const Simulator& simulator, Policy* policy, const EvalRun& run);
 
 }  // namespace sinew

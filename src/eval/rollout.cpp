@@ -13,6 +13,7 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/ranks.h"
 #include "eval/chunk_player.h"
 
 namespace sinew {
@@ -43,11 +44,11 @@ struct Lane {
 /// Puts finished episodes back into the plan's order.
 class Finishes {
  public:
-  explicit Finishes(const RolloutPlan& plan)
-      : plan_(&plan),
-        successes_(plan.successes_before),
-        progress_(plan.label, plan.finished_before + plan.n_episodes, "episodes",
-                  plan.finished_before) {}
+  explicit Finishes(const RolloutPlan& plan) : plan_(&plan), successes_(plan.successes_before) {
+    if (!plan.shows_progress) return;
+    progress_.emplace(plan.label, plan.finished_before + plan.n_episodes, "episodes",
+                      plan.finished_before);
+  }
 
   /// Commits every finished episode that has no unfinished one before it.
   void add(std::int64_t position, EpisodeResult result, std::shared_ptr<EpisodeWatcher> watcher) {
@@ -58,8 +59,10 @@ class Finishes {
                 result.task_id, result.steps, result.fault);
     }
     successes_ += result.success ? 1 : 0;
-    progress_.set_note(fmt::format("{} succeeded", successes_));
-    progress_.advance();
+    if (progress_) {
+      progress_->set_note(fmt::format("{} succeeded", successes_));
+      progress_->advance();
+    }
     early_[position] = {.result = std::move(result), .watcher = std::move(watcher)};
     while (auto next = early_.extract(std::ssize(results_))) {
       if (next.mapped().watcher) next.mapped().watcher->commit();
@@ -81,7 +84,7 @@ class Finishes {
   std::vector<EpisodeResult> results_;
   std::int64_t successes_;
   std::int64_t faults_ = 0;
-  Progress progress_;
+  std::optional<Progress> progress_;
 };
 
 }  // namespace
@@ -230,6 +233,7 @@ class Rollouts {
       if (queued.empty()) break;
       if (slot.watcher) slot.watcher->before_step(episode, queued.back());
       const StepResult step = episode.step(queued.back());
+      note_activity();
       queued.pop_back();
       if (slot.watcher) slot.watcher->after_step(step);
       if (player_ && !episode.over()) player_->observe_if_read(episode, slot.chunk);

@@ -67,6 +67,8 @@ struct RolloutPlan {
   /// Of earlier work, for the progress bar.
   std::int64_t finished_before = 0;
   std::int64_t successes_before = 0;
+  /// False if the caller shows the progress of several plans together.
+  bool shows_progress = true;
 };
 
 /// The batch size that `roll_out` uses for a policy.

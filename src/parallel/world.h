@@ -38,12 +38,15 @@ struct Traffic {
 };
 
 /// The processes of a job. Every rank must make the same calls in the same order. Tensors are
-/// contiguous, and on the CPU or this rank's card. A rank that dies or hangs ends the others with an
-/// error that names it, so no call waits for ever.
+/// contiguous, and on the CPU or this rank's card. A rank that dies or hangs ends the others with
+/// an error that names it, so no call waits for ever.
 class World {
  public:
   /// This process alone, whose collectives cost nothing.
   World();
+  /// See connection.h.
+  class Connection;
+  explicit World(std::unique_ptr<Connection> connection);
   ~World();
   World(const World&) = delete;
   World& operator=(const World&) = delete;
@@ -59,6 +62,7 @@ class World {
   /// Sums in place. Every rank gets the same bits.
   [[nodiscard]] Pending all_reduce(const at::Tensor& values) const;
   /// `whole` has `size()` parts of the size of `part`. Rank r gets the sum of everybody's part r.
+  /// Here and in `all_gather`, `part` may be a view of this rank's own part of `whole`.
   [[nodiscard]] Pending reduce_scatter(const at::Tensor& part, const at::Tensor& whole) const;
   [[nodiscard]] Pending all_gather(const at::Tensor& whole, const at::Tensor& part) const;
   [[nodiscard]] Pending broadcast(const at::Tensor& values, int from) const;
@@ -71,11 +75,21 @@ class World {
   /// keys that differ, and `what` they are: "flags".
   void require_same(std::string_view what, const Json& values) const;
 
+  /// Calls `compute` on the leader alone, and gives its text to all.
+  [[nodiscard]] std::string from_leader(const std::function<std::string()>& compute) const;
+
+  /// A signal to one rank reaches the others a moment later. Once the ranks have agreed to stop,
+  /// each calls this, which makes `stop_requested` true at once.
+  void spread_stop() const;
+
+  /// No collective: any thread of a rank other than the leader may call it at any time.
+  void tell_leader(std::string_view text) const;
+  /// What the leader has been told since the last call.
+  [[nodiscard]] std::vector<std::string> take_notices() const;
+
   [[nodiscard]] Traffic traffic() const;
 
  private:
-  class Connection;
-
   std::unique_ptr<Connection> connection_;
 };
 

@@ -1,0 +1,195 @@
+#include "parallel/job.h"
+
+#include <ATen/ATen.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+
+#include "base/log.h"
+#include "base/system.h"
+#include "device/card.h"
+#include "device/gpu.h"
+#include "parallel/connection.h"
+#include "parallel/seats.h"
+#include "parallel/supervisor.h"
+
+namespace sinew {
+namespace {
+
+World::Connection* job_connection = nullptr;
+
+/// Gloo holds a socket for every other rank.
+void allow_all_open_files() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void discard_standard_output() {
+  static_cast<void>(std::fflush(stdout));
+  const Descriptor nowhere(open("/dev/null", O_WRONLY | O_CLOEXEC));
+  dup2(nowhere.get(), STDOUT_FILENO);
+}
+
+/// Fails unless it ends with `arguments`, as then another program is calling the library.
+std::vector<std::string> own_command_line(std::span<const std::string> arguments) {
+  std::vector<std::string> words;
+  std::ifstream file("/proc/self/cmdline");
+  for (std::string word; std::getline(file, word, '\0');) words.push_back(word);
+  if (words.size() <= arguments.size() ||
+      !std::ranges::equal(std::span(words).last(arguments.size()), arguments)) {
+    fail_usage(
+        "--nproc starts this program again for each rank, so it must be on the program's own "
+        "command line.");
+  }
+  return words;
+}
+
+void warn_of_unused_tasks() {
+  const std::string tasks = process_variable("SLURM_NTASKS");
+  if (tasks.empty() || tasks == "1" || !process_variable("SLURM_STEP_NUM_TASKS").empty()) return;
+  log::warn(
+      "Slurm has reserved {} tasks, but this is one process. To use them, put `srun` before the "
+      "command.",
+      tasks);
+}
+
+std::vector<Allotment> exchange_allotments(const Allotment& own) {
+  const Json sent{own.host, format_core_list(own.cores), own.usable_cores, own.card, own.card_node};
+  std::vector<Allotment> ranks;
+  for (const std::string& text : world().exchange(dump_json(sent))) {
+    const Json got = parse_json(text, "a rank's cores");
+    ranks.push_back({.host = got[0],
+                     .cores = parse_core_list(got[1].get<std::string>()),
+                     .usable_cores = got[2],
+                     .card = got[3],
+                     .card_node = got[4]});
+  }
+  return ranks;
+}
+
+void try_all_reduce(c10::Device device, std::string_view library) {
+  const int size = world().size();
+  const at::Tensor sum = at::full({1}, world().rank() + 1, at::kLong).to(device);
+  world().all_reduce(sum).wait();
+  const auto got = sum.cpu().item<std::int64_t>();
+  if (const std::int64_t right = std::int64_t{size} * (size + 1) / 2; got != right) {
+    fail("A trial all-reduce through {} gave {}, not {}. Check the cards and their links.", library,
+         got, right);
+  }
+}
+
+std::string describe_seat(const Seat& seat, c10::Device device) {
+  const Card* card = card_of(device);
+  return fmt::format("rank {}: {}, process {}, {}{}, {} thread{} on cores {}{}", world().rank(),
+                     host_name(), getpid(), device.str(),
+                     card != nullptr ? " (" + card->properties().name + ")" : "", thread_count(),
+                     thread_count() == 1 ? "" : "s", format_core_list(seat.cores),
+                     seat.nodes.empty() ? "" : " (NUMA node " + format_core_list(seat.nodes) + ")");
+}
+
+}  // namespace
+
+Membership::Membership(const Launch& launch) {
+  // The environment is changed before there are threads to read it.
+  unsetenv(kLaunchVariable);
+  if (launch.is_one_node) setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/0);
+  allow_all_open_files();
+  auto connection = std::make_unique<World::Connection>(launch);
+  connection_ = job_connection = connection.get();
+  world_ = std::make_unique<World>(std::move(connection));
+  set_world(world_.get());
+  if (!world_->is_leader()) discard_standard_output();
+  try {
+    connection_->connect_hosts();
+    world_->require_same("program", {{"the version of Sinew", version()}});
+  } catch (const Error& error) {
+    leave({.status = 1, .message = error.what()});
+  }
+}
+
+Membership::~Membership() {
+  set_world(nullptr);
+  job_connection = nullptr;
+}
+
+void Membership::leave(const Outcome& outcome) {
+  const bool is_printed = std::fflush(stdout) == 0;
+  Link& link = connection_->link();
+  if (!outcome.message.empty()) link.fail(outcome);
+  if (!is_printed) link.fail({1, "Cannot write the result to standard output. Is the disk full?"});
+  connection_->finish();
+}
+
+Outcome run_on_ranks(std::span<const std::string> arguments,
+                     const std::function<Outcome()>& command) {
+  if (job_connection != nullptr) return command();
+  const LaunchOptions options = LaunchOptions::among(arguments);
+  const Launch launch = detect_launch(options);
+  if (launch.size == 1) {
+    if (!options.nproc && !options.nnodes) warn_of_unused_tasks();
+    return command();
+  }
+  if (launch.ranks_to_start > 0) return supervise(launch, own_command_line(arguments));
+
+  std::optional<Membership> membership;
+  try {
+    membership.emplace(launch);
+  } catch (const Error& error) {
+    report_failure(launch, error.what());
+    return {.status = 1};
+  }
+  const Outcome outcome = command();
+  membership->leave(outcome);
+  return outcome;
+}
+
+void warn_if_launched(std::string_view command) {
+  Launch launch;
+  try {
+    launch = detect_launch({});
+  } catch (const UsageError&) {
+    // Such a command has no use for the variables, right or wrong.
+    return;
+  }
+  if (launch.size == 1 || launch.rank > 0 || launch.ranks_to_start > 0) return;
+  log::warn(
+      "`{}` does not divide its work: each of the {} processes of {} does all of it. Start it "
+      "once, or give each its own output.",
+      command, launch.size, launch.launcher);
+}
+
+void start_rank(const RuntimeOptions& runtime, const LaunchOptions& launch,
+                std::string_view device) {
+  const World& job = world();
+  if (job.size() == 1) {
+    start_runtime(runtime);
+    return;
+  }
+  const std::vector<Allotment> ranks =
+      exchange_allotments(own_allotment(choose_card_for_rank(device, job.local_rank())));
+  require_own_cards(ranks);
+  // Before OpenMP starts, since it notes the mask for its threads.
+  const Seat seat =
+      choose_seat(ranks, job.rank(), launch.bind_numa ? numa_nodes() : std::vector<NumaNode>());
+  if (!seat.nodes.empty()) bind_to_cores(seat.cores);
+  RuntimeOptions own = runtime;
+  if (own.threads == 0) own.threads = seat.threads;
+  start_runtime(own);
+
+  const c10::Device opened = open_device(device);
+  job.require_same("devices", {{"the device", c10::DeviceTypeName(opened.type(), true)}});
+  log::info("{} ranks, started by {}:\n  {}", job.size(), job_connection->link().launch().launcher,
+            fmt::join(job.exchange(describe_seat(seat, opened)), "\n  "));
+  const std::string library = job_connection->connect_device(opened);
+  try_all_reduce(opened, library);
+  log::info("A trial all-reduce through {} worked.", library);
+}
+
+}  // namespace sinew

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "parallel/launch.h"
+
+namespace sinew {
+
+/// Starts this program `launch.ranks_to_start` times with `command` (its whole argv) and with
+/// `variables` ("NAME=value") added, and waits for all. SIGINT and SIGTERM are passed on. When one
+/// rank fails, the others get a moment to end and are then killed. They also end if this process
+/// is killed.
+Outcome supervise(Launch launch, const std::vector<std::string>& command,
+                  const std::vector<std::string>& variables = {});
+
+}  // namespace sinew
