@@ -1,7 +1,7 @@
 """Times Sinew and its peer one after the other, on the same threads, and prints a Markdown table.
 
-Run it as `./run bench [ROW...]`, on an idle machine. All rows take about 18 minutes on two
-cores. `pi05` needs 18 GB of memory, and `data` a LeRobot dataset with video cameras. LeRobot
+Run it as `./run bench [ROW...]`, on an idle machine. All rows take about 30 minutes on two cores.
+`pi05` and `full` need 18 GB of memory, and `data` a LeRobot dataset with video cameras. LeRobot
 fetches SmolVLA's backbone from the Hub: its config for `smolvla` and `finetune`, and 2 GB of
 weights for `start`. `libero` needs 3 GB for each thread.
 """
@@ -16,8 +16,22 @@ from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 
+import scale_rows
 import simulator_rows
-from harness import HERE, SINEW, Figures, Row, lerobot, output_of, script, sinew
+from harness import (
+    HERE,
+    SINEW,
+    Figures,
+    Row,
+    bf16_speed,
+    lerobot,
+    output_of,
+    peer_precisions,
+    script,
+    share_of_rate,
+    sinew,
+    time_and_memory,
+)
 
 SAMPLES = Path(os.environ.get("SINEW_SAMPLES", HERE.parents[2] / "shared/samples"))
 
@@ -30,27 +44,6 @@ POLICIES = {
     "pi05": ("pi0.5", 1, 1),
 }
 STDOUT_TO_STDERR = (os.POSIX_SPAWN_DUP2, 2, 1)
-
-
-def share_of_rate(figures: Figures) -> str:
-    rate = figures["matrix_rate_gflop_per_s"]
-    return f"{figures['share_of_matrix_rate']:.0%} of the matrix rate, {rate:.0f} GFLOP/s"
-
-
-def time_and_memory(figures: Figures) -> str:
-    ms = figures["median_ms"]
-    duration = f"{ms / 1000:.1f} s" if ms >= 1000 else f"{ms:.0f} ms"
-    return f"{duration}, {figures['peak_rss_mb'] / 1000:.1f} GB"
-
-
-@functools.cache
-def bf16_speed(threads: int) -> float:
-    return lerobot("probe", [], threads)["bf16_speed"]
-
-
-def peer_precisions(threads: int) -> list[str]:
-    """Where the CPU has to emulate bfloat16, LeRobot's would only take minutes to lose."""
-    return ["fp32", "bf16"] if bf16_speed(threads) > 0.75 else ["fp32"]
 
 
 def note_on_bf16(threads: int) -> str:
@@ -205,6 +198,8 @@ MEASURES: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     "data": data,
     **{policy: functools.partial(chunk, policy) for policy in POLICIES},
     "finetune": finetune,
+    "full": scale_rows.full_finetune,
+    "ranks": scale_rows.ranks,
     "start": start,
     "libero": simulator_rows.libero,
     "aloha": simulator_rows.aloha,
@@ -216,7 +211,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="./run bench", description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(MEASURES)}; all")
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
-    parser.add_argument("--chunks", type=int, help="timed chunks on each side; by default, few")
+    parser.add_argument("--chunks", type=int, help="timed runs on each side; by default, few")
     parser.add_argument("--precision", default="int8", help="Sinew's fastest, for inference")
     parser.add_argument("--batch_size", type=int, default=4, help="finetune: samples in a step")
     parser.add_argument(
@@ -257,7 +252,8 @@ def main() -> None:
             print(f"{max(row.cpu for row in rows) or 'This CPU'}, {options.threads} threads:\n")
             print("| Work | Sinew | Peer | Its figure | Ratio | Notes |\n|---|---|---|---|---|---|")
         for row in rows:
-            cells = (row.work, row.ours, row.peer, row.theirs, f"**{row.ratio:.1f}x**", row.note)
+            ratio = f"**{row.ratio:.{2 if row.ratio < 3 else 1}f}x**"
+            cells = (row.work, row.ours, row.peer, row.theirs, ratio, row.note)
             print("|", " | ".join(cells), "|")
 
 

@@ -1,5 +1,6 @@
 """A row of the table, and how either side is run for its figures."""
 
+import functools
 import json
 import os
 import subprocess
@@ -10,6 +11,9 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 SINEW = os.environ.get("SINEW", str(HERE.parents[1] / "build/bin/sinew"))
+
+# Two ninths of pi0.5's layers and of its vocabulary, so that every part keeps its share of a step.
+SHALLOW_PI05 = {"depth": 4, "vision_depth": 6, "vocabulary": 57_145}
 
 Figures = dict[str, Any]
 
@@ -51,3 +55,24 @@ def script(part: str) -> list[str]:
 
 def lerobot(part: str, flags: list[str], threads: int) -> Figures:
     return figures_of([*script(part), *flags], threads)
+
+
+def share_of_rate(figures: Figures) -> str:
+    rate = figures["matrix_rate_gflop_per_s"]
+    return f"{figures['share_of_matrix_rate']:.0%} of the matrix rate, {rate:.0f} GFLOP/s"
+
+
+def time_and_memory(figures: Figures) -> str:
+    ms = figures["median_ms"]
+    duration = f"{ms / 1000:.1f} s" if ms >= 1000 else f"{ms:.0f} ms"
+    return f"{duration}, {figures['peak_rss_mb'] / 1000:.1f} GB"
+
+
+@functools.cache
+def bf16_speed(threads: int) -> float:
+    return lerobot("probe", [], threads)["bf16_speed"]
+
+
+def peer_precisions(threads: int) -> list[str]:
+    """Where the CPU has to emulate bfloat16, LeRobot's would only take minutes to lose."""
+    return ["fp32", "bf16"] if bf16_speed(threads) > 0.75 else ["fp32"]

@@ -34,8 +34,9 @@ def libero_config(kind: str, **settings: Any) -> Any:
     )
 
 
-def random_policy(kind: str, precision: str, compile_model: bool = False) -> Any:
-    settings: dict[str, Any] = {"compile_model": True} if compile_model and kind != "act" else {}
+def random_policy(kind: str, precision: str, compile_model: bool = False, **settings: Any) -> Any:
+    if compile_model and kind != "act":
+        settings["compile_model"] = True
     if kind == "pi05":
         settings |= {"empty_cameras": 1, "dtype": "float32" if precision == "fp32" else "bfloat16"}
     elif kind != "smolvla":

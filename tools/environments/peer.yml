@@ -10,8 +10,10 @@ dependencies:
   # What the Python simulators draw with: the release that Sinew has.
   - mesalib=26.2.3
   - libopengl=1.7.0
+  # A real launcher for the ranks.
+  - openmpi=5.0.8
   - pip:
-      - lerobot[pi,smolvla,dataset,training,libero,aloha,pusht]==0.6.1
+      - lerobot[pi,smolvla,dataset,training,peft,libero,aloha,pusht]==0.6.1
       - mujoco==3.3.2
       - hf-libero==0.1.6
       - robosuite==1.4.0
@@ -19,6 +21,7 @@ dependencies:
       - gym-pusht==0.1.8
       - pymunk==6.11.1
       - diffusers==0.39.0
+      - peft==0.22.0
       - torch==2.11.0
       # nvcc, for building the core against that wheel.
       - nvidia-cuda-nvcc==13.0.88

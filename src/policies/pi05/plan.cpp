@@ -29,10 +29,16 @@ struct Flags {
   }
 };
 
+/// LeRobot also lists pi0's state and time projections, which have other names or none here.
+constexpr std::string_view kLoraTargets =
+    R"((.*\.gemma_expert\..*\.self_attn\.(q|v)_proj|model\.()"
+    "state_proj|action_in_proj|action_out_proj|action_time_mlp_in|action_time_mlp_out))";
+
 constexpr PolicyTraits kTraits{.type = "pi05",
                                .title = "pi0.5",
                                .steps = {.prompt = kPromptStep, .prompt_holds_state = true},
-                               .is_vla = true};
+                               .is_vla = true,
+                               .lora_targets = kLoraTargets};
 
 class Pi05Planner : Planner {
  public:
@@ -167,6 +173,12 @@ class Pi05Planner : Planner {
                                        .exclude_joints = config().relative_exclude_joints,
                                        .action_names = config().action_feature_names};
     }
+    if (processors().relative_actions.enabled && !data.robots.empty()) {
+      fail_usage(
+          "Relative actions need stored statistics of relative actions, which cannot be pooled "
+          "over "
+          "datasets. Pass --policy.use_relative_actions=false, or merge the datasets.");
+    }
     if (processors().relative_actions.enabled) {
       log::warn(
           "Actions are relative, and are normalised with the dataset's action statistics. As "
@@ -195,9 +207,14 @@ class Pi05Planner : Planner {
     sizes.expert.depth = sizes.backbone.depth;
     sizes.expert.head_dim = sizes.backbone.head_dim;
     const bool is_tiny = request().size == "tiny";
-    sizes.vocabulary = std::max(tokenizer.vocabulary_size(), is_tiny ? 0 : published.vocabulary);
+    if (!given("sizes.vocabulary")) {
+      sizes.vocabulary = std::max(tokenizer.vocabulary_size(), is_tiny ? 0 : published.vocabulary);
+    } else if (sizes.vocabulary < tokenizer.vocabulary_size()) {
+      fail_usage("--policy.sizes.vocabulary is {}, but the tokenizer has {} tokens. Raise it.",
+                 sizes.vocabulary, tokenizer.vocabulary_size());
+    }
     // The loss ignores padded dimensions, so to a model trained on one robot they are only noise.
-    if (is_tiny && !given("max_action_dim")) config().max_action_dim = action().value_count();
+    if (is_tiny && !given("max_action_dim")) config().max_action_dim = widest(kAction);
     sizes.action_dim = config().max_action_dim;
   }
 
@@ -222,11 +239,11 @@ class Pi05Planner : Planner {
     sizes.min_period = config().min_period;
     sizes.max_period = config().max_period;
     if (!has_checkpoint()) check_sizes(sizes, "--policy.sizes");
-    if (action().value_count() > sizes.action_dim) {
+    if (widest(kAction) > sizes.action_dim) {
       fail(
           "Actions have {} values, and this model takes at most {}. A new model takes more with "
           "--policy.max_action_dim={}.",
-          action().value_count(), sizes.action_dim, action().value_count());
+          widest(kAction), sizes.action_dim, widest(kAction));
     }
   }
 

@@ -77,6 +77,7 @@ void SizeOptions::describe(Options& options) {
   add("expert_mlp_width", sizes.expert.mlp_width, "width of its MLPs", kWidest);
   add("depth", sizes.backbone.depth, "layers of the backbone, and of the expert", kDeepest);
   add("head_dim", sizes.backbone.head_dim, "size of their attention heads", 4096);
+  add("vocabulary", sizes.vocabulary, "rows of the embedding; at least the tokenizer's", 1 << 22);
 }
 
 void check_sizes(const Sizes& sizes, std::string_view source) {
