@@ -1,63 +1,17 @@
 #include "base/speedups.h"
 
+#include <algorithm>
 #include <atomic>
+#include <utility>
 
-#include "base/options.h"
+#include "base/error.h"
+#include "base/log_silence.h"
 #include "base/speedup_record.h"
 
 namespace sinew {
 namespace {
 
-constexpr std::string_view kOnlyCpu = "only on the CPU";
-
-constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
-    {"fast_matmul", Fidelity::kWithinRounding,
-     "tuned matrix products in the forward and backward passes", kOnlyCpu},
-    {"pack_weights", Fidelity::kWithinRounding,
-     "weights are laid out for the product once, while loading", "only inference on the CPU"},
-    {"fuse_projections", Fidelity::kWithinRounding,
-     "Q, K and V are one product, and so are gate and up", ""},
-    {"fused_norm", Fidelity::kWithinRounding, "each norm and gated residual is one loop or kernel",
-     ""},
-    {"fused_rope", Fidelity::kWithinRounding, "rotary embedding is one loop or kernel", ""},
-    {"fused_activation", Fidelity::kWithinRounding, "GELU and its gate are one loop or kernel", ""},
-    {"fused_attention", Fidelity::kWithinRounding,
-     "attention without masks, joined caches or copies of the KV head", ""},
-    {"fused_optimizer", Fidelity::kWithinRounding,
-     "clipping and the AdamW update are one loop or kernel", ""},
-    {"skip_masked_cameras", Fidelity::kWithinRounding, "absent cameras are not encoded", ""},
-    {"skip_padding", Fidelity::kWithinRounding, "prompts are packed without padding", ""},
-    {"skip_unread_layer", Fidelity::kWithinRounding,
-     "the last prefix layer computes only the keys and values that the expert reads", ""},
-    {"reuse_tables", Fidelity::kWithinRounding,
-     "rotary tables and the sampler's time modulations are made once", ""},
-    {"frame_cache", Fidelity::kBitExact, "decoded frames are kept in memory",
-     "up to the cache's budget"},
-    {"compact_weights", Fidelity::kBitExact,
-     "packed weights whose values all fit in bfloat16 are held in it, at half the memory",
-     "only fp32 inference on the CPU"},
-    {"fast_convolution", Fidelity::kWithinRounding, "tuned convolutions, with channels last",
-     kOnlyCpu},
-    {"fold_batch_norm", Fidelity::kWithinRounding,
-     "a batch norm with fixed statistics becomes part of its convolution", ""},
-    {"skip_unused_actions", Fidelity::kWithinRounding,
-     "rows of a chunk that are not executed, and that no executed row reads, are not computed", ""},
-    {"feature_cache", Fidelity::kWithinRounding,
-     "what frozen layers make of a frame is computed once", "not under augmentation"},
-    {"cuda_graphs", Fidelity::kWithinRounding,
-     "a whole inference call is replayed as one graph per shape bucket", "only on a GPU"},
-    {"overlap_copies", Fidelity::kBitExact,
-     "inputs travel through pinned memory while the device computes", "only on a GPU"},
-    {"fast_physics", Fidelity::kApproximate,
-     "contacts are tracked and solved group by group, and what moves at under 1 nm/s is held still",
-     "only LIBERO, and not with tendons, equalities or explicit contact pairs"},
-    {"mask_free_attention", Fidelity::kWithinRounding, "causal attention without a mask", ""},
-    {"device_sampling", Fidelity::kWithinRounding, "flow times are drawn on the device", ""},
-    {"text_buckets", Fidelity::kWithinRounding, "prompts are padded to a few lengths", ""},
-    {"prefetch", Fidelity::kBitExact, "batches are read ahead", ""},
-    {"overlap_reduce", Fidelity::kBitExact, "gradients are reduced during the backward pass", ""},
-    {"prefetch_weights", Fidelity::kBitExact, "the next block is gathered ahead", ""},
-}};
+constexpr int kSpeedupRecordVersion = 1;
 
 SpeedupOptions selection;
 
@@ -66,30 +20,47 @@ struct SharedNotes {
   std::atomic<const char*> obstacle = nullptr;
 };
 std::array<SharedNotes, kSpeedupCount> shared_notes;
+std::atomic<unsigned> lacking_needs = 0;
 
 SharedNotes& notes_for(Speedup speedup) {
   return shared_notes.at(static_cast<std::size_t>(speedup));
 }
 
-}  // namespace
+constexpr auto kLackedNeeds = std::to_array<std::pair<unsigned, std::string_view>>({
+    {speedup_need::kPolicy, "no policy runs"},
+    {speedup_need::kTraining, "nothing is trained"},
+    {speedup_need::kInference, "it is for inference, and these weights are being trained"},
+    {speedup_need::kFixedWeights, "it is for inference, and these weights are being trained"},
+    {speedup_need::kCpu, "it is for the CPU, and the policy runs on a card"},
+    {speedup_need::kCard, "it is for a card, and the policy runs on the CPU"},
+    {speedup_need::kPredictions, "no actions are predicted"},
+    {speedup_need::kDataset, "no dataset is read"},
+    {speedup_need::kRanks, "there is only one rank"},
+    {speedup_need::kShardedWeights, "only --parallel=fsdp gathers weights"},
+    {speedup_need::kLibero, "LIBERO is not simulated"},
+    {speedup_need::kLanguageModel, "the policy has no language model"},
+    {speedup_need::kConvolutions, "the policy has no ResNet"},
+});
 
-std::span<const SpeedupEntry, kSpeedupCount> speedup_catalogue() { return kCatalogue; }
-
-void SpeedupOptions::describe(Options& options) {
-  constexpr std::array<std::string_view, 3> kFidelity{"bit-exact", "equal within rounding",
-                                                      "approximate"};
-  options.add("all", all, "every speed-up not named; false gives the plain reference computation");
-  for (std::size_t i = 0; i < kSpeedupCount; ++i) {
-    const SpeedupEntry& entry = kCatalogue.at(i);
-    options.add(entry.name, entries.at(i),
-                fmt::format("{} ({}{}{})", entry.effect,
-                            kFidelity.at(static_cast<std::size_t>(entry.fidelity)),
-                            entry.limits.empty() ? "" : "; ", entry.limits));
+/// Fails, naming them all, if `is_unmet` holds for entries that were asked for.
+template <class Predicate>
+void refuse_unmet(const Predicate& is_unmet) {
+  std::string causes;
+  for (const Speedup speedup : all_speedups()) {
+    if (!is_asked_for(speedup) || !is_unmet(speedup)) continue;
+    causes += fmt::format("--opt.{}=true cannot apply: {}. ", entry_of(speedup).name,
+                          why_not_applied(speedup));
   }
+  if (causes.empty()) return;
+  fail("{}Take that out of the flags{}: a speed-up that is not named steps aside by itself.",
+       causes, selection.recipe.empty() ? "" : fmt::format(" or the recipe {}", selection.recipe));
 }
 
+}  // namespace
+
 void select_speedups(const SpeedupOptions& choice) {
-  selection = choice;
+  selection = with_recipe_read(choice);
+  lacking_needs = 0;
   for (SharedNotes& notes : shared_notes) {
     notes.is_applied = false;
     notes.obstacle = nullptr;
@@ -118,16 +89,80 @@ bool applies(Speedup speedup, bool is_possible, const char* obstacle) {
 // Both read before they write, so that threads in a hot loop do not fight over the cache line.
 void note_applied(Speedup speedup) {
   std::atomic<bool>& is_applied = notes_for(speedup).is_applied;
-  if (!is_applied.load(std::memory_order_relaxed)) is_applied = true;
+  if (!is_applied.load(std::memory_order_relaxed) && !log::is_silenced()) is_applied = true;
 }
 
 void note_stepped_aside(Speedup speedup, const char* obstacle) {
   std::atomic<const char*>& first = notes_for(speedup).obstacle;
-  if (first.load(std::memory_order_relaxed) == nullptr) first = obstacle;
+  if (first.load(std::memory_order_relaxed) == nullptr && !log::is_silenced()) first = obstacle;
 }
 
 SpeedupNotes notes_on(Speedup speedup) {
   return {.is_applied = notes_for(speedup).is_applied, .obstacle = notes_for(speedup).obstacle};
 }
+
+void rule_out_speedups(unsigned lacking) {
+  lacking_needs |= lacking;
+  refuse_unmet([](Speedup speedup) { return !why_ruled_out(speedup).empty(); });
+}
+
+std::string_view why_ruled_out(Speedup speedup) {
+  for (const auto& [need, reason] : kLackedNeeds) {
+    if ((need & entry_of(speedup).needs & lacking_needs) != 0) return reason;
+  }
+  return {};
+}
+
+std::string why_not_applied(Speedup speedup) {
+  if (const std::string_view reason = why_ruled_out(speedup); !reason.empty()) {
+    return std::string(reason);
+  }
+  if (const char* obstacle = notes_on(speedup).obstacle) return obstacle;
+  return fmt::format("nothing in this run uses it (it applies to {})", entry_of(speedup).limits);
+}
+
+bool is_asked_for(Speedup speedup) { return selection[speedup].value_or(false); }
+
+void require_named_speedups(std::span<const Speedup> to_come) {
+  refuse_unmet([&](Speedup speedup) {
+    return !notes_on(speedup).is_applied && std::ranges::find(to_come, speedup) == to_come.end();
+  });
+}
+
+std::vector<std::string_view> applied_speedups() {
+  std::vector<std::string_view> names;
+  for (const Speedup speedup : all_speedups()) {
+    if (notes_on(speedup).is_applied) names.push_back(entry_of(speedup).name);
+  }
+  return names;
+}
+
+Json speedup_record() {
+  Json entries = Json::object();
+  for (const Speedup speedup : all_speedups()) {
+    const SpeedupNotes notes = notes_on(speedup);
+    Json& entry = entries[std::string(entry_of(speedup).name)];
+    entry = {{"exactness", name_of(entry_of(speedup).fidelity)},
+             {"enabled", enabled(speedup)},
+             {"asked_for", is_asked_for(speedup)},
+             {"applied", notes.is_applied}};
+    if (!notes.is_applied) {
+      entry["reason"] = enabled(speedup) ? why_not_applied(speedup) : "it is switched off";
+    } else if (notes.obstacle != nullptr) {
+      entry["except_where"] = notes.obstacle;
+    }
+  }
+  return {{"version", kSpeedupRecordVersion}, {"speedups", entries}};
+}
+
+SpeedupOptions settled_speedups() {
+  SpeedupOptions settled{.all = selection.all, .entries = selection.entries};
+  for (std::size_t i = 0; i < kSpeedupCount; ++i) {
+    if (!settled.entries.at(i)) settled.entries.at(i) = selection.inherited.at(i);
+  }
+  return settled;
+}
+
+void inherit_speedups(SpeedupOptions& saved) { saved.inherited = std::exchange(saved.entries, {}); }
 
 }  // namespace sinew

@@ -7,6 +7,7 @@
 #include "bench/policy.h"
 #include "cli/commands.h"
 #include "device/runtime.h"
+#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {
@@ -30,6 +31,7 @@ int run_benchmark(Arguments arguments, BenchOptions chosen, Json (*measure)(cons
   if (!parse_or_help(options, arguments, help)) return 0;
   start_runtime(runtime);
   const Json result = measure(chosen);
+  require_named_speedups();
   if (json) {
     fmt::print("{}\n", dump_json(result));
     return 0;

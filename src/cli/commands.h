@@ -17,7 +17,9 @@ int predict_command(Arguments arguments);
 int replay_command(Arguments arguments);
 int dataset_command(Arguments arguments);
 int bench_command(Arguments arguments);
+int opt_command(Arguments arguments);
 int report_command(Arguments arguments);
 int tokenize_command(Arguments arguments);
+int merge_command(Arguments arguments);
 
 }  // namespace sinew

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "cli/commands.h"
 #include "device/runtime.h"
+#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {
@@ -64,10 +65,16 @@ std::string flag(std::string_view name, const T& value) {
 std::vector<std::string> runtime_flags(const RuntimeOptions& runtime) {
   std::vector<std::string> flags;
   if (runtime.threads > 0) flags.push_back(flag("threads", runtime.threads));
-  if (!runtime.opt.all) flags.push_back(flag("opt.all", false));
+  if (runtime.deterministic) flags.push_back(flag("deterministic", true));
+  // No entry applies to every stage, so none is named as true, which would stop the others.
+  const SpeedupOptions choice = with_recipe_read(runtime.opt);
+  if (!choice.all && std::ranges::find(choice.entries, true) == choice.entries.end()) {
+    flags.push_back(flag("opt.all", false));
+    return flags;
+  }
   for (std::size_t i = 0; i < kSpeedupCount; ++i) {
-    if (const std::optional<bool>& entry = runtime.opt.entries.at(i)) {
-      flags.push_back(flag(fmt::format("opt.{}", speedup_catalogue()[i].name), *entry));
+    if (!choice.entries.at(i).value_or(choice.all)) {
+      flags.push_back(flag(fmt::format("opt.{}", speedup_catalogue()[i].name), false));
     }
   }
   return flags;

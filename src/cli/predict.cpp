@@ -8,6 +8,8 @@
 #include "policies/inputs.h"
 #include "policies/policy_features.h"
 #include "policies/registry.h"
+#include "cli/speedup_scope.h"
+#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {
@@ -124,6 +126,7 @@ int predict_command(Arguments arguments) {
   start_runtime(chosen.runtime);
   Batch input = read_batch(chosen.input);
   const std::unique_ptr<PolicyPlan> plan = plan_policy(chosen.policy, chosen.rename_map);
+  rule_out_for_inference(plan.get(), chosen.policy, nullptr);
   check_rows(input, chosen.input, plan->spec());
   match_inputs(plan->spec(), features_of(input, chosen.input, plan->spec()), chosen.input.string());
   const AtomicFile can_write(chosen.output);  // Fails now, and not after the work.
@@ -136,6 +139,7 @@ int predict_command(Arguments arguments) {
     fail("{} (The input is {}, and the policy {}.)", error.what(), chosen.input,
          chosen.policy.checkpoint());
   }
+  require_named_speedups();
   write_safetensors(chosen.output, result);
   const auto& [name, tensor] = *result.begin();
   log::info("Wrote {} {} to {}", name, tensor.sizes().vec(), chosen.output);

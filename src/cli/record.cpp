@@ -10,6 +10,7 @@
 #include "envs/registry.h"
 #include "layers/parameters.h"
 #include "policies/registry.h"
+#include "cli/speedup_scope.h"
 
 namespace sinew {
 namespace {
@@ -46,6 +47,7 @@ int record_command(Arguments arguments) {
   require_new_folder(flags.record.dataset.root, "--dataset.root");
   const std::unique_ptr<Simulator> simulator = make_simulator(flags.env);
   const std::unique_ptr<PolicyPlan> plan = flags.actor.plan(simulator->spec());
+  rule_out_for_inference(plan.get(), flags.actor.policy, &flags.env);
   const std::unique_ptr<Policy> policy =
       plan ? plan->build(PolicyUse::kInference, flags.record.seed) : nullptr;
   if (policy) flags.record.placement = policy->parameters().placement();

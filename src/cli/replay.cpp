@@ -9,6 +9,8 @@
 #include "device/runtime.h"
 #include "envs/registry.h"
 #include "formats/safetensors.h"
+#include "cli/speedup_scope.h"
+#include "base/speedup_record.h"
 
 namespace sinew {
 
@@ -37,7 +39,9 @@ int replay_command(Arguments arguments) {
 
   start_runtime(runtime);
   const std::unique_ptr<Simulator> simulator = make_simulator(env);
+  rule_out_for_inference(nullptr, {}, &env);
   const Batch played = replay(*simulator, read_actions(input, simulator->spec()), choice);
+  require_named_speedups();
   write_batch(output, played);
   const at::Tensor& success = played.at("success");
   const std::string& instruction = played.task.front();

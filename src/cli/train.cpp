@@ -110,7 +110,7 @@ class TrainJob : TrainingSetup {
       return;
     }
     require_same_inputs(*this);
-    if (plan->parameters().placement().device.is_cpu() && !std::getenv("SINEW_TRIAL")) use_tensor_heap();
+    if (plan->parameters().placement().device.is_cpu()) use_tensor_heap();
     Loader loader(*dataset, split.train, loading);
     folder_.claim(*plan);
     const std::unique_ptr<Policy> policy = build_policy(*plan);

@@ -1,6 +1,9 @@
 #include "cli/training_setup.h"
 
+#include <algorithm>
+
 #include "base/log.h"
+#include "base/speedups.h"
 #include "cli/step_division.h"
 #include "data/augmentation.h"
 #include "parallel/world.h"
@@ -12,7 +15,7 @@ TrainingSetup::TrainingSetup(TrainOptions chosen)
     : options(std::move(chosen)),
       parallel{.mode = parse_parallel_mode(options.parallel)},
       division(divide_steps(options)),
-      dataset(open_dataset(options.dataset)),
+      dataset(open_for_training(options.dataset, options.rename_map)),
       split(split_episodes(dataset->info(), options.dataset)),
       plan(plan_again()),
       loading{.sample = sample_for(plan->spec(), dataset->info()),
@@ -27,12 +30,18 @@ TrainingSetup::TrainingSetup(TrainOptions chosen)
   }
 }
 
-std::unique_ptr<PolicyPlan> TrainingSetup::plan_again() const {
+std::unique_ptr<PolicyPlan> TrainingSetup::plan_for(const PolicyOptions& policy) const {
   std::optional<RenameMap> rename_map;
   if (!options.rename_map.empty()) rename_map = options.rename_map;
   // A resumed run keeps the statistics that it began with.
-  if (options.resume) return plan_policy(options.policy, rename_map);
-  return plan_policy(options.policy, rename_map,
+  if (const auto& parts = dataset->info().parts; options.resume && !parts.empty()) {
+    const auto is_other = [&](const DatasetPart& part) { return part.robot != parts[0].robot; };
+    PolicyOptions as_first = policy;
+    if (std::ranges::any_of(parts, is_other)) as_first.unnorm_key = parts[0].robot;
+    return plan_policy(as_first, std::nullopt);
+  }
+  if (options.resume) return plan_policy(policy, rename_map);
+  return plan_policy(policy, rename_map,
                      describe_for_training(*dataset, options.dataset, options.rename_map));
 }
 
@@ -53,7 +62,10 @@ void TrainingSetup::choose_recipe(const Policy& policy) {
 }
 
 void TrainingSetup::offer_feature_cache(Policy& policy) const {
-  if (Augmentation(options.dataset.image_transforms).is_active()) return;
+  if (Augmentation(options.dataset.image_transforms).is_active()) {
+    note_stepped_aside(Speedup::kFeatureCache, "augmented pictures never come twice");
+    return;
+  }
   const DatasetInfo& info = dataset->info();
   const std::int64_t frames =
       std::ssize(frames_of(info, split.train)) + std::ssize(frames_of(info, split.held_out));

@@ -37,7 +37,9 @@ bool FrameCache::copy_to(const Key& key, std::span<std::uint8_t> pixels) const {
 bool FrameCache::reserve(std::int64_t count, std::int64_t bytes_each) {
   const std::int64_t bytes = count * (bytes_each + kEntryBytes);
   const std::scoped_lock lock(mutex_);
-  if (bytes > room_) return false;
+  if (!applies(Speedup::kFrameCache, bytes <= room_, "--dataset.cache_mb leaves no room")) {
+    return false;
+  }
   room_ -= bytes;
   return true;
 }

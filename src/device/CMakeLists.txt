@@ -1,5 +1,5 @@
 sinew_library(device SOURCES card.cpp determinism.cpp gpu.cpp graph_cache.cpp graph_constants.cpp
-  huge_pages.cpp out_of_memory.cpp ranges.cpp rehearsal.cpp runtime.cpp transfer.cpp USES base)
+  huge_pages.cpp out_of_memory.cpp ranges.cpp rehearsal.cpp runtime.cpp tensor_heap.cpp transfer.cpp USES base)
 
 if(SINEW_WITH_CUDA)
   target_sources(sinew_device PRIVATE cuda.cpp)

@@ -67,7 +67,7 @@ class RecordedGraph {
     for (std::size_t i = 0; i < inputs_.size(); ++i) {
       const at::Tensor& input = call.inputs[i];
       if (!input.defined()) continue;
-      if (input.is_cpu() && enabled(Speedup::kOverlapCopies)) {
+      if (input.is_cpu() && applies(Speedup::kOverlapCopies)) {
         inputs_[i].copy_(card_->allocate_pinned(input.sizes(), input.scalar_type()).copy_(input),
                          /*non_blocking=*/true);
       } else {
@@ -107,6 +107,7 @@ GraphCache::~GraphCache() = default;
 at::Tensor GraphCache::run(const GraphCall& call, const Function& function) {
   const at::NoGradGuard no_gradients;
   if (call.has_constant_weights && replays_graphs(call.device)) {
+    note_applied(Speedup::kCudaGraphs);
     return graphs_->find_or_record(call, function).run(call);
   }
   std::vector<at::Tensor> inputs;

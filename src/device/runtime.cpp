@@ -8,6 +8,7 @@
 
 #include "base/options.h"
 #include "base/system.h"
+#include "device/determinism.h"
 #include "device/gpu.h"
 
 namespace sinew {
@@ -36,13 +37,20 @@ void RuntimeOptions::describe(Options& options) {
            "of large products: fp32 matches the reference, int8 is for inference, and auto is the "
            "faster of fp32 and bf16")
       .one_of({"auto", "fp32", "bf16", "fp16", "int8"});
+  options
+      .add("deterministic", deterministic,
+           "on a card too, the same command gives the same bits: fixed kernels, and no TF32")
+      .alias("cudnn_deterministic");
   options.group("opt", opt);
 }
 
 void start_runtime(const RuntimeOptions& options) {
   precision_request = parse_precision(options.precision);
   select_speedups(options.opt);
+  set_deterministic(options.deterministic);
   at::set_num_threads(options.threads > 0 ? options.threads : usable_cores());
+  // Kineto announces every start and stop of a trace, at a level above that of its errors.
+  setenv("KINETO_LOG_LEVEL", "6", /*replace=*/0);
   // By default the allocator returns large blocks to the system at once, so that every step pays
   // page faults for the same activations again.
   constexpr int kLargestHeapBlock = 32 << 20;

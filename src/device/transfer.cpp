@@ -14,7 +14,7 @@ at::Tensor to_device(const at::Tensor& tensor, c10::Device device) {
   if (GraphConstants* constants = GraphConstants::current()) {
     return constants->find_or_copy(tensor, device);
   }
-  if (!enabled(Speedup::kOverlapCopies) || tensor.numel() == 0) return tensor.to(device);
+  if (tensor.numel() == 0 || !applies(Speedup::kOverlapCopies)) return tensor.to(device);
   return card->upload(card->allocate_pinned(tensor.sizes(), tensor.scalar_type()).copy_(tensor));
 }
 

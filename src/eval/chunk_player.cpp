@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "policies/non_finite.h"
+#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {
@@ -43,6 +44,7 @@ void ChunkPlayer::refill(std::span<ChunkState* const> states) {
   streams.reserve(states.size());
   for (ChunkState* state : states) streams.emplace_back(state->seed, "policy call", state->calls++);
   const at::Tensor chunks = predict(batch_of(states), streams).contiguous();
+  require_named_speedups();
 
   const std::int64_t width = chunks.size(2);
   for (std::int64_t i = 0; i < std::ssize(states); ++i) {

@@ -16,6 +16,13 @@ bool can_apply(Speedup speedup, const PolicySpec& policy, const Placement& place
     case Speedup::kFrameCache:
     case Speedup::kFeatureCache:
     case Speedup::kFastPhysics:
+    case Speedup::kDeviceSampling:
+    case Speedup::kPrefetch:
+    case Speedup::kOverlapReduce:
+    case Speedup::kPrefetchWeights:
+    // Unfinished evaluations from before these two existed must still match their journals.
+    case Speedup::kMaskFreeAttention:
+    case Speedup::kTextBuckets:
       return false;
     case Speedup::kCudaGraphs:
     case Speedup::kOverlapCopies:

@@ -16,6 +16,7 @@ namespace sinew {
 Json env_protocol(const EnvSpec& spec);
 
 /// The names of the speed-ups that are switched on and that such a policy can use for inference.
+/// This is known beforehand, for the journal. `sinew eval` reports those that were applied instead.
 std::vector<std::string_view> applicable_speedups(const PolicySpec& policy,
                                                   const Placement& placement);
 

@@ -3,7 +3,7 @@ sinew_library(kernels
           optimizer.cpp product.cpp rope.cpp sampling.cpp work.cpp
           convolution.cpp convolution_patches.cpp convolution_winograd.cpp
           group_norm.cpp windows.cpp
-          int8_product.cpp matrix_rate.cpp
+          frozen_linear.cpp int8_product.cpp matrix_rate.cpp
   USES device)
 
 target_sources(sinew_kernels PRIVATE

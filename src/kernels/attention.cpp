@@ -8,10 +8,10 @@
 #include "device/ranges.h"
 #include "device/transfer.h"
 #include "kernels/cuda/operators.h"
+#include "kernels/decoder_attention.h"
 #include "kernels/fast_path.h"
 #include "kernels/fused_attention.h"
 #include "kernels/work.h"
-#include "kernels/decoder_attention.h"
 
 namespace sinew::kernels {
 namespace {

@@ -249,7 +249,8 @@ class AttentionWorker {
     const std::int64_t skipped = plan_.key_heads == 1 ? block.head : 0;
     std::int64_t key = 0;
     for (const auto& [source, rows] : plan_.visible[block.sequence]) {
-      for (std::int64_t row = rows.begin; source == kOwn && row < std::min(rows.end, rows.begin + reach_ - key); ++row) {
+      for (std::int64_t row = rows.begin;
+           source == kOwn && row < std::min(rows.end, rows.begin + reach_ - key); ++row) {
         const std::int64_t earlier = ((row - block.token) * per_token) - skipped;
         std::fill_n(weights_[key + row - rows.begin], std::min(earlier, block.count), kHidden);
       }

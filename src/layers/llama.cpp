@@ -52,13 +52,13 @@ LlamaEncoder::LlamaEncoder(const Scope& scope, const LlamaSizes& sizes, std::int
     if (i < read_depth) {
       blocks_.push_back(std::move(block));
     } else {
-      scope.set().freeze(block.name());
+      scope.set().cut_off(block.name());
     }
   }
-  scope.unread_if(true).declare("norm.weight", {sizes.width}, constant(1)).trainable = false;
+  scope.set().cut_off(scope.unread_if(true).declare("norm.weight", {sizes.width}, constant(1)).name);
   for (const char* part :
        {"self_attn.q_proj.", "self_attn.o_proj.", "mlp.", "post_attention_layernorm."}) {
-    scope.set().freeze(blocks_.back().name() + part);
+    scope.set().cut_off(blocks_.back().name() + part);
   }
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/speedups.h"
 #include "kernels/activation.h"
+#include "kernels/decoder_attention.h"
 
 namespace sinew {
 namespace {
@@ -24,7 +25,7 @@ TokenLayout::TokenLayout(kernels::Sequences sequences, at::Tensor positions, std
       sight_(sight) {}
 
 void TokenLayout::begin_pass() {
-  if (rope_.cos.defined() && enabled(Speedup::kReuseTables)) return;
+  if (rope_.cos.defined() && applies(Speedup::kReuseTables)) return;
   rope_ = kernels::make_rope_table(positions_, head_dim_, kRopeBase);
 }
 
@@ -47,7 +48,7 @@ RotaryAttention::Result RotaryAttention::operator()(const at::Tensor& x, const T
                          .sequences = layout.sequences()}};
   if (qkv[0].defined()) {
     const auto attend =
-        layout.sight() == Sight::kCausal ? kernels::causal_attention : kernels::attention;
+        layout.sight() == Sight::kCausal ? kernels::decoder_attention : kernels::attention;
     result.output = out_(attend(layout.rotate(heads(qkv[0])), result.keys, context));
   }
   return result;

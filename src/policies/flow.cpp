@@ -4,6 +4,8 @@
 
 #include <numbers>
 
+#include "device/transfer.h"
+#include "kernels/sampling.h"
 #include "policies/inputs.h"
 
 namespace sinew {
@@ -22,16 +24,10 @@ void describe_flow_extras(Options& options, std::string& optimizer_type,
 }
 
 at::Tensor draw_times(const Batch& batch, std::span<Random> streams, std::int64_t draws,
-                      const FlowTimes& times) {
+                      const FlowTimes& times, c10::Device device) {
   if (batch.contains("time")) return values_of(batch, "time", {});
-  std::vector<float> drawn;
-  for (Random& stream : streams) {
-    for (std::int64_t i = 0; i < draws; ++i) {
-      drawn.push_back(
-          static_cast<float>(times.offset + (times.scale * stream.beta(times.alpha, times.beta))));
-    }
-  }
-  return at::tensor(drawn);
+  return kernels::beta_draws(streams, draws, {times.alpha, times.beta, times.scale, times.offset},
+                             device);
 }
 
 at::Tensor draw_noise(const Batch& batch, std::span<Random> streams, std::int64_t draws,
@@ -48,7 +44,8 @@ at::Tensor embed_time(const at::Tensor& time, std::int64_t width, double min_per
                       double max_period) {
   const at::Tensor fraction = at::linspace(0, 1, width / 2, at::kDouble);
   const at::Tensor period = min_period * at::pow(max_period / min_period, fraction);
-  const at::Tensor angle = at::outer(time.to(at::kDouble), 2 * std::numbers::pi / period);
+  const at::Tensor angle =
+      at::outer(time.to(at::kDouble), to_device(2 * std::numbers::pi / period, time.device()));
   return at::cat({angle.sin(), angle.cos()}, 1).to(at::kFloat);
 }
 

@@ -24,9 +24,10 @@ struct FlowTimes {
 /// Two settings of Sinew's own that every flow-matching policy has.
 void describe_flow_extras(Options& options, std::string& optimizer_type, std::int64_t& noise_draws);
 
-/// `draws` times per sample, [B * draws], unless the batch has its own `time`.
+/// `draws` times per sample, [B * draws], unless the batch has its own `time`. They lie on `device`
+/// if it drew them, and otherwise on the CPU.
 at::Tensor draw_times(const Batch& batch, std::span<Random> streams, std::int64_t draws,
-                      const FlowTimes& times);
+                      const FlowTimes& times, c10::Device device = c10::kCPU);
 
 /// `draws` noises per sample, [B * draws, rows, width], unless the batch has its own `noise`.
 at::Tensor draw_noise(const Batch& batch, std::span<Random> streams, std::int64_t draws,
@@ -36,7 +37,7 @@ at::Tensor draw_noise(const Batch& batch, std::span<Random> streams, std::int64_
 at::Tensor sampler_times(std::int64_t steps);
 
 /// time [S] to the sines and then the cosines [S, width] of geometrically spaced periods. The
-/// shortest need double precision, so `time` must be on the CPU.
+/// shortest need double precision, so `time` must be on the CPU or a card that drew it.
 at::Tensor embed_time(const at::Tensor& time, std::int64_t width, double min_period,
                       double max_period);
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/speedup_record.h"
 #include "base/speedups.h"
 #include "device/graph_cache.h"
 #include "device/transfer.h"
@@ -60,17 +61,37 @@ PrefixLayout PrefixBuilder::finish(bool always_masks) const {
           .lengths = at::tensor(lengths_)};
 }
 
+bool pads_to_buckets(bool in_graph) {
+  if (!enabled(Speedup::kTextBuckets)) return false;
+  // By itself, --opt.skip_padding=false gives the reference's full length.
+  if (enabled(Speedup::kSkipPadding)) return in_graph;
+  return settled_speedups()[Speedup::kTextBuckets].has_value();
+}
+
 std::int64_t padded_prompt_length(std::span<const std::vector<std::int64_t>> prompts,
-                                  std::int64_t limit, bool in_buckets) {
-  std::int64_t length = enabled(Speedup::kSkipPadding) ? 0 : limit;
-  if (!in_buckets) return length;
+                                  std::int64_t limit, bool in_graph) {
+  const bool packs = applies(Speedup::kSkipPadding);
+  if (!applies(Speedup::kTextBuckets, pads_to_buckets(in_graph),
+               packs ? "skip_padding packs the prompts, which leaves no padding at all"
+                     : "with skip_padding off, it applies only if it is named")) {
+    return packs ? 0 : limit;
+  }
+  std::int64_t length = 0;
   for (const auto& prompt : prompts)
     length = std::max(length, bucket_length(std::ssize(prompt), limit));
   return length;
 }
 
 std::int64_t masked_cameras(std::int64_t absent) {
-  return enabled(Speedup::kSkipMaskedCameras) ? 0 : absent;
+  return applies(Speedup::kSkipMaskedCameras, absent > 0, "no camera is absent") ? 0 : absent;
+}
+
+std::int64_t CameraCount::encoded() const { return seen + masked_cameras(absent); }
+
+std::int64_t count_encoded(std::span<const CameraCount> cameras) {
+  std::int64_t count = 0;
+  for (const CameraCount& sample : cameras) count += sample.encoded();
+  return count;
 }
 
 std::vector<at::Tensor> split_by_sample(const std::vector<kernels::KeyValues>& layers) {

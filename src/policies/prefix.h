@@ -31,6 +31,17 @@ struct PrefixLayout {
   [[nodiscard]] PrefixLayout to(c10::Device device) const;
 };
 
+/// How many of a policy's cameras one sample has, and how many the model masks.
+struct CameraCount {
+  std::int64_t seen = 0;
+  std::int64_t absent = 0;
+
+  /// The pictures that have rows in the table of tokens. See `masked_cameras`.
+  [[nodiscard]] std::int64_t encoded() const;
+};
+
+std::int64_t count_encoded(std::span<const CameraCount> cameras);
+
 class PrefixBuilder {
  public:
   /// `given_rows` counts the table's rows that are not tokens of a prompt.
@@ -55,9 +66,13 @@ class PrefixBuilder {
   std::vector<std::int64_t> lengths_;
 };
 
+/// Whether prompts are padded to one of a few lengths. Packing them is better still, so this is for
+/// a graph, or for a user who has asked for buckets in place of packing.
+bool pads_to_buckets(bool in_graph);
+
 /// The length that prompts are padded to, of at most `limit`; 0 if they are not padded.
 std::int64_t padded_prompt_length(std::span<const std::vector<std::int64_t>> prompts,
-                                  std::int64_t limit, bool in_buckets);
+                                  std::int64_t limit, bool in_graph);
 
 /// How many absent cameras are encoded, as black pictures, only to be masked: as in the reference,
 /// or none.

@@ -25,10 +25,17 @@ struct PrefixInputs {
   std::int64_t absent_cameras = 0;
   /// Each sample's token ids, not padded.
   std::vector<std::vector<std::int64_t>> prompts;
+  /// Where the samples differ in their cameras or in the size of their pictures: each one's, in
+  /// place of the cameras above, and without a prompt. Only training takes these.
+  std::vector<PrefixInputs> samples;
 
   /// The cameras among a policy's `inputs`, without prompts. Fails if the batch has none of them.
   static PrefixInputs of(const Batch& batch, const Features& inputs);
   [[nodiscard]] PrefixInputs sample(std::int64_t index) const;
+  /// For each prompt.
+  [[nodiscard]] std::vector<CameraCount> camera_counts() const;
+  /// Drops further absent cameras without a trace.
+  void limit_absent_cameras(std::int64_t most);
 };
 
 /// A model's way from raw pictures and prompts to its backbone's keys and values.
@@ -58,8 +65,7 @@ PrefixStages stages_of(const Model& model, const Normalizer& normalizer, std::in
           .connect = std::bind_front(&Model::connect, &model),
           .lay_out =
               [&model, max_tokens](const PrefixInputs& inputs, bool in_buckets) {
-                return model.lay_out(inputs.prompts, std::ssize(inputs.cameras),
-                                     inputs.absent_cameras,
+                return model.lay_out(inputs.prompts, inputs.camera_counts(),
                                      padded_prompt_length(inputs.prompts, max_tokens, in_buckets));
               },
           .encode = std::bind_front(&Model::encode, &model)};
@@ -103,7 +109,11 @@ class PrefixEncoder {
   [[nodiscard]] at::Tensor prepare(const std::string& camera, const at::Tensor& pictures) const;
   [[nodiscard]] at::Tensor computed_tokens(const PrefixInputs& inputs,
                                            std::span<const at::Tensor> pictures) const;
+  [[nodiscard]] at::Tensor cached_tokens(const std::string& camera,
+                                         const at::Tensor& pictures) const;
   [[nodiscard]] at::Tensor cached_tokens(const PrefixInputs& inputs) const;
+  /// For `inputs.samples`: [1, all samples' encoded pictures, tokens, width].
+  [[nodiscard]] at::Tensor ragged_tokens(const PrefixInputs& inputs) const;
   [[nodiscard]] EncodedPrefix encode_tokens(const at::Tensor& tokens,
                                             const PrefixInputs& inputs) const;
   [[nodiscard]] EncodedPrefix cached_prefix(const PrefixInputs& inputs) const;

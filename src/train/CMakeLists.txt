@@ -1,7 +1,9 @@
 sinew_library(train
   SOURCES
-    checkpoints.cpp examples.cpp learner.cpp loop.cpp loss_scale.cpp metrics_log.cpp optimizer.cpp
-    optimizer_on_card.cpp schedule.cpp step_samples.cpp validation.cpp
+    checkpoint_record.cpp checkpoint_series.cpp checkpoint_writer.cpp file_parts.cpp
+    weight_average.cpp
+    checkpoints.cpp examples.cpp learner.cpp loop.cpp loss_scale.cpp memory_estimate.cpp memory_trace.cpp metrics_log.cpp optimizer.cpp
+    optimizer_on_card.cpp schedule.cpp sketch.cpp speedup_log.cpp speedup_verdict.cpp step_samples.cpp validation.cpp
     profile/findings.cpp profile/profiler.cpp profile/summary.cpp profile/tally.cpp
     profile/trace.cpp
   USES data parallel policies)

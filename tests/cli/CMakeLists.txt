@@ -9,12 +9,17 @@ if(SINEW_WITH_MUJOCO AND SINEW_WITH_CURL)
 endif()
 
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS)
-  target_sources(cli_tests PRIVATE train_test.cpp)
+  target_sources(cli_tests PRIVATE memory_test.cpp opt_test.cpp train_test.cpp)
   set_source_files_properties(train_test.cpp PROPERTIES
     COMPILE_DEFINITIONS "SINEW_PROGRAM=\"$<TARGET_FILE:sinew>\"")
   add_dependencies(cli_tests sinew)
+  target_link_libraries(cli_tests PRIVATE sinew_test_ranks)
 endif()
 
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_FFMPEG)
   target_sources(cli_tests PRIVATE dataset_test.cpp)
+endif()
+
+if(SINEW_WITH_YAML)
+  target_sources(cli_tests PRIVATE recipes_test.cpp)
 endif()

@@ -88,6 +88,10 @@ TEST_F(SimulationCommands, APastedLeRobotLineEvaluatesACheckpoint) {
   const Json protocol = read_json(folder_ / "eval/eval_details.json")["protocol"];
   EXPECT_EQ(protocol["policy"]["n_action_steps"], 3);
   EXPECT_EQ(protocol["env"]["engine"], "MuJoCo 3.3.2");
+  const std::string applied = dump_json(protocol["policy"]["speedups"]);
+  EXPECT_TRUE(test::contains(applied, {"reuse_tables", "skip_padding"}));
+  EXPECT_FALSE(test::contains(applied, {"skip_masked_cameras"}));
+  EXPECT_TRUE(test::contains(read_file(folder_ / "eval/speedups.json"), {"no camera is absent"}));
   EXPECT_TRUE(fs::exists(folder_ / "eval/videos/tabletop_0/eval_episode_2.mp4"));
 
   EXPECT_TRUE(test::contains(

@@ -4,6 +4,8 @@
 
 #include <cmath>
 
+#include "base/speedup_record.h"
+#include "kernels/decoder_attention.h"
 #include "kernels/twins.h"
 #include "support/support.h"
 
@@ -166,6 +168,82 @@ TEST(Attention, RefusesSequencesThatDoNotCoverTheRows) {
   const at::Tensor x = at::ones({4, 1, 2});
   EXPECT_THROW(kernels::attention(x, {x, x, Sequences::uniform(1, 5)}), c10::Error);
   EXPECT_THROW(kernels::attention(x, {x, x, {{0, 9, 4}}}), c10::Error);
+}
+
+enum class Padded : std::uint8_t { kRight, kLeft, kInside };
+
+/// Compares the valid rows, and their gradients, with masked attention in float64.
+void expect_decoder_twins(Random& random, Padded padded, bool has_context) {
+  const std::int64_t key_heads = between(random, 1, 2);
+  const std::int64_t heads = key_heads * between(random, 1, 3);
+  const std::int64_t dim = between(random, 3, 20);
+  Sequences own{.starts = {0}};
+  Tensors valid;
+  for (int i = 0; i < 3; ++i) {
+    const std::int64_t length = between(random, 4, 90);
+    const std::int64_t gap = between(random, 1, length - 2);
+    // The first and last are always padded on the right, so that one sequence must decide for all.
+    const std::int64_t from = i != 1 || padded == Padded::kRight ? length - gap
+                              : padded == Padded::kLeft          ? 0
+                                                                 : 1;
+    valid.push_back(at::ones(length, at::kBool));
+    valid.back().narrow(0, from, gap).fill_(false);
+    own.starts.push_back(own.starts.back() + length);
+  }
+  own.valid = at::cat(valid);
+  const Sequences context = random_sequences(random, 3, 12);
+  Tensors inputs{scattered(random, {own.starts.back(), heads, dim}).mul_(2)};
+  for (int i = 0; i < (has_context ? 4 : 2); ++i) {
+    inputs.push_back(scattered(random, {(i < 2 ? own : context).starts.back(), key_heads, dim}));
+  }
+  const auto valid_rows_of = [&](auto attention) {
+    return [&, attention](const Tensors& in) {
+      const KeyValues before = has_context ? KeyValues{in[3], in[4], context} : KeyValues{};
+      return attention(in[0], {in[1], in[2], own}, has_context ? &before : nullptr)
+          .index_select(0, own.valid.nonzero().squeeze(1));
+    };
+  };
+  expect_twins(random, valid_rows_of(&kernels::decoder_attention),
+               valid_rows_of(&kernels::plain::causal_attention), inputs);
+}
+
+TEST(DecoderAttention, DropsTheMaskOnlyUnderRightPadding) {
+  for_each_case(6, [](Random& random) {
+    for (const Padded padded : {Padded::kRight, Padded::kLeft, Padded::kInside}) {
+      const bool is_fused = random.below(3) > 0;
+      const bool has_context = random.below(2) == 0;
+      SpeedupOptions choice;
+      choice[Speedup::kFusedAttention] = is_fused;
+      const ScopedSpeedups speedups(choice);
+      expect_decoder_twins(random, padded, has_context);
+      const SpeedupNotes notes = notes_on(Speedup::kMaskFreeAttention);
+      EXPECT_EQ(notes.is_applied,
+                padded == Padded::kRight &&
+                    (notes_on(Speedup::kFusedAttention).is_applied || !has_context));
+      if (notes.is_applied) continue;
+      EXPECT_TRUE(contains(why_not_applied(Speedup::kMaskFreeAttention),
+                           {padded == Padded::kRight ? "prefix" : "left padding"}));
+    }
+  });
+}
+
+// Only the rows of the padding can tell the two ways apart: without the mask they see each other.
+TEST(DecoderAttention, ItsRecordIsTheWayThatWasTaken) {
+  Random random(0, "decoder");
+  const at::Tensor x = scattered(random, {8, 2, 4}).contiguous();
+  const auto attend = [&](const at::Tensor& valid, bool is_on) {
+    SpeedupOptions choice;
+    choice[Speedup::kMaskFreeAttention] = is_on;
+    const ScopedSpeedups speedups(choice);
+    return kernels::decoder_attention(x, {x, x, {.starts = {0, 8}, .valid = valid}});
+  };
+  const at::Tensor unmasked = kernels::plain::causal_attention(x, {x, x, {.starts = {0, 8}}});
+  const at::Tensor on_the_right = at::arange(8) < 5;
+  EXPECT_TRUE(close(attend(on_the_right, true), unmasked, 1e-5));
+  EXPECT_FALSE(close(attend(on_the_right, false), unmasked, 1e-2));
+  const at::Tensor on_the_left = on_the_right.flip(0);
+  EXPECT_TRUE(attend(on_the_left, true).equal(attend(on_the_left, false)));
+  EXPECT_FALSE(close(attend(on_the_left, true).slice(0, 3), unmasked.slice(0, 3), 1e-2));
 }
 
 }  // namespace

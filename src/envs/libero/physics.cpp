@@ -5,6 +5,7 @@
 #include <span>
 
 #include "envs/libero/poses.h"
+#include "base/speedups.h"
 
 namespace sinew::libero {
 namespace {
@@ -42,7 +43,12 @@ Physics::Physics(const mjModel& model, mjData& data, Engine engine)
     : model_(model), skeleton_(model), data_(&data), body_moves_(model.nbody) {
   // Otherwise every search for contacts clears a flag for each triangle of every mesh.
   model_.vis.global.bvactive = 0;
-  if (engine == Engine::kMujoco || !fast_engine_suits(model)) return;
+  if (engine == Engine::kMujoco) return;
+  if (!fast_engine_suits(model)) {
+    note_stepped_aside(Speedup::kFastPhysics, "the scene has a feature that only MuJoCo solves");
+    return;
+  }
+  note_applied(Speedup::kFastPhysics);
   model_.opt.jacobian = skeleton_.opt.jacobian = mjJAC_SPARSE;
   skeleton_.ngeom = skeleton_.nsite = 0;
   moving_mass_.resize(model.nbody);

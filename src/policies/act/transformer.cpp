@@ -111,7 +111,8 @@ Encoder::Encoder(const Scope& scope, const Architecture& sizes, std::int64_t dep
 at::Tensor Encoder::operator()(at::Tensor x, const at::Tensor& positions, const at::Tensor& valid,
                                std::int64_t rows, const Dropout& dropout) const {
   for (const EncoderLayer& layer : layers_) {
-    const bool skips = &layer == &layers_.back() && enabled(Speedup::kSkipUnreadLayer);
+    const bool skips =
+        &layer == &layers_.back() && rows < x.size(1) && applies(Speedup::kSkipUnreadLayer);
     x = run_block(layer, x, positions, valid, skips ? rows : x.size(1), dropout);
   }
   return norm_ ? (*norm_)(first_rows(x, rows)) : first_rows(x, rows);
@@ -150,8 +151,9 @@ Decoder::Decoder(const Scope& scope, const Architecture& sizes)
 
 at::Tensor Decoder::operator()(const at::Tensor& positions, const Memory& memory, std::int64_t rows,
                                const Dropout& dropout) const {
-  const bool skips = enabled(Speedup::kSkipUnusedActions);
   const std::int64_t chunk = positions.size(0);
+  const bool skips = applies(Speedup::kSkipUnusedActions, rows < chunk || !dropout.is_active(),
+                             "every row is read, and dropout makes them all differ");
   at::Tensor x = at::zeros({1, 1, positions.size(1)}, positions.options());
   if (!skips || dropout.is_active()) x = x.expand({memory.tokens.size(0), chunk, -1});
   for (const DecoderLayer& layer : layers_) {

@@ -61,7 +61,9 @@ Upsampling::Upsampling(const Scope& scope, std::int64_t width)
   joined.is_lendable = true;
   joined.take = [set = set_, packed = packed_](const at::Tensor& weight) {
     const at::Tensor matrix = transposed_matrix(weight);
-    if (applies(Speedup::kPackWeights, set->placement().device.is_cpu() && kernels::PackedMatrix::supports(matrix), "only tuned products on the CPU take packed matrices")) {
+    if (applies(Speedup::kPackWeights,
+                set->placement().device.is_cpu() && kernels::PackedMatrix::supports(matrix),
+                "only tuned products on the CPU take packed matrices")) {
       packed->emplace(matrix, set->placement().precision);
     }
     return packed->has_value();

@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "base/speedups.h"
 #include "device/transfer.h"
-#include "formats/safetensors.h"
 #include "policies/inputs.h"
 #include "policies/policy_features.h"
 
@@ -132,7 +131,7 @@ at::Tensor DiffusionPolicy::encode(std::span<const at::Tensor> observed,
 at::Tensor DiffusionPolicy::sample(const at::Tensor& condition, const at::Tensor& noise,
                                    const at::Tensor& step_noise) const {
   const at::Tensor& levels = schedule_.sampler_levels();
-  const bool uses_table = enabled(Speedup::kReuseTables);
+  const bool uses_table = applies(Speedup::kReuseTables);
   const ModulationTable table =
       uses_table ? unet_.modulation_table(levels, condition) : ModulationTable{};
   at::Tensor x = noise;
@@ -205,8 +204,10 @@ at::Tensor DiffusionPolicy::loss(const Batch& samples, std::span<Random> streams
   return mean_within_episodes(errors.mean(2), batch);
 }
 
-void DiffusionPolicy::save(const fs::path& folder, const fs::path& /*final_folder*/) const {
-  write_safetensors(folder / "model.safetensors", parameters_.values(), {{"format", "pt"}});
+WeightFile DiffusionPolicy::weight_file() const { return WeightFile::of(parameters_); }
+
+void DiffusionPolicy::save_settings(const fs::path& folder,
+                                    const fs::path& /*final_folder*/) const {
   Config saved = config_;
   std::optional<std::string>& start = saved.encoder.pretrained_backbone_weights;
   start = saved.encoder.use_group_norm ? std::nullopt : backbone_weights_for_lerobot(start);

@@ -16,7 +16,8 @@ const LinearOptions kBoundary{.bias = true, .hidden = false, .sensitive = true};
 const Parameter* declare_head(ParameterSet& parameters, const char* name, Shape shape) {
   Parameter& head = parameters.declare(name, std::move(shape), constant(0));
   head.presence = Presence::kListed;
-  head.trainable = false;
+  head.trainable = head.gets_gradient = false;
+  head.adaptable = Adaptable::kLinear;
   return &head;
 }
 
@@ -44,12 +45,12 @@ Model::Model(ParameterSet& parameters, const Sizes& sizes)
       time_out_(Scope(parameters) / "model.time_mlp_out", sizes.expert.width, sizes.expert.width,
                 kBoundary) {}
 
-NamedTensors Model::checkpoint_tensors() const {
-  NamedTensors tensors = parameters_->values();
+WeightFile Model::weight_file() const {
+  WeightFile file = WeightFile::of(*parameters_);
   // LeRobot's loader wants both heads, and some versions take the embedding from the first.
-  tensors[backbone_head_->name] = tensors.at(kEmbeddingName);
-  tensors[expert_head_->name] = at::zeros({}).expand(expert_head_->shape);
-  return tensors;
+  file.tensors[backbone_head_->name] = file.tensors.at(kEmbeddingName);
+  file.tensors[expert_head_->name] = {.shape = expert_head_->shape};
+  return file;
 }
 
 at::Tensor Model::see(const at::Tensor& pictures) const {
@@ -60,14 +61,18 @@ at::Tensor Model::connect(const at::Tensor& patches) const {
   return projector_(patches.flatten(0, 1)).to(at::kFloat).unflatten(0, {patches.size(0), -1});
 }
 
-PrefixLayout Model::lay_out(std::span<const std::vector<std::int64_t>> prompts, std::int64_t seen,
-                            std::int64_t absent, std::int64_t padded_length) const {
-  const std::int64_t valid = seen * sizes_.vision.tokens();
-  const std::int64_t masked = masked_cameras(absent) * sizes_.vision.tokens();
-  PrefixBuilder builder(std::ssize(prompts) * (valid + masked));
+PrefixLayout Model::lay_out(std::span<const std::vector<std::int64_t>> prompts,
+                            std::span<const CameraCount> cameras,
+                            std::int64_t padded_length) const {
+  const std::int64_t tokens = sizes_.vision.tokens();
+  PrefixBuilder builder(count_encoded(cameras) * tokens);
+  std::int64_t first = 0;
   for (std::int64_t i = 0; i < std::ssize(prompts); ++i) {
-    builder.add_rows(i * (valid + masked), valid);
-    builder.add_rows((i * (valid + masked)) + valid, masked, /*is_valid=*/false);
+    const std::int64_t valid = cameras[i].seen * tokens;
+    const std::int64_t rows = cameras[i].encoded() * tokens;
+    builder.add_rows(first, valid);
+    builder.add_rows(first + valid, rows - valid, /*is_valid=*/false);
+    first += rows;
     builder.add_prompt(prompts[i], padded_length);
     builder.end_sample();
   }
@@ -139,7 +144,7 @@ at::Tensor Model::squared_errors(const EncodedPrefix& prefix, const at::Tensor& 
 at::Tensor Model::sample(const EncodedPrefix& prefix, at::Tensor noise, std::int64_t steps) {
   TokenLayout layout = lay_out_actions(prefix, noise);
   const at::Tensor times = sampler_times(steps);
-  const auto* table = enabled(Speedup::kReuseTables) ? &modulation_table(steps) : nullptr;
+  const auto* table = applies(Speedup::kReuseTables) ? &modulation_table(steps) : nullptr;
   at::Tensor x = std::move(noise);
   for (std::int64_t step = 0; step < steps; ++step) {
     const at::Tensor v =

@@ -4,7 +4,6 @@
 
 #include "base/log.h"
 #include "device/transfer.h"
-#include "formats/safetensors.h"
 #include "policies/flow.h"
 #include "policies/inputs.h"
 #include "policies/pi05/pictures.h"
@@ -55,6 +54,15 @@ at::Tensor Pi05Policy::state_of(const Batch& batch) const {
   return values_of(batch, kState, {find_feature(spec_.inputs, kState)->value_count()});
 }
 
+at::Tensor Pi05Policy::actions_of(const Batch& batch) const {
+  const std::int64_t size = spec_.action.value_count();
+  at::Tensor actions = values_of(batch, kAction, {spec_.chunk_size, size});
+  if (processors_.relative_actions.enabled) {
+    actions = actions - processors_.relative_actions.offset(state_of(batch), size);
+  }
+  return processors_.normalizer.normalize(kAction, actions);
+}
+
 std::vector<std::int64_t> Pi05Policy::tokenize(std::string_view task,
                                                std::span<const float> state) {
   std::vector<std::int64_t> ids =
@@ -72,11 +80,15 @@ std::vector<std::int64_t> Pi05Policy::tokenize(std::string_view task,
 
 PrefixInputs Pi05Policy::observe(const Batch& batch) {
   PrefixInputs observations = PrefixInputs::of(batch, spec_.inputs);
-  const at::Tensor state = processors_.normalizer.normalize(kState, state_of(batch)).contiguous();
+  const RobotMix mix(batch, processors_.robots);
+  const at::Tensor state =
+      (mix.is_mixed() ? mix.states() : processors_.normalizer.normalize(kState, state_of(batch)))
+          .contiguous();
   const std::span<const float> values(state.const_data_ptr<float>(), state.numel());
   for (std::int64_t i = 0; i < batch.size(); ++i) {
+    const std::int64_t size = mix.is_mixed() ? mix.state_size(i) : state.size(1);
     observations.prompts.push_back(
-        tokenize(batch.task[i], values.subspan(i * state.size(1), state.size(1))));
+        tokenize(batch.task[i], values.subspan(i * state.size(1), size)));
   }
   return observations;
 }
@@ -103,13 +115,10 @@ at::Tensor Pi05Policy::predict(const Batch& observations, std::span<Random> stre
 at::Tensor Pi05Policy::loss(const Batch& samples, std::span<Random> streams) {
   TORCH_CHECK(std::ssize(streams) == samples.size(), "loss needs one stream per sample");
   const Batch batch = renamed(samples, spec_.rename_map);
-  const std::int64_t size = spec_.action.value_count();
-  at::Tensor actions = values_of(batch, kAction, {spec_.chunk_size, size});
-  if (processors_.relative_actions.enabled) {
-    actions = actions - processors_.relative_actions.offset(state_of(batch), size);
-  }
-  actions = at::constant_pad_nd(processors_.normalizer.normalize(kAction, actions),
-                                {0, settings_.sizes.action_dim - size});
+  const RobotMix mix(batch, processors_.robots);
+  at::Tensor actions = mix.is_mixed() ? mix.actions(spec_.chunk_size) : actions_of(batch);
+  const std::int64_t size = actions.size(2);
+  actions = at::constant_pad_nd(actions, {0, settings_.sizes.action_dim - size});
   const std::int64_t draws =
       batch.contains("noise") || batch.contains("time") ? 1 : settings_.extras.noise_draws;
   const Config& config = settings_.config;
@@ -119,14 +128,13 @@ at::Tensor Pi05Policy::loss(const Batch& samples, std::span<Random> streams) {
                                      {.alpha = config.time_sampling_beta_alpha,
                                       .beta = config.time_sampling_beta_beta,
                                       .scale = config.time_sampling_scale,
-                                      .offset = config.time_sampling_offset});
+                                      .offset = config.time_sampling_offset},
+                                     parameters_.placement().device);
   const c10::Device device = parameters_.placement().device;
+  const at::Tensor errors = model_.squared_errors(
+      prefix_.encode(observe(batch)), to_device(actions, device), to_device(noise, device), time);
   // As in LeRobot, padded dimensions do not count, and steps past an episode's end do.
-  return model_
-      .squared_errors(prefix_.encode(observe(batch)), to_device(actions, device),
-                      to_device(noise, device), time)
-      .narrow(2, 0, size)
-      .mean();
+  return (mix.is_mixed() ? mix.mean_per_step(errors) : errors.narrow(2, 0, size)).mean();
 }
 
 TrainingPreset Pi05Policy::training_preset() const {
@@ -135,8 +143,9 @@ TrainingPreset Pi05Policy::training_preset() const {
   return preset;
 }
 
-void Pi05Policy::save(const fs::path& folder, const fs::path& final_folder) const {
-  write_safetensors(folder / "model.safetensors", model_.checkpoint_tensors(), {{"format", "pt"}});
+WeightFile Pi05Policy::weight_file() const { return model_.weight_file(); }
+
+void Pi05Policy::save_settings(const fs::path& folder, const fs::path& final_folder) const {
   settings_.write(folder);
   processors_.write(folder, final_folder, features_from_json(settings_.config.input_features, ""),
                     spec_.action, {.name = kPromptStep, .config = Json::object()}, tokenizer_);

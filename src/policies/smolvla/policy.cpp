@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "base/speedups.h"
 #include "device/transfer.h"
-#include "formats/safetensors.h"
 #include "policies/flow.h"
 #include "policies/inputs.h"
 #include "policies/policy_features.h"
@@ -19,14 +18,6 @@ namespace {
 
 at::Tensor pad_to(const at::Tensor& values, std::int64_t size) {
   return at::constant_pad_nd(values, {0, size - values.size(-1)});
-}
-
-/// A frozen tensor that came from a bfloat16 file goes back into one, at half the size.
-at::Tensor in_smallest_exact_type(const Parameter& parameter) {
-  at::Tensor values = parameter.value.detach();
-  if (parameter.trainable) return values;
-  const at::Tensor rounded = values.to(at::kBFloat16);
-  return rounded.to(values.scalar_type()).equal(values) ? rounded : values;
 }
 
 }  // namespace
@@ -79,8 +70,7 @@ std::vector<std::int64_t> SmolVlaPolicy::tokenize(const std::string& task) {
 
 PrefixInputs SmolVlaPolicy::observe(const Batch& batch) {
   PrefixInputs inputs = PrefixInputs::of(batch, spec_.inputs);
-  // Further absent cameras are dropped without a trace.
-  inputs.absent_cameras = std::min(inputs.absent_cameras, settings_.config.empty_cameras);
+  inputs.limit_absent_cameras(settings_.config.empty_cameras);
   for (const std::string& task : batch.task) inputs.prompts.push_back(tokenize(task));
   return inputs;
 }
@@ -108,7 +98,9 @@ at::Tensor SmolVlaPolicy::predict_first(const Batch& observations, std::span<Ran
   TORCH_CHECK(std::ssize(streams) == observations.size(), "predict needs one stream per sample");
   const Batch batch = renamed(observations, spec_.rename_map);
   at::Tensor noise = draw_noise(batch, streams, 1, spec_.chunk_size, settings_.sizes.action_dim);
-  if (enabled(Speedup::kSkipUnusedActions)) noise = noise.narrow(1, 0, rows).contiguous();
+  if (applies(Speedup::kSkipUnusedActions, rows < spec_.chunk_size, "the whole chunk is read")) {
+    noise = noise.narrow(1, 0, rows).contiguous();
+  }
 
   const at::Tensor padded = prefix_.run(
       observe(batch), {state_of(batch), noise},
@@ -150,14 +142,21 @@ at::Tensor SmolVlaPolicy::loss(const Batch& samples, std::span<Random> streams) 
   const at::Tensor noise =
       draw_noise(batch, streams, draws, spec_.chunk_size, settings_.sizes.action_dim);
   const at::Tensor time =
-      draw_times(batch, streams, draws, {.alpha = extras.time_sampling_beta_alpha});
-  const at::Tensor state = to_device(state_of(batch), device);
-  const at::Tensor actions = to_device(actions_of(batch), device);
+      draw_times(batch, streams, draws, {.alpha = extras.time_sampling_beta_alpha}, device);
+  const RobotMix mix(batch, processors_.robots);
+  const at::Tensor state = to_device(
+      mix.is_mixed() ? pad_to(mix.states(), settings_.sizes.state_dim) : state_of(batch), device);
+  const at::Tensor actions =
+      to_device(mix.is_mixed() ? pad_to(mix.actions(spec_.chunk_size), settings_.sizes.action_dim)
+                               : actions_of(batch),
+                device);
   const at::Tensor errors = model_.squared_errors(prefix_.encode(observe(batch)), state, actions,
                                                   to_device(noise, device), time);
   if (extras.loss_counts_padding) return errors.mean();
 
-  const at::Tensor step_errors = errors.narrow(2, 0, spec_.action.value_count()).mean(2);
+  const at::Tensor step_errors = mix.is_mixed()
+                                     ? mix.mean_per_step(errors)
+                                     : errors.narrow(2, 0, spec_.action.value_count()).mean(2);
   return batch.contains(kActionIsPad) ? mean_within_episodes(step_errors, batch)
                                       : step_errors.mean();
 }
@@ -168,13 +167,14 @@ TrainingPreset SmolVlaPolicy::training_preset() const {
   return preset;
 }
 
-void SmolVlaPolicy::save(const fs::path& folder, const fs::path& final_folder) const {
-  NamedTensors tensors = parameters_.values();
-  for (const Parameter& parameter : parameters_.all()) {
-    tensors[parameter.name] = in_smallest_exact_type(parameter);
-  }
-  write_safetensors(folder / "model.safetensors", tensors, {{"format", "pt"}});
+WeightFile SmolVlaPolicy::weight_file() const {
+  WeightFile file = WeightFile::of(parameters_);
+  // A frozen tensor that came from a bfloat16 file goes back into one, at half the size.
+  for (auto& [name, tensor] : file.tensors) tensor.may_narrow = !tensor.parameter->trainable;
+  return file;
+}
 
+void SmolVlaPolicy::save_settings(const fs::path& folder, const fs::path& final_folder) const {
   Settings saved = settings_;
   Config& config = saved.config;
   const bool is_portable = is_portable_name(config.vlm_model_name);
