@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
+#include "base/speedup_record.h"
 #include "base/text.h"
 #include "base/versioned.h"
-#include "cli/run_folder.h"
 #include "cli/ranks.h"
+#include "cli/run_folder.h"
 #include "parallel/world.h"
 #include "storage/hub.h"
 #include "storage/hub_cache.h"
 #include "train/checkpoints.h"
-#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {
@@ -35,7 +35,7 @@ void describe_lerobot_only(Options& options) {
   options.fixed("use_rabc", false, "leave it out to weight all samples equally.");
   options.fixed("sample_weighting", nullptr, "leave it out to weight all samples equally.");
   options.fixed("reward_model", nullptr, "Sinew trains policies only.");
-  }
+}
 
 bool is_group_given(const Options& options, const std::string& group) {
   const Json values = options.to_json();
@@ -65,8 +65,8 @@ TrainOptions peek(Arguments arguments, fs::path& config_path) {
 std::vector<std::string> with_resume_value(Arguments arguments) {
   std::vector<std::string> all(arguments.begin(), arguments.end());
   for (std::size_t i = 0; i < all.size(); ++i) {
-    const bool has_value = i + 1 < all.size() && !all[i + 1].starts_with("--") &&
-                           !trim(all[i + 1]).empty();
+    const bool has_value =
+        i + 1 < all.size() && !all[i + 1].starts_with("--") && !trim(all[i + 1]).empty();
     if (all[i] == "--resume" && !has_value) all[i] += "=true";
   }
   return all;
@@ -136,8 +136,8 @@ void adopt_resumed_policy(TrainOptions& chosen, const TrainOptions& flags) {
                    .device = flags.policy.device,
                    .settings = chosen.policy.settings,
                    .setting_sources = chosen.policy.setting_sources,
- .adapter_base = flags.policy.adapter_base,
- .peft = chosen.policy.peft,
+                   .adapter_base = flags.policy.adapter_base,
+                   .peft = chosen.policy.peft,
                    .gradient_checkpointing = chosen.policy.gradient_checkpointing,
                    .gradient_checkpointing_stride = chosen.policy.gradient_checkpointing_stride};
   chosen.policy.peft.is_resumed = true;
@@ -157,7 +157,9 @@ void TrainOptions::describe(Options& options) {
               "the one in --output_dir if there is one, and else starts it");
   options.add("seed", seed, "decides new weights, data order, augmentation and noise");
   options.add("steps", steps, "optimizer steps in all").at_least(1).at_most(4e9);
-  options.add("batch_size", batch_size, "samples per batch on each rank").at_least(1).at_most(65536);
+  options.add("batch_size", batch_size, "samples per batch on each rank")
+      .at_least(1)
+      .at_most(65536);
   options.add("gradient_accumulation_steps", gradient_accumulation_steps, "batches per step")
       .at_least(1)
       .at_most(4096);

@@ -44,6 +44,23 @@ void pack_panels(simd::Extent extent, simd::Matrix b, float* panels) {
   }
 }
 
+/// As `pack_panels`, for the block of `product.short_b` at this corner. `wide` has room for it.
+void pack_short_panels(simd::Extent extent, const Product& product, simd::Extent corner,
+                       float* wide, float* panels) {
+  const simd::Matrix& b = product.b;
+  const bool is_transposed = b.column_stride != 1;
+  const std::uint16_t* first =
+      product.short_b.data + (corner.rows * b.row_stride) + (corner.columns * b.column_stride);
+  const auto [runs, length] = is_transposed ? simd::Extent{extent.columns, extent.rows} : extent;
+  const std::int64_t stride = is_transposed ? b.column_stride : b.row_stride;
+  for (std::int64_t run = 0; run < runs; ++run) {
+    simd::loops()->widen({first + (run * stride), product.short_b.is_bf16}, length,
+                         wide + (run * length));
+  }
+  const simd::Matrix widened{wide, length, 1};
+  pack_panels(extent, is_transposed ? widened.transposed() : widened, panels);
+}
+
 /// A b that was packed beforehand, as [depth step, panel, depth, panel width].
 class PackedBlocks {
  public:
@@ -133,8 +150,10 @@ void multiply_part(const Product& product, const PackedBlocks* packed, Range row
   const std::int64_t k_step = reads_across_rows ? kMaxDepthAcrossRows : depth_step(product.depth);
   const std::int64_t column_step = round_up(kBlockValues / k_step, width);
   const std::int64_t a_stride = spread_stride(k_step);
-  float* b_copy = thread_scratch((k_step * column_step) + (copies_a ? rows.size() * a_stride : 0));
-  const simd::Output a_copy{b_copy + (k_step * column_step), a_stride};
+  const bool b_is_short = product.short_b.data != nullptr;
+  const std::int64_t b_room = k_step * column_step * (b_is_short ? 2 : 1);
+  float* b_copy = thread_scratch(b_room + (copies_a ? rows.size() * a_stride : 0));
+  const simd::Output a_copy{b_copy + b_room, a_stride};
 
   for (std::int64_t k = 0; k < product.depth; k += k_step) {
     const std::int64_t depth = std::min(k_step, product.depth - k);
@@ -157,6 +176,9 @@ void multiply_part(const Product& product, const PackedBlocks* packed, Range row
         packed->select(k, column, block, b_copy);
         block.upcoming = packed->at<void>(next_k, next_column);
         block.upcoming_bytes = depth * column_step * packed->value_bytes();
+      } else if (b_is_short) {
+        pack_short_panels({depth, block.extent.columns}, product, {k, column},
+                          b_copy + (b_room / 2), b_copy);
       } else {
         pack_panels({depth, block.extent.columns}, product.b.from(k, column), b_copy);
         announce_next_block(product.b, {next_k, std::min(next_k + k_step, product.depth)},
@@ -240,13 +262,19 @@ void multiply_by_depth(const Product& product, std::int64_t parts) {
   };
   for_each_part(parts, [&](std::int64_t part) {
     const Range depth = share_of(product.depth, part, parts);
-    multiply_part({.extent = product.extent,
-                   .depth = depth.size(),
-                   .a = product.a.from(0, depth.begin),
-                   .b = product.b.from(depth.begin, 0),
-                   .c = part == 0 ? product.c : other(part),
-                   .start = part == 0 ? product.start : simd::Input{}},
-                  nullptr, {0, rows}, {0, columns});
+    Product share = product;
+    share.depth = depth.size();
+    share.a = product.a.from(0, depth.begin);
+    if (product.short_b.data != nullptr) {
+      share.short_b.data += depth.begin * product.b.row_stride;
+    } else {
+      share.b = product.b.from(depth.begin, 0);
+    }
+    if (part != 0) {
+      share.c = other(part);
+      share.start = {};
+    }
+    multiply_part(share, nullptr, {0, rows}, {0, columns});
   });
   for_each_share({rows, columns * (parts - 1) / 4}, [&](Range share) {
     for (std::int64_t part = 1; part < parts; ++part) {

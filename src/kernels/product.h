@@ -21,9 +21,15 @@ struct Product {
   simd::Matrix b;
   simd::Output c;
   simd::Input start;
+  /// If not null, 16-bit values that are read in place of `b.data`, with b's strides.
+  simd::ShortFloats short_b;
 };
 
 void multiply(const Product& product);
+
+/// Whether a weight is bfloat16, and large enough to repay this CPU's instructions for that. A
+/// small one is multiplied sooner in float32, which gives the same numbers.
+bool prefers_native_bf16(const at::Tensor& weight);
 
 /// Equal steps of at most `limit`, rounded up to `unit`, that cover `count`.
 std::int64_t even_step(std::int64_t count, std::int64_t limit, std::int64_t unit);

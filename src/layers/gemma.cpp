@@ -55,7 +55,8 @@ GemmaEncoder::GemmaEncoder(const Scope& scope, const GemmaSizes& sizes, std::int
         const bool is_skipped = i + 1 == sizes.depth && applies(Speedup::kSkipUnreadLayer);
         return GemmaBlock(layer, sizes, is_skipped ? LayerUse::kKeysOnly : LayerUse::kOutput);
       })) {
-  scope.set().cut_off(scope.unread_if(true).declare("norm.weight", {sizes.width}, constant(0)).name);
+  scope.set().cut_off(
+      scope.unread_if(true).declare("norm.weight", {sizes.width}, constant(0)).name);
   // In the reference these get no gradient, and so no weight decay. The last query projection gets
   // a gradient of zero instead, and does decay.
   for (const char* part : {"self_attn.o_proj.", "mlp.", "post_attention_layernorm."}) {

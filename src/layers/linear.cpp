@@ -9,6 +9,7 @@
 
 #include "base/speedups.h"
 #include "kernels/matmul.h"
+#include "layers/low_rank.h"
 
 namespace sinew {
 namespace {
@@ -57,7 +58,8 @@ class Operand {
       rounded_.reset();
       return differentiable_value(*joined_);
     }
-    if (whole.scalar_type() == type) return whole;
+    // One that is held in 16 bits is widened within the product.
+    if (whole.scalar_type() == type || whole.element_size() == 2) return whole;
     if (!rounded_.defined() || rounded_version_ != whole._version()) {
       const c10::InferenceMode lasting(/*enabled=*/false);
       rounded_ = whole.to(type);
@@ -89,13 +91,16 @@ class Linear::Product {
     is_sensitive_ = is_sensitive;
     const WeightRole role = is_sensitive ? WeightRole::kPlain : WeightRole::kProduct;
     JoinedParameters& weight = set.join(weights_);
+    joined_weight_ = &weight;
     weight_ = Operand(weight);
+    weight.is_lendable = true;
     weight.role = role;
     weight.takes_stored_type = true;
     weight.take = [this](const at::Tensor& value) {
       const at::Tensor matrix = value.flatten(1);
-      if (set_->placement().device.is_cpu() && enabled(Speedup::kPackWeights) &&
-          kernels::PackedMatrix::supports(matrix)) {
+      if (applies(Speedup::kPackWeights,
+                  set_->placement().device.is_cpu() && kernels::PackedMatrix::supports(matrix),
+                  "only tuned products on the CPU take packed matrices")) {
         packed_.emplace(matrix, precision());
       }
       return packed_.has_value();
@@ -109,8 +114,14 @@ class Linear::Product {
   [[nodiscard]] at::Tensor apply(const at::Tensor& x) const {
     const at::ScalarType type = operand_type(precision());
     const at::Tensor bias = bias_.value(x.is_cpu() ? at::kFloat : type);
-    if (packed_) return packed_->multiply(x, bias);
-    return kernels::linear(x, weight_.value(type).flatten(1), bias, precision());
+    const std::vector<kernels::LowRank> updates = low_ranks();
+    if (packed_) return kernels::plain::add_low_ranks(packed_->multiply(x, bias), x, updates);
+    const auto multiply = [&](const at::Tensor& weight) {
+      return adapted_linear(*set_, x, weight.flatten(1), bias, updates, precision());
+    };
+    Peers* lender = joined_weight_->lender;
+    return lender != nullptr ? lender->lend(*joined_weight_, multiply)
+                             : multiply(weight_.value(type));
   }
 
   void apply_into(const at::Tensor& x, std::vector<at::Tensor>& results) const {
@@ -121,6 +132,16 @@ class Linear::Product {
   }
 
  private:
+  [[nodiscard]] std::vector<kernels::LowRank> low_ranks() const {
+    std::vector<kernels::LowRank> updates;
+    std::int64_t first = 0;
+    for (const Parameter* weight : weights_) {
+      if (weight->update.down != nullptr) updates.push_back(low_rank_of(*weight, first));
+      first += weight->shape[0];
+    }
+    return updates;
+  }
+
   [[nodiscard]] Precision precision() const {
     return is_sensitive_ ? Precision::kFp32 : set_->placement().precision;
   }
@@ -131,6 +152,7 @@ class Linear::Product {
   std::vector<std::int64_t> sizes_;
   std::vector<Parameter*> weights_;
   std::vector<Parameter*> biases_;
+  const JoinedParameters* joined_weight_ = nullptr;
   Operand weight_;
   Operand bias_;
   std::optional<kernels::PackedMatrix> packed_;
@@ -152,9 +174,10 @@ Linear::Linear(const std::vector<Output>& outputs, const Shape& inputs,
     shape.insert(shape.begin(), size);
     Parameter& weight = scope.declare("weight", shape, weight_initializer);
     weight.hidden = options.hidden;
+    weight.adaptable = inputs.size() == 1 ? Adaptable::kLinear : Adaptable::kConvolution;
     Parameter* bias = options.bias ? &scope.declare("bias", {size}, bias_initializer) : nullptr;
     if (weight.presence != Presence::kRead) continue;
-    if (products_.empty() || !enabled(Speedup::kFuseProjections)) {
+    if (products_.empty() || !applies(Speedup::kFuseProjections)) {
       products_.push_back(std::make_shared<Product>());
     }
     products_.back()->add(i, weight, bias);

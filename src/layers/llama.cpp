@@ -55,7 +55,8 @@ LlamaEncoder::LlamaEncoder(const Scope& scope, const LlamaSizes& sizes, std::int
       scope.set().cut_off(block.name());
     }
   }
-  scope.set().cut_off(scope.unread_if(true).declare("norm.weight", {sizes.width}, constant(1)).name);
+  scope.set().cut_off(
+      scope.unread_if(true).declare("norm.weight", {sizes.width}, constant(1)).name);
   for (const char* part :
        {"self_attn.q_proj.", "self_attn.o_proj.", "mlp.", "post_attention_layernorm."}) {
     scope.set().cut_off(blocks_.back().name() + part);

@@ -50,11 +50,15 @@ at::ScalarType stored_type(const JoinedParameters& joined) {
 /// The type of a value that no layer takes.
 at::ScalarType held_type(const JoinedParameters& joined, WeightUse use,
                          const Placement& placement) {
-  if (use == WeightUse::kTraining || joined.role == WeightRole::kPlain) return at::kFloat;
+  if (use == WeightUse::kTraining) return training_type(joined, placement);
+  if (joined.role == WeightRole::kPlain) return at::kFloat;
   if (joined.role == WeightRole::kLookup) {
     const at::ScalarType stored = stored_type(joined);
     if (placement.precision == Precision::kFp32) {
-      return applies(Speedup::kCompactWeights, stored != at::kFloat, "the weights need all of float32") ? stored : at::kFloat;
+      return applies(Speedup::kCompactWeights, stored != at::kFloat,
+                     "the weights need all of float32")
+                 ? stored
+                 : at::kFloat;
     }
     if (stored != at::kFloat) return stored;
     return placement.precision == Precision::kFp16 ? at::kHalf : at::kBFloat16;
@@ -130,6 +134,18 @@ class WeightLoader {
 };
 
 }  // namespace
+
+at::ScalarType training_type(const JoinedParameters& joined, const Placement& placement) {
+  if (std::ranges::any_of(joined.parts, &Parameter::is_saved)) return at::kFloat;
+  if (joined.role == WeightRole::kLookup)
+    return held_type(joined, WeightUse::kInference, placement);
+  if (joined.role != WeightRole::kProduct || joined.parts.front()->adaptable == Adaptable::kNo) {
+    return at::kFloat;
+  }
+  if (placement.precision != Precision::kFp32) return operand_type(placement.precision);
+  const at::ScalarType stored = stored_type(joined);
+  return stored != at::kFloat && applies(Speedup::kCompactWeights) ? stored : at::kFloat;
+}
 
 Initializer constant(double value) {
   return [value](const at::Tensor& tensor, Random& /*random*/) { tensor.fill_(value); };
@@ -222,6 +238,8 @@ std::int64_t ParameterSet::bytes_needed(WeightUse use) const {
       if (joined != nullptr) each = inference_bytes_per_value(*joined, placement_);
     } else if (parameter.trainable) {
       each *= 4;  // A gradient and AdamW's two moments stand beside each trained value.
+    } else if (joined != nullptr && training_type(*joined, placement_) != at::kFloat) {
+      each = sizeof(std::uint16_t);
     } else if (joined != nullptr && joined->role == WeightRole::kProduct &&
                placement_.precision != Precision::kFp32) {
       each += sizeof(std::uint16_t);  // A rounded copy stands beside a frozen one.

@@ -7,8 +7,8 @@
 #include <deque>
 #include <functional>
 #include <map>
-#include <optional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -153,6 +153,10 @@ class Peers {
 };
 
 enum class WeightUse : std::uint8_t { kInference, kTraining };
+
+/// The type that a value is held in for training: float32, but for a matrix or a table that is not
+/// saved. That has the precision's type, or in fp32 the type that it is stored in.
+at::ScalarType training_type(const JoinedParameters& joined, const Placement& placement);
 
 /// A model's parameters, in PyTorch's order. Layers declare theirs when they are constructed, which
 /// allocates nothing, so a model can be checked and sized before any weight is read.

@@ -43,6 +43,10 @@ bool can_be_shared_out(const JoinedParameters& joined) {
 /// An empty unit for weights like `joined`.
 Unit lent_unit_for(const JoinedParameters& joined, const Placement& placement) {
   Unit unit{.trains = has_trained_part(joined), .is_lent = true};
+  if (const at::ScalarType loaded = training_type(joined, placement); loaded != at::kFloat) {
+    unit.held_type = unit.sent_type = unit.lent_type = loaded;
+    return unit;
+  }
   const at::ScalarType stored = joined.parts.front()->stored_type;
   if (!unit.trains && std::ranges::all_of(joined.parts, [stored](const Parameter* part) {
         return part->stored_type == stored;
@@ -54,8 +58,6 @@ Unit lent_unit_for(const JoinedParameters& joined, const Placement& placement) {
   if (joined.role == WeightRole::kProduct && operand != at::kFloat &&
       (!unit.trains || !placement.device.is_cpu())) {
     unit.sent_type = unit.lent_type = operand;
-    if (!unit.trains && std::ranges::none_of(joined.parts, &Parameter::is_saved))
-      unit.held_type = operand;
   } else if (joined.role == WeightRole::kLookup) {
     unit.lent_type = unit.held_type;
   }
@@ -205,9 +207,16 @@ HeldBytes held_bytes(const ParameterSet& parameters, const ParallelOptions& opti
   bytes.gradients = bytes.moment;
   for (const JoinedParameters* joined : all) {
     if (joined == nullptr || joined->parts.front()->presence == Presence::kListed) continue;
-    const bool has_rounded_copy = joined->role == WeightRole::kProduct &&
+    if (const at::ScalarType type = training_type(*joined, parameters.placement());
+        type != at::kFloat) {
+      bytes.weights += bytes_of(value_count(*joined), type);
+      continue;
+    }
+    const at::ScalarType type = training_type(*joined, parameters.placement());
+    const bool has_rounded_copy = type == at::kFloat && joined->role == WeightRole::kProduct &&
                                   parameters.placement().precision != Precision::kFp32;
-    bytes.weights += value_count(*joined) * (kFloatBytes + (has_rounded_copy ? 2 : 0));
+    bytes.weights += bytes_of(value_count(*joined), type);
+    if (has_rounded_copy) bytes.weights += bytes_of(value_count(*joined), at::kHalf);
   }
   return bytes;
 }

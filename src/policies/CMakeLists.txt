@@ -2,7 +2,8 @@ sinew_library(policies
   SOURCES
     adapter.cpp checkpoint_folder.cpp embedded_statistics.cpp
     common_config.cpp inputs.cpp normalizer.cpp planner.cpp policy_features.cpp processors.cpp
-    registry.cpp stored_weights.cpp
+    registry.cpp robots.cpp stored_weights.cpp weight_file.cpp
+    adapted_policy.cpp lora.cpp merge.cpp module_tree.cpp name_pattern.cpp peft_options.cpp
     pi05/openpi.cpp pi05/pictures.cpp
     act/attention.cpp act/config.cpp act/model.cpp act/plan.cpp act/policy.cpp act/transformer.cpp
     pi05/config.cpp pi05/model.cpp pi05/plan.cpp pi05/policy.cpp pi05/prompt.cpp pi05/sizes.cpp

@@ -4,16 +4,16 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <cmath>
-#include <regex>
 
 #include "base/log.h"
 #include "base/text.h"
+#include "base/versioned.h"
+#include "policies/name_pattern.h"
 
 namespace sinew {
 namespace {
-
-constexpr std::string_view kAdapterPrefix = "base_model.model.";
 
 /// With these, the adapted model is not the base's weights plus a product.
 constexpr std::array<std::string_view, 10> kRefusedSettings{"alora_invocation_tokens",
@@ -86,8 +86,23 @@ Json read_adapter_config(const fs::path& path) {
   return config;
 }
 
+/// Until 0.22, PEFT applied the update of an attention's `out_proj` twice. Its development versions
+/// stopped with 0.21.1, and before 0.18 it wrote no version.
+bool applied_attention_output_twice(const Json& config, const fs::path& source) {
+  const auto version = json_get_or<std::string>(config, "peft_version", "0", source.string());
+  std::array<int, 3> release{};
+  const char* end = version.data() + version.size();
+  const char* next = version.data();
+  for (int& number : release) {
+    next = std::from_chars(next, end, number).ptr;
+    if (next != end) ++next;
+  }
+  const bool is_development = version.find("dev") != std::string::npos;
+  return release < (is_development ? std::array{0, 21, 1} : std::array{0, 22, 0});
+}
+
 fs::path adapter_weights(const fs::path& folder) {
-  fs::path path = folder / "adapter_model.safetensors";
+  fs::path path = folder / Adapter::kWeightFile;
   if (!fs::exists(path) && fs::exists(folder / "adapter_model.bin")) {
     fail(
         "{} holds its adapter as a pickle, which can run code when read. Save it again with "
@@ -99,7 +114,7 @@ fs::path adapter_weights(const fs::path& folder) {
 
 /// One key of `alpha_pattern`, which PEFT matches against the end of a module's name.
 struct AlphaRule {
-  std::regex modules;
+  NamePattern modules;
   double alpha;
 };
 
@@ -120,10 +135,11 @@ std::vector<AlphaRule> read_alpha_rules(const Json& config, const fs::path& sour
         std::ranges::adjacent_find(pattern, repeats_group) != pattern.end()) {
       refuse_adapter(source, what);
     }
+    const auto value = json_as<double>(alpha, fmt::format("{}: {}", source, what));
     try {
-      rules.push_back({std::regex(fmt::format(R"((?:.*\.)?(?:{}))", pattern)),
-                       json_as<double>(alpha, fmt::format("{}: {}", source, what))});
-    } catch (const std::regex_error&) {
+      rules.push_back(
+          {name_pattern(fmt::format(R"((?:.*\.)?(?:{}))", pattern), source.string()), value});
+    } catch (const Error&) {
       refuse_adapter(source, what);
     }
   }
@@ -133,7 +149,7 @@ std::vector<AlphaRule> read_alpha_rules(const Json& config, const fs::path& sour
 }  // namespace
 
 Adapter::Adapter(const fs::path& folder)
-    : config_path_(folder / "adapter_config.json"),
+    : config_path_(folder / kConfigFile),
       config_(read_adapter_config(config_path_)),
       file_(adapter_weights(folder)) {
   for (const auto& [key, entry] : file_.entries()) add_tensor(key);
@@ -142,7 +158,7 @@ Adapter::Adapter(const fs::path& folder)
 }
 
 bool Adapter::is_used_in(const fs::path& folder) {
-  if (!fs::exists(folder / "adapter_config.json")) return false;
+  if (!fs::exists(folder / kConfigFile)) return false;
   const fs::path config = folder / "config.json";
   return !(fs::exists(folder / "model.safetensors") ||
            fs::exists(folder / "model.safetensors.index.json")) ||
@@ -155,6 +171,13 @@ std::string Adapter::base() const {
 
 std::string Adapter::base_revision() const {
   return json_get_or<std::string>(config_, "revision", "", config_path_.string());
+}
+
+std::string Adapter::base_fingerprint() const {
+  const fs::path path = config_path_.parent_path() / kBaseFile;
+  if (!fs::exists(path)) return "";
+  return json_get<std::string>(read_versioned_json(path, kBaseFileVersion), "base_fingerprint",
+                               path.string());
 }
 
 void Adapter::add_tensor(const std::string& key) {
@@ -170,10 +193,10 @@ void Adapter::add_tensor(const std::string& key) {
                                         {".lora_embedding_A", ".weight", &Change::down},
                                         {".lora_embedding_B", ".weight", &Change::up},
                                         {".lora_magnitude_vector", ".weight", &Change::magnitude}}};
-  if (!key.starts_with(kAdapterPrefix) || key.size() > kLongestName) {
+  if (!key.starts_with(kKeyPrefix) || key.size() > kLongestName) {
     refuse_adapter(file_.path(), fmt::format("the tensor {}", key.substr(0, kLongestName)));
   }
-  std::string name = key.substr(kAdapterPrefix.size());
+  std::string name = key.substr(kKeyPrefix.size());
   for (const std::string_view wrapper : {"base_layer.", "_orig_mod."}) {
     name = replace_all(name, wrapper, "");
   }
@@ -210,11 +233,14 @@ void Adapter::choose_scales() {
     // The tensors show the rank, so `rank_pattern` need not be read.
     const auto& down = file_.entries().at(weight->second.down).shape;
     const auto rank = static_cast<double>(down.empty() ? 1 : down.front());
-    const auto rule = std::ranges::find_if(rules, [&](const AlphaRule& candidate) {
-      return std::regex_match(module, candidate.modules);
-    });
+    const auto rule = std::ranges::find_if(
+        rules, [&](const AlphaRule& candidate) { return candidate.modules(module); });
     change.scale = (rule == rules.end() ? usual_alpha : rule->alpha) /
                    (is_rank_stabilised ? std::sqrt(rank) : rank);
+    if (change.up.ends_with(".base_layer.out_proj.lora_B.weight") &&
+        applied_attention_output_twice(config_, config_path_)) {
+      change.up_factor = 2;
+    }
   }
 }
 
@@ -253,7 +279,7 @@ void Adapter::merge(const Change& change, const at::Tensor& value) const {
   }
   const at::Tensor rows = value.view({value.size(0), -1});
   const at::Tensor down = read(change.down).flatten(1);
-  const at::Tensor up = read(change.up).flatten(1);
+  const at::Tensor up = read(change.up).flatten(1) * change.up_factor;
   if (change.is_transposed) {
     rows.addmm_(down.t(), up.t(), 1, change.scale);
   } else {

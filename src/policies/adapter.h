@@ -4,11 +4,21 @@
 
 #include <map>
 #include <string>
+#include <string_view>
 
 #include "base/json.h"
 #include "formats/safetensors.h"
 
 namespace sinew {
+
+/// The whole policy that an adapter belongs to.
+struct AdapterBase {
+  /// An absolute path or a name on the Hub, and there the commit.
+  std::string name;
+  std::string revision;
+  /// See `StoredWeights::fingerprint`.
+  std::string fingerprint;
+};
 
 /// A LoRA adapter as PEFT saves it: adapter_config.json and adapter_model.safetensors. Opening it
 /// reads no tensor, and fails on any variant that would not be merged as PEFT does.
@@ -22,11 +32,23 @@ class Adapter {
     std::string down;
     std::string up;
     double scale = 0;
+    /// What the stored `up` is multiplied by when it is read.
+    double up_factor = 1;
     /// An embedding's product is stored transposed.
     bool is_transposed = false;
     /// DoRA's new length of each row.
     std::string magnitude;
   };
+
+  static constexpr const char* kConfigFile = "adapter_config.json";
+  static constexpr const char* kWeightFile = "adapter_model.safetensors";
+  /// Ours, with the fingerprint of the base.
+  static constexpr const char* kBaseFile = "sinew_adapter.json";
+  static constexpr int kBaseFileVersion = 1;
+  /// The release of PEFT whose arithmetic the adapters that are trained here follow.
+  static constexpr const char* kPeftVersion = "0.22.0";
+  /// What stands before a module's name in the weight file.
+  static constexpr std::string_view kKeyPrefix = "base_model.model.";
 
   explicit Adapter(const fs::path& folder);
 
@@ -35,9 +57,12 @@ class Adapter {
 
   [[nodiscard]] const SafetensorsFile& file() const { return file_; }
   [[nodiscard]] const fs::path& config_path() const { return config_path_; }
+  [[nodiscard]] const Json& config() const { return config_; }
   /// A folder or a Hub name, and its revision.
   [[nodiscard]] std::string base() const;
   [[nodiscard]] std::string base_revision() const;
+  /// Empty for an adapter that PEFT saved.
+  [[nodiscard]] std::string base_fingerprint() const;
   /// By the name of the base model's tensor.
   [[nodiscard]] const std::map<std::string, Change>& changes() const { return changes_; }
 

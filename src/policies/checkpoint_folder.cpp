@@ -14,7 +14,7 @@ constexpr std::array<std::string_view, 3> kPolicyPlaces{"", "pretrained_model/",
 /// Leaves out what only training or people need, such as optimizer state and videos.
 constexpr std::array<std::string_view, 13> kPolicyFiles{
     "*.safetensors", "*.safetensors.index.json",  "adapter_config.json", "policy_*.json",
-    "sinew.json",    "assets/**norm_stats.json",  "tokenizer*",          "special_tokens_map.json",
+    "sinew*.json",   "assets/**norm_stats.json",  "tokenizer*",          "special_tokens_map.json",
     "*/tokenizer*",  "*/special_tokens_map.json", "*/*.model",           "*/config.json",
     "config.json"};
 

@@ -85,8 +85,8 @@ void describe_flow_training(Options& options, TrainingPreset& training) {
 
 void read_config(const fs::path& folder, const Describe& describe) {
   Json values = read_json(folder / "config.json");
-  for (const char* key : {"type", "device", "pretrained_path", "pretrained_revision",
- "gradient_checkpointing"}) {
+  for (const char* key :
+       {"type", "device", "pretrained_path", "pretrained_revision", "gradient_checkpointing"}) {
     values.erase(key);
   }
   for (const UnusedKey& key : kUnusedKeys) values.erase(key.name);

@@ -31,6 +31,9 @@ struct PlanRequest {
   std::string unnorm_key;
   std::string adapter_base;
   c10::Device device = c10::kCPU;
+  PeftOptions peft;
+  /// What the user called the checkpoint: a path, or a name on the Hub.
+  std::string checkpoint_name;
 };
 
 /// The plan of a policy whose parameters are declared but not loaded. `fill` reads the weights, or

@@ -1,6 +1,7 @@
 #include "policies/planner.h"
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "base/text.h"
 #include "policies/checkpoint_folder.h"
 #include "policies/embedded_statistics.h"
+#include "policies/lora.h"
 #include "policies/policy_features.h"
 
 namespace sinew {
@@ -42,12 +44,43 @@ void Planner::open_weights() {
     open_adapted_weights();
     return;
   }
-  if (!request_->adapter_base.empty()) {
+  const PeftOptions& peft = request_->peft;
+  if (peft.is_resumed && peft.is_given()) {
+    fail_usage(
+        "{} is from a run without LoRA, which cannot be resumed with --peft.*. Start a new run "
+        "from it with --policy.path.",
+        request_->checkpoint);
+  }
+  if (!request_->adapter_base.empty() && !peft.is_resumed) {
     fail_usage("--policy.adapter_base is for a PEFT adapter, and {} is none.",
                request_->checkpoint);
   }
   weights_ = std::make_shared<StoredWeights>(request_->checkpoint);
   weights_->rename(without_compile_wrapper);
+  if (peft.is_given()) {
+    base_ = describe_base(request_->checkpoint_name, request_->checkpoint, *weights_);
+  }
+}
+
+bool Planner::continues_adapter() const {
+  if (request_->peft.is_given() || request_->peft.is_resumed) return true;
+  const bool was_trained_here = fs::exists(request_->checkpoint / Adapter::kBaseFile);
+  return request_->data != nullptr &&
+         json_get_or(request_->settings, "use_peft", was_trained_here, "--policy");
+}
+
+void Planner::check_base(const Adapter& adapter) const {
+  const std::string expected = adapter.base_fingerprint();
+  if (expected.empty() || expected == base_.fingerprint) return;
+  if (!request_->adapter_base.empty()) {
+    log::warn("{} has other weights than the base that the adapter in {} was trained on.",
+              base_.name, request_->checkpoint);
+    return;
+  }
+  fail(
+      "{} has changed since the adapter in {} was trained on it. Name the original with "
+      "--policy.adapter_base, or name this one there to use it all the same.",
+      base_.name, request_->checkpoint);
 }
 
 void Planner::open_adapted_weights() {
@@ -69,9 +102,18 @@ void Planner::open_adapted_weights() {
   }
   weights_ = std::make_shared<StoredWeights>(base.path());
   weights_->rename(without_compile_wrapper);
+  base_ = describe_base(request_->adapter_base.empty() ? adapter->base() : request_->adapter_base,
+                        base.path(), *weights_);
   weights_->adapt(adapter);
+  check_base(*adapter);
+  if (continues_adapter()) {
+    weights_->leave_unmerged();
+    return;
+  }
   log::info("The adapter in {} is merged into {}{}", request_->checkpoint, base.path(),
-            request_->data != nullptr ? ". The merged weights are trained, and saved whole." : "");
+            request_->data != nullptr ? ". The merged weights are trained, and saved whole; "
+                                        "--policy.use_peft=true trains the adapter instead."
+                                      : "");
 }
 
 void Planner::open_checkpoint() {
@@ -99,6 +141,10 @@ void Planner::choose_robot(bool is_embedded) {
                robots.empty() ? "one set of statistics. Leave the flag out"
                               : fmt::format("statistics for {}", fmt::join(robots, ", ")));
   }
+  if (!processors_.robots.empty()) {
+    choose_trained_robot();
+    return;
+  }
   const bool has_own = processors_.unnormalizer.size_of(kAction).has_value();
   if (request_->data != nullptr || robots.empty() || (robot.empty() && has_own)) return;
   if (robot.empty() && is_embedded) {
@@ -123,11 +169,31 @@ void Planner::choose_robot(bool is_embedded) {
           : "");
 }
 
+void Planner::choose_trained_robot() {
+  std::vector<RobotProfile>& robots = processors_.robots;
+  const auto chosen = std::ranges::find(robots, request_->unnorm_key, &RobotProfile::name);
+  if (chosen != robots.end()) {
+    std::ranges::rotate(robots.begin(), chosen, chosen + 1);
+    processors_.rename_map = robots.front().rename_map;
+  } else if (!request_->unnorm_key.empty()) {
+    fail("{} has statistics for {}, but does not list that robot. Restore its policy_robots.json.",
+         request_->checkpoint, request_->unnorm_key);
+  } else if (request_->data == nullptr) {
+    log::warn("{} was trained on the robots {}, and acts as {}. --policy.unnorm_key chooses one.",
+              request_->checkpoint, fmt::join(processors_.normalizer.robots(), ", "),
+              robots.front().name);
+  }
+  processors_.normalizer.choose_robot(robots.front().name);
+  processors_.unnormalizer.choose_robot(robots.front().name);
+}
+
 void Planner::apply_flags(const CommonConfig& config) {
   // Neighbours from one source go together, so that a file's remarks make one line.
   Json pending = Json::object();
   std::string pending_source;
+  const bool has_adapter = request_->peft.is_given() || (weights_ && weights_->adapter());
   for (const auto& [name, value] : request_->settings.items()) {
+    if (name == "use_peft" && has_adapter) continue;
     const auto found = request_->setting_sources.find(name);
     const std::string source = found == request_->setting_sources.end() ? "" : found->second;
     if (source != pending_source) {
@@ -138,6 +204,8 @@ void Planner::apply_flags(const CommonConfig& config) {
   }
   options_.apply({{"policy", pending}}, pending_source);
   if (request_->rename_map) processors_.rename_map = *request_->rename_map;
+  // A mixture has renamed its datasets already.
+  if (request_->data != nullptr && !request_->data->robots.empty()) processors_.rename_map.clear();
   if (!given("normalization_mapping")) return;
   processors_.normalizer.set_modes(config.normalization_mapping);
   processors_.unnormalizer.set_modes(config.normalization_mapping);
@@ -168,8 +236,8 @@ void Planner::adopt_data(const TrainingData& data, CommonConfig& config) {
     if (feature == nullptr) {
       fail(
           "{} needs \"{}\", which the dataset lacks. It has: {}. Name the right one with "
-          "--rename_map='{{\"NAME\": \"{}\"}}'.",
-          traits_.title, name, fmt::join(feature_names(features), ", "), name);
+          "--rename_map='{{\"NAME\": \"{}\"}}', or compose it of several.{}",
+          traits_.title, name, fmt::join(feature_names(features), ", "), name, data.advice);
     }
     return as_vector(*feature);
   };
@@ -187,6 +255,32 @@ void Planner::adopt_data(const TrainingData& data, CommonConfig& config) {
   for (const auto& [name, values] : data.statistics) statistics[renamed(name, rename_map)] = values;
   processors_.normalizer = {config.normalization_mapping, statistics, "The dataset"};
   processors_.unnormalizer = processors_.normalizer;
+  adopt_robots(data);
+}
+
+void Planner::adopt_robots(const TrainingData& data) {
+  processors_.robots.clear();
+  if (data.robots.size() <= 1) return;
+  std::vector<std::string> names;
+  for (const auto& [name, rename_map] : data.robots) {
+    processors_.robots.push_back({.name = name, .rename_map = rename_map});
+    names.push_back(name);
+  }
+  if (traits_.is_vla) return;
+  fail_usage(
+      "{} is built for one robot, and the datasets are of {}: they differ in robot_type, or in the "
+      "sizes or names of the state or action. Train pi05 or smolvla. If it is one robot after all, "
+      "give the entries of --dataset.mixture the same `robot`.",
+      traits_.title, fmt::join(names, ", "));
+}
+
+std::int64_t Planner::widest(std::string_view feature) const {
+  const bool is_action = feature == kAction;
+  std::int64_t size = (is_action ? action_ : *find_feature(inputs_, kState)).value_count();
+  for (const RobotProfile& robot : processors_.robots) {
+    size = std::max(size, is_action ? robot.action_size : robot.state_size);
+  }
+  return size;
 }
 
 void Planner::complete_vla_features(const FeaturePadding& padding) {
@@ -217,6 +311,11 @@ void Planner::choose_features(CommonConfig& config, const FeaturePadding& paddin
   if (traits_.is_vla) complete_vla_features(padding);
   config.input_features = features_to_json(inputs_);
 
+  prepare_robots(processors_.robots, processors_.normalizer);
+  if (!processors_.robots.empty()) {
+    config.output_features =
+        features_to_json({{.name = kAction, .shape = {processors_.robots.front().action_size}}});
+  }
   const Features outputs = features_from_json(config.output_features, config_source());
   const Feature* action = find_feature(outputs, kAction);
   if (action == nullptr && !traits_.is_vla) {
@@ -242,7 +341,13 @@ void Planner::choose_features(CommonConfig& config, const FeaturePadding& paddin
   normalized.push_back(action_);
   processors_.normalizer.prepare(normalized);
   processors_.unnormalizer.prepare({action_});
-  if (request_->data != nullptr) processors_.normalizer.warn_of_outliers(action_);
+  if (request_->data == nullptr) return;
+  processors_.normalizer.warn_of_outliers(action_);
+  for (const RobotProfile& robot : processors_.robots | std::views::drop(1)) {
+    robot.normalizer.warn_of_outliers({.name = kAction, .shape = {robot.action_size}});
+  }
+  if (!request_->data->robots.empty())
+    processors_.rename_map = request_->data->robots.front().rename_map;
 }
 
 PolicySpec Planner::spec() const {
@@ -277,6 +382,12 @@ std::unique_ptr<PolicyPlan> Planner::finish(std::unique_ptr<Policy> policy,
     if (weights_->shapes().contains(parameter.name)) {
       parameter.stored_type = weights_->type_of(parameter.name);
     }
+  }
+  if (weights_->adapter() && continues_adapter()) {
+    policy =
+        continue_adapter(std::move(policy), traits_, request_->peft, base_, weights_->adapter());
+  } else if (request_->peft.is_given()) {
+    policy = start_adapter(std::move(policy), traits_, request_->peft, base_);
   }
   return plan_to_load(std::move(policy), [weights = weights_](const Parameter& parameter,
                                                               const at::Tensor& destination) {

@@ -22,6 +22,12 @@ struct PolicyTraits {
   /// It needs a camera and the state, and pads vectors, so one model fits many robots. Any other
   /// policy takes whichever it is given of cameras, the state and the environment's state.
   bool is_vla = false;
+  /// The modules that LeRobot adapts unless `--peft.target_modules` names others, if any.
+  std::string_view lora_targets;
+  /// If not empty, why LoRA is refused.
+  std::string_view lora_refusal;
+  /// Whether LeRobot's optimizer groups leave the frozen parameters out.
+  bool groups_only_trained = false;
 };
 
 /// What a VLA adds to the features that a config or a dataset lists.
@@ -71,10 +77,17 @@ class Planner {
   StoredWeights& weights() { return *weights_; }
   [[nodiscard]] const Features& inputs() const { return inputs_; }
   [[nodiscard]] const Feature& action() const { return action_; }
+  /// The size of the state or the action; of several robots', the largest.
+  [[nodiscard]] std::int64_t widest(std::string_view feature) const;
 
  private:
   void open_adapted_weights();
+  /// Whether the checkpoint's adapter is trained further, as opposed to merged.
+  [[nodiscard]] bool continues_adapter() const;
+  void check_base(const Adapter& adapter) const;
   void choose_robot(bool is_embedded);
+  void choose_trained_robot();
+  void adopt_robots(const TrainingData& data);
   void adopt_data(const TrainingData& data, CommonConfig& config);
   void check_weights(const ParameterSet& parameters) const;
   void complete_vla_features(const FeaturePadding& padding);
@@ -83,6 +96,8 @@ class Planner {
   PolicyTraits traits_;
   Options options_;
   std::shared_ptr<StoredWeights> weights_;
+  /// What an adapter that is trained on those weights says of them.
+  AdapterBase base_;
   Processors processors_;
   Features inputs_;
   Feature action_;

@@ -116,7 +116,7 @@ class LoadingPlan final : public PolicyPlan {
     return std::move(policy_);
   }
 
- std::unique_ptr<Policy> build_hollow() override {
+  std::unique_ptr<Policy> build_hollow() override {
     policy_->parameters().load([](const Parameter&, const at::Tensor&) {}, WeightUse::kTraining);
     return std::move(policy_);
   }
@@ -179,7 +179,9 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                       .data = data,
                       .setting_sources = options.setting_sources,
                       .unnorm_key = options.unnorm_key,
-                      .adapter_base = options.adapter_base, .peft = options.peft, .checkpoint_name = options.checkpoint().string()};
+                      .adapter_base = options.adapter_base,
+                      .peft = options.peft,
+                      .checkpoint_name = options.checkpoint().string()};
   request.device = find_device(options.device);
   if (!options.checkpoint().empty()) return adopt_checkpoint(options, request).plan(request);
   if (options.peft.is_given()) {

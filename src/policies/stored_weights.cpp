@@ -3,14 +3,19 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <cstring>
 
 #include "base/error.h"
+#include "policies/digest.h"
 
 namespace sinew {
 namespace {
 
 constexpr const char* kWholeFile = "model.safetensors";
 constexpr const char* kShardIndex = "model.safetensors.index.json";
+
+/// No action depends on one, and a file may lack it, but all-linear adapts it.
+bool is_language_head(std::string_view name) { return name.ends_with(".lm_head.weight"); }
 
 }  // namespace
 
@@ -82,6 +87,25 @@ void StoredWeights::read_into(const std::string& name, const at::Tensor& destina
   if (!is_direct) destination.copy_(value);
 }
 
+std::string StoredWeights::fingerprint() const {
+  constexpr std::int64_t kSampledValues = 256;
+  Digest digest;
+  for (const auto& [name, source] : sources_) {
+    if (!source.file || is_language_head(name)) continue;
+    const auto& [type, shape, bytes] = source.file->entries().at(source.name);
+    const std::int64_t count = c10::multiply_integers(shape);
+    const at::Tensor middle = at::empty({std::min(count, kSampledValues)}, type);
+    if (count > 0) {
+      const std::int64_t first = (count - middle.numel()) / 2;
+      std::memcpy(middle.data_ptr(), &bytes[first * middle.element_size()], middle.nbytes());
+    }
+    const at::Tensor values = middle.to(at::kFloat);
+    digest.add(fmt::format("{} {}", name, fmt::join(shape, " ")))
+        .add(std::string_view(static_cast<const char*>(values.const_data_ptr()), values.nbytes()));
+  }
+  return digest.hex();
+}
+
 std::string StoredWeights::adapted_name(const std::string& name) const {
   // Files that come from openpi lack the first part of each name.
   constexpr std::string_view kFirstPart = "model.";
@@ -93,6 +117,14 @@ std::string StoredWeights::adapted_name(const std::string& name) const {
   return here.ends_with(".weight") && shapes_.contains(packed) ? packed : here;
 }
 
+bool StoredWeights::is_never_applied(const std::string& name) const {
+  constexpr std::string_view kOutput = ".out_proj.weight";
+  if (!name.ends_with(kOutput)) return false;
+  const std::string attention = name.substr(0, name.size() - kOutput.size());
+  return shapes_.contains(attention + ".in_proj_weight") &&
+         !adapter_->changes().contains(attention + ".weight");
+}
+
 void StoredWeights::adapt(std::shared_ptr<const Adapter> adapter) {
   adapter_ = std::move(adapter);
   for (const auto& [target, change] : adapter_->changes()) {
@@ -100,13 +132,21 @@ void StoredWeights::adapt(std::shared_ptr<const Adapter> adapter) {
     if (!change.replacement.empty()) {
       shapes_[name] = adapter_->file().entries().at(change.replacement).shape;
     } else if (!shapes_.contains(name)) {
+      if (is_language_head(name)) continue;
       fail(
           "{} adapts {}, which {} lacks. Name the model that it was trained on with "
           "--policy.adapter_base.",
           adapter_->file().path(), target, path_);
     }
     adapter_->check(target, shapes_[name]);
+    if (change.replacement.empty() && is_never_applied(target)) continue;
     sources_[name].change = &change;
+  }
+}
+
+void StoredWeights::leave_unmerged() {
+  for (auto& [name, source] : sources_) {
+    if (source.change != nullptr && source.change->replacement.empty()) source.change = nullptr;
   }
 }
 

@@ -26,8 +26,16 @@ class StoredWeights {
   /// Converts one tensor into `destination`, which has its shape.
   void read_into(const std::string& name, const at::Tensor& destination) const;
 
+  /// A digest of the names, the shapes and some values of every tensor in the files. It tells one
+  /// checkpoint of a model from another in a moment, whatever their shards and types.
+  [[nodiscard]] std::string fingerprint() const;
+
   /// From now on, tensors are read with this adapter merged in. Fails if it does not fit.
   void adapt(std::shared_ptr<const Adapter> adapter);
+  /// From now on, the adapter's low-rank changes are left out, and only its whole tensors are read.
+  void leave_unmerged();
+  /// Null if there is none.
+  [[nodiscard]] const std::shared_ptr<const Adapter>& adapter() const { return adapter_; }
 
   /// Gives every tensor the name that `rule` returns for it. An empty name drops it.
   void rename(const std::function<std::string(const std::string&)>& rule);
@@ -58,6 +66,8 @@ class StoredWeights {
   void add(const std::shared_ptr<const SafetensorsFile>& file, const std::string& name);
   /// The name here of the tensor that an adapter calls `name`.
   [[nodiscard]] std::string adapted_name(const std::string& name) const;
+  /// PEFT applies an update of an attention's `out_proj` only along with one of the attention.
+  [[nodiscard]] bool is_never_applied(const std::string& name) const;
 
   fs::path path_;
   NamedShapes shapes_;

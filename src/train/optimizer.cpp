@@ -18,6 +18,11 @@ namespace {
 /// Below this many values, one thread per parameter beats all threads on each.
 constexpr std::int64_t kSmallParameter = 1 << 17;
 
+std::int64_t number_in_file(const Parameter& parameter, std::size_t by_order, bool uses_groups) {
+  if (!parameter.position) return static_cast<std::int64_t>(by_order);
+  return uses_groups ? parameter.position->in_groups : parameter.position->in_one_list;
+}
+
 /// In the order in which PyTorch's optimizer numbers them.
 std::vector<const Parameter*> by_position(const ParameterSet& parameters, bool uses_groups) {
   std::vector<const Parameter*> ordered;
@@ -62,12 +67,13 @@ Optimizer::Optimizer(const ParameterSet& parameters, OptimizerOptions options)
     const bool uses_muon = options_.type == "muon" && parameter.hidden;
     const at::Tensor value =
         sharding_ != nullptr ? sharding_->updated_tensor(parameter) : parameter.value;
-    slots_.push_back({.parameter = &parameter,
-                      .value = value,
-                      .key = fmt::format("state/{}/", position),
-                      .mean = at::zeros_like(value),
-                      .mean_square = uses_muon ? at::Tensor() : at::zeros_like(value),
-                      .lr_scale = options_.uses_groups ? parameter.lr_scale : 1});
+    slots_.push_back(
+        {.parameter = &parameter,
+         .value = value,
+         .key = fmt::format("state/{}/", number_in_file(parameter, position, options_.uses_groups)),
+         .mean = at::zeros_like(value),
+         .mean_square = uses_muon ? at::Tensor() : at::zeros_like(value),
+         .lr_scale = options_.uses_groups ? parameter.lr_scale : 1});
   }
   if (!device_.is_cpu() && applies(Speedup::kFusedOptimizer)) {
     card_steps_ = at::zeros(std::ssize(slots_), scalar_options().dtype(at::kFloat));
@@ -243,14 +249,14 @@ void Optimizer::save(const fs::path& path) const {
 
 void Optimizer::load(const fs::path& path) {
   const SafetensorsFile file(path);
-  for (const auto& [name, tensor] : moments()) {
-    if (!file.entries().contains(name)) {
+  for (const Piece& piece : pieces()) {
+    if (!file.entries().contains(piece.name)) {
       fail(
           "{} lacks {}, so it belongs to a run with another optimizer or other frozen parts. Keep "
           "those when resuming, or start a new run with --policy.path.",
-          path, name);
+          path, piece.name);
     }
-    file.read_into(name, tensor);
+    file.read_part(piece.name, piece.shape, piece.begin, piece.values);
   }
   std::map<std::string, std::int64_t> counts = step_counts();
   for (auto& [name, count] : counts) count = std::llround(file.read(name).item<double>());

@@ -302,7 +302,7 @@ TEST_F(TrainCommand, OptimizerFlagsApplyWithoutThePreset) {
 
 TEST_F(TrainCommand, MistakesStopBeforeAnythingIsWritten) {
   const Words base = new_run("run");
-  EXPECT_TRUE(is_refused(base + Words{"--peft.r=8"}, 2, {"--peft.r", "would change the result"}));
+  EXPECT_TRUE(is_refused(base + Words{"--peft.r=8"}, 2, {"--peft.*", "needs a trained policy"}));
   EXPECT_TRUE(
       is_refused(base + Words{"--policy.chunk_sise=8"}, 2, {"Did you mean --policy.chunk_size?"}));
   EXPECT_TRUE(is_refused(base + Words{"--policy.n_action_steps=99"}, 2, {"n_action_steps"}));
@@ -375,6 +375,53 @@ TEST_F(TrainCommand, LowersTheHeldOutLossOnARealRobotsRecording) {
   ASSERT_NE(start, log_.infos.end());
   EXPECT_LT(metrics("run").back()["eval_loss"].get<double>(),
             std::stod(start->substr(kStart.size())) / 2);
+}
+
+TEST_F(TrainCommand, TrainsResumesContinuesAndMergesAnAdapter) {
+  const fs::path last = "checkpoints/last/pretrained_model";
+  const auto from = [&](const char* source, const char* output) {
+    return Words{"train",
+                 path("dataset.root", "data"),
+                 path("policy.path", source),
+                 path("output_dir", output),
+                 "--batch_size=3",
+                 "--threads=1",
+                 "--steps=4"};
+  };
+  const auto adapter_of = [&](const char* output) {
+    return read_file(folder_ / output / last / "adapter_model.safetensors");
+  };
+  ASSERT_EQ(run(new_run("base") + Words{"--steps=1"}), 0);
+  ASSERT_EQ(run(from("base", "whole") + Words{"--peft.target_modules=[\"q_proj\", \"fc1\"]",
+                                              "--peft.full_training_modules=[action_out_proj]",
+                                              "--peft.r=2", "--save_freq=2",
+                                              "--dataset.eval_split=0.25", "--eval_steps=1"}),
+            0);
+  EXPECT_EQ(read_json(folder_ / "whole" / last / "train_config.json")["peft"]["r"], 2);
+  EXPECT_EQ(read_json(folder_ / "whole" / last / "config.json")["use_peft"], true);
+
+  fs::rename(folder_ / "base", folder_ / "moved");
+  const Words resume{
+      "train", "--resume=true", path("output_dir", "resumed"),
+      path("config_path", "whole/checkpoints/000002/pretrained_model/train_config.json")};
+  EXPECT_TRUE(is_refused(resume, 1, {"does not exist", "--policy.adapter_base"}));
+  ASSERT_EQ(run(resume + Words{path("policy.adapter_base", "moved")}), 0);
+  EXPECT_TRUE(adapter_of("resumed") == adapter_of("whole"));
+
+  ASSERT_EQ(run(from("resumed", "further")), 0);
+  EXPECT_EQ(adapter_of("further").size(), adapter_of("whole").size());
+  EXPECT_FALSE(adapter_of("further") == adapter_of("whole"));
+  ASSERT_EQ(run(from("resumed", "all") + Words{"--policy.use_peft=false"}), 0);
+  EXPECT_TRUE(fs::exists(folder_ / "all" / last / "model.safetensors"));
+  EXPECT_TRUE(is_refused({"train", "--resume=true", path("output_dir", "all"), "--peft.r=2"}, 2,
+                         {"a run without LoRA"}));
+
+  const Words merge{"merge", folder_ / "further", folder_ / "merged"};
+  ASSERT_EQ(run(merge), 0);
+  EXPECT_NE(run(merge), 0);
+  EXPECT_TRUE(is_refused({"merge", folder_ / "merged", folder_ / "again"}, 2, {"no adapter"}));
+  for (const char* source : {"moved", "further"}) fs::remove_all(folder_ / source);
+  EXPECT_EQ(run(from("merged", "anew") + Words{"--peft.r=1"}), 0);
 }
 
 }  // namespace

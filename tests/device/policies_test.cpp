@@ -147,6 +147,53 @@ TEST_P(CardPolicies, TrainingFollowsTheCpuAndNeverWaits) {
   }
 }
 
+TEST_P(CardPolicies, AdaptersTrainAsOnTheCpuAndNeverWait) {
+  const TinyCheckpoint base;
+  base.edit_tensors("model.safetensors", [](NamedTensors& tensors) {
+    for (auto& [name, tensor] : tensors) tensor = tensor.to(at::kBFloat16);
+  });
+  const Batch batch = reference_inputs();
+  const auto train = [&](c10::Device place, const std::string& precision) {
+    start_runtime({.threads = 1, .precision = precision});
+    const PeftOptions peft{.target_modules = ModuleNames{.suffixes = {"q_proj", "v_proj", "fc2"}},
+                           .init_type = "orthogonal",
+                           .r = 4};
+    const auto policy = plan_policy({.path = base.path(), .device = place.str(), .peft = peft}, {})
+                            ->build(PolicyUse::kTraining, 0);
+    Learner learner(*policy, {.optimizer = {.lr = 1e-3}, .schedule = {.type = "none"}}, 9, 0);
+    std::vector<QueuedStep> steps;
+    const CardCounts counts = count([&] {
+      for (int i = 0; i < 2; ++i) steps.push_back(learner.queue_step({&batch, 1}));
+    });
+    EXPECT_EQ(counts.waits + counts.fence_waits, 0);
+    return at::tensor({steps[0].figures().grad_norm, steps[1].figures().loss});
+  };
+  const at::Tensor expected = train(c10::kCPU, "fp32");
+  EXPECT_TRUE(close(train(device(), "fp32"), expected, 0, 2e-4));
+  if (has_bf16()) EXPECT_TRUE(close(train(device(), "bf16"), expected, 0, 8e-2));
+}
+
+// One rank, so every collective is a copy.
+TEST_P(CardPolicies, ShardedTrainingFollowsPlainTrainingAndNeverWaits) {
+  const auto train = [&](ParallelMode mode, const std::string& optimizer) {
+    const Subject card("pi05", PolicyUse::kTraining, device(), has_bf16() ? "bf16" : "fp32", {},
+                       {{"freeze_vision_encoder", true}});
+    Sharding::spread(card.policy->parameters(), {.mode = mode});
+    Learner learner(*card.policy, {.optimizer = {.type = optimizer}, .schedule = {.type = "none"}},
+                    9, 0);
+    std::vector<QueuedStep> steps;
+    const CardCounts counts = count([&] {
+      for (int i = 0; i < 2; ++i) steps.push_back(learner.queue_step({&card.batch, 1}));
+    });
+    EXPECT_EQ(counts.waits + counts.fence_waits, 0);
+    return at::tensor({steps[1].figures().loss, steps[1].figures().grad_norm});
+  };
+  const at::Tensor expected = train(ParallelMode::kDdp, "muon");
+  for (const ParallelMode mode : {ParallelMode::kZero2, ParallelMode::kFsdp}) {
+    EXPECT_TRUE(close(train(mode, "muon"), expected, 0, 2e-3)) << name_of(mode);
+  }
+}
+
 TEST_P(CardPolicies, FrozenFeaturesAreCachedWithoutWaiting) {
   for (const char* type : {"pi05", "smolvla"}) {
     SCOPED_TRACE(type);

@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "kernels/frozen_linear.h"
 #include "kernels/onednn.h"
 #include "kernels/twins.h"
 #include "support/support.h"
@@ -103,6 +104,59 @@ TEST(PackedMatrix, EqualsLinearThroughOneDnn) {
     const at::Tensor x = scattered(random, {tokens, 1030});
     EXPECT_TRUE(close(packed->multiply(x, {}), at::linear(x, weight), 5e-4));
     EXPECT_TRUE(close(packed->multiply(x, bias), at::linear(x, weight, bias), 5e-4));
+  }
+}
+
+TEST(FrozenLinear, EqualsTheMergedWeightsProduct) {
+  for_each_case(18, [](Random& random) {
+    // Some are deep enough for several blocks, and for threads to share the depth.
+    const std::int64_t inputs = between(random, 1, random.below(3) == 0 ? 1100 : 40);
+    const std::int64_t outputs = between(random, 3, random.below(3) == 0 ? 600 : 40);
+    const std::array types{at::kFloat, at::kBFloat16, at::kHalf};
+    const at::Tensor weight = scattered(random, {outputs, inputs}).to(types.at(random.below(3)));
+    const at::Tensor bias = random.below(2) == 0 ? scattered(random, {outputs}) : at::Tensor();
+    Tensors operands{scattered(random, {between(random, 1, 50), inputs})};
+    std::vector<std::int64_t> firsts;
+    for (std::int64_t third = 0; third < 3; ++third) {
+      if (random.below(2) == 0) continue;
+      const std::int64_t rank = between(random, 1, 20);
+      firsts.push_back(third * (outputs / 3));
+      operands.push_back(scattered(random, {rank, inputs}));
+      operands.push_back(scattered(random, {outputs / 3, rank}));
+    }
+    const auto updates_of = [&](const Tensors& in) {
+      std::vector<kernels::LowRank> updates;
+      for (std::size_t i = 0; i < firsts.size(); ++i) {
+        updates.push_back({in[1 + (2 * i)], in[2 + (2 * i)], firsts[i], 0.5 / (1.0 + double(i))});
+      }
+      return updates;
+    };
+    expect_twins(
+        random,
+        [&](const Tensors& in) {
+          return kernels::frozen_linear(in[0], weight, bias, updates_of(in));
+        },
+        [&](const Tensors& in) {
+          const at::Tensor merged = weight.to(at::kDouble);
+          for (const auto& [down, up, first, scale] : updates_of(in)) {
+            merged.narrow(0, first, up.size(0)).add_(up.mm(down), scale);
+          }
+          return at::linear(in[0], merged, bias.defined() ? bias.to(at::kDouble) : bias);
+        },
+        operands);
+  });
+}
+
+TEST(FrozenLinear, KeepsItsInputOnlyForAnUpdateThatTrains) {
+  const at::Tensor leaf = at::ones({3, 8}).requires_grad_();
+  const kernels::LowRank update{at::ones({2, 8}).requires_grad_(), at::ones({5, 2})};
+  for (const std::size_t count : {0, 1}) {
+    at::Tensor x = leaf + 1;
+    const c10::weak_intrusive_ptr<c10::StorageImpl> memory = x.storage().getWeakStorageImpl();
+    const at::Tensor y = kernels::frozen_linear(x, at::ones({5, 8}), {}, {&update, count});
+    x.reset();
+    EXPECT_TRUE(y.requires_grad());
+    EXPECT_EQ(memory.expired(), count == 0);
   }
 }
 

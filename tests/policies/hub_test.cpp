@@ -52,6 +52,19 @@ TEST_F(PolicyOnTheHub, ALocalOneAsksOnlyForATokenizerThatItLacks) {
   EXPECT_EQ(hub_.server().requests().size(), asked);
 }
 
+TEST_F(PolicyOnTheHub, IsNamedWithItsCommitByAnAdapterTrainedOnIt) {
+  hub_.publish(MockHub::files_of(checkpoint_.path()), "v1");
+  const TemporaryFolder saved;
+  plan_policy({.path = "me/policy@v1", .peft = {.r = 2}}, {})
+      ->build(PolicyUse::kTraining, 0)
+      ->save(saved.path(), saved.path());
+  const Json config = read_json(saved / "adapter_config.json");
+  EXPECT_EQ(config["base_model_name_or_path"], "me/policy");
+  EXPECT_EQ(config["revision"].get<std::string>().size(), 40);
+  hub_.variables.set("HF_HUB_OFFLINE", "1");
+  EXPECT_TRUE(runs({.path = saved.path()}, expected_));
+}
+
 TEST_F(PolicyOnTheHub, IsAnAdaptersBase) {
   hub_.publish(MockHub::files_of(fixture("pi05/checkpoint")), "v2");
   fs::remove(checkpoint_.path() / "model.safetensors");

@@ -134,6 +134,13 @@ TEST(Diffusion, PicturesOfAnotherSizeAreScaledWithAWarningAndMisshapenInputsRefu
   EXPECT_TRUE(fails_with([&] { predict(*policy, inputs); }, {camera, "[2, 2, height, width, 3]"}));
 }
 
+TEST(Diffusion, RefusesLora) {
+  const auto plan = [] {
+    plan_policy({.path = DiffusionCase::named("new").path(), .peft = {.r = 2}}, {});
+  };
+  EXPECT_TRUE(fails_with(plan, {"--peft.*", "convolutions"}));
+}
+
 TEST(Diffusion, SettingsThatCannotWorkAreRefusedBeforeAnyWeightExists) {
   const CapturedLog log;
   Features features = DiffusionCase::named("new").features();

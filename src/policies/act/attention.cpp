@@ -9,6 +9,8 @@
 #include "base/speedups.h"
 #include "kernels/attention.h"
 #include "kernels/matmul.h"
+#include "kernels/work.h"
+#include "layers/low_rank.h"
 
 namespace sinew::act {
 namespace {
@@ -20,6 +22,7 @@ at::Tensor attend_with_dropout(const at::Tensor& queries, const at::Tensor& keys
                                const at::Tensor& values, const at::Tensor& valid,
                                const Dropout& dropout) {
   const at::Tensor scaled = queries * (1 / std::sqrt(static_cast<double>(queries.size(3))));
+  kernels::count_product(2 * queries.numel() * keys.size(1), queries, keys);
   at::Tensor scores = scaled.transpose(1, 2).matmul(keys.permute({0, 2, 3, 1}));
   if (valid.defined()) {
     scores = scores.masked_fill(valid.logical_not().view({valid.size(0), 1, 1, -1}),
@@ -44,14 +47,17 @@ class Attention::InputProjection {
                                spread(std::sqrt(0.5 / static_cast<double>(width))))),
         bias_(&scope.declare("in_proj_bias", {3 * width}, constant(0))) {
     weight_->hidden = true;
+    weight_->adaptable = Adaptable::kAttention;
     JoinedParameters& joined = scope.set().join({weight_});
     joined.role = WeightRole::kProduct;
+    joined.is_lendable = true;
     joined.take = [this](const at::Tensor& value) {
       const Placement& placement = set_->placement();
       if (!enabled(Speedup::kPackWeights) || !placement.device.is_cpu() ||
           !kernels::PackedMatrix::supports(value)) {
         return false;
       }
+      note_applied(Speedup::kPackWeights);
       for (const at::Tensor& third : value.chunk(3))
         packed_.emplace_back(third, placement.precision);
       return true;
@@ -62,9 +68,20 @@ class Attention::InputProjection {
   [[nodiscard]] at::Tensor apply(Third third, const at::Tensor& x) const {
     const auto index = static_cast<std::int64_t>(third);
     const at::Tensor bias = bias_->value.narrow(0, index * width_, width_);
-    if (!packed_.empty()) return packed_[index].multiply(x.flatten(0, 1), bias);
-    return kernels::linear(x.flatten(0, 1), weight_->value.narrow(0, index * width_, width_), bias,
-                           set_->placement().precision);
+    const at::Tensor tokens = x.flatten(0, 1);
+    // The thirds share one `down`, as PEFT adapts the weight as a whole.
+    std::vector<kernels::LowRank> updates;
+    if (weight_->update.down != nullptr) {
+      kernels::LowRank& update = updates.emplace_back(low_rank_of(*weight_));
+      update.up = update.up.narrow(0, index * width_, width_);
+    }
+    if (!packed_.empty()) {
+      return kernels::plain::add_low_ranks(packed_[index].multiply(tokens, bias), tokens, updates);
+    }
+    return weight_->use([&](const at::Tensor& weight) {
+      return adapted_linear(*set_, tokens, weight.narrow(0, index * width_, width_), bias, updates,
+                            set_->placement().precision);
+    });
   }
 
  private:

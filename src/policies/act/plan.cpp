@@ -8,7 +8,7 @@
 namespace sinew::act {
 namespace {
 
-constexpr PolicyTraits kTraits{.type = "act", .title = "ACT"};
+constexpr PolicyTraits kTraits{.type = "act", .title = "ACT", .groups_only_trained = true};
 
 class ActPlanner : Planner {
  public:

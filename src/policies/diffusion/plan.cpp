@@ -10,7 +10,12 @@
 namespace sinew::diffusion {
 namespace {
 
-constexpr PolicyTraits kDiffusionTraits{.type = "diffusion", .title = "Diffusion Policy"};
+constexpr PolicyTraits kDiffusionTraits{
+    .type = "diffusion",
+    .title = "Diffusion Policy",
+    .lora_refusal =
+        "it is made of convolutions, and LoRA is for transformers. Leave those flags out to "
+        "fine-tune all of it."};
 
 class DiffusionPlanner : Planner {
  public:
@@ -75,8 +80,8 @@ class DiffusionPlanner : Planner {
     if (find_feature(inputs(), kState) == nullptr) {
       fail(
           "Diffusion Policy needs \"{0}\", which {1} lacks. Name the right feature with "
-          "--rename_map='{{\"NAME\": \"{0}\"}}'.",
-          kState, source);
+          "--rename_map='{{\"NAME\": \"{0}\"}}'.{2}",
+          kState, source, request().data != nullptr ? request().data->advice : "");
     }
     if (inputs().size() == 1) {
       fail("Diffusion Policy needs a camera or \"{}\", and {} has neither.", kEnvironmentState,

@@ -16,7 +16,8 @@ const Parameter* declare_language_head(ParameterSet& parameters, const BackboneS
   Parameter& head =
       parameters.declare(kHeadName, {sizes.vocabulary, sizes.text.width}, constant(0));
   head.presence = Presence::kUnread;
-  head.trainable = false;
+  head.trainable = head.gets_gradient = false;
+  head.adaptable = Adaptable::kLinear;
   return &head;
 }
 
@@ -89,14 +90,16 @@ at::Tensor Model::connect(const at::Tensor& patches) const {
   return connector_(squares.flatten(0, 2)).to(at::kFloat).unflatten(0, {patches.size(0), -1});
 }
 
-PrefixLayout Model::lay_out(std::span<const std::vector<std::int64_t>> prompts, std::int64_t seen,
-                            std::int64_t absent, std::int64_t padded_length) const {
+PrefixLayout Model::lay_out(std::span<const std::vector<std::int64_t>> prompts,
+                            std::span<const CameraCount> cameras,
+                            std::int64_t padded_length) const {
   const std::int64_t tokens = sizes_.backbone.picture_tokens();
   const std::int64_t marks = std::ssize(sizes_.picture_marks);
-  const std::int64_t encoded = seen + masked_cameras(absent);
-  PrefixBuilder builder(marks + (std::ssize(prompts) * encoded * tokens));
+  PrefixBuilder builder(marks + (count_encoded(cameras) * tokens));
   std::int64_t next_picture = marks;
-  for (const std::vector<std::int64_t>& prompt : prompts) {
+  for (std::size_t i = 0; i < prompts.size(); ++i) {
+    const auto [seen, absent] = cameras[i];
+    const std::int64_t encoded = cameras[i].encoded();
     for (std::int64_t camera = 0; camera < seen + absent; ++camera) {
       builder.add_rows(0, marks);
       if (camera < encoded) {
@@ -105,7 +108,7 @@ PrefixLayout Model::lay_out(std::span<const std::vector<std::int64_t>> prompts, 
       }
       builder.add_rows(0, marks > 0 ? 1 : 0);
     }
-    builder.add_prompt(prompt, padded_length);
+    builder.add_prompt(prompts[i], padded_length);
     builder.end_sample();
   }
   return builder.finish(/*always_masks=*/padded_length > 0);

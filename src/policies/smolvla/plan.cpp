@@ -11,8 +11,15 @@
 namespace sinew::smolvla {
 namespace {
 
-constexpr PolicyTraits kSmolVla{
-    .type = "smolvla", .title = "SmolVLA", .steps = {.prompt = kPromptStep}, .is_vla = true};
+constexpr std::string_view kLoraTargets =
+    R"((model\.vlm_with_expert\.lm_expert\..*\.(q|v)_proj|model\.()"
+    "state_proj|action_in_proj|action_out_proj|action_time_mlp_in|action_time_mlp_out))";
+
+constexpr PolicyTraits kSmolVla{.type = "smolvla",
+                                .title = "SmolVLA",
+                                .steps = {.prompt = kPromptStep},
+                                .is_vla = true,
+                                .lora_targets = kLoraTargets};
 
 struct SmolVlaFlags {
   Settings settings;
@@ -197,8 +204,12 @@ class SmolVlaPlanner : Planner {
   }
 
   void choose_vector_sizes() {
-    const std::int64_t state = inputs().back().value_count();
-    const std::int64_t actions = action().value_count();
+    const std::int64_t state = widest(kState);
+    const std::int64_t actions = widest(kAction);
+    if (config().adapt_to_pi_aloha && !processors().robots.empty()) {
+      fail_usage(
+          "--policy.adapt_to_pi_aloha is for ALOHA alone, not for several robots. Turn it off.");
+    }
     // The loss ignores padded dimensions, so to a model trained on one robot they are only noise.
     if (request().size == "tiny" && !has_checkpoint() && !given("max_action_dim")) {
       config().max_action_dim = actions;
