@@ -85,7 +85,8 @@ Batch random_batch(const PolicySpec& spec, const std::string& task, const Worklo
 }
 
 Workload dataset_workload(const WorkloadOptions& options, PolicyUse use) {
-  const std::unique_ptr<Dataset> dataset = open_dataset(options.dataset);
+  const std::unique_ptr<Dataset> dataset =
+      open_for_training(options.dataset, options.rename_map.value_or(RenameMap{}));
   const DatasetInfo& info = dataset->info();
   const TrainingData data =
       describe_for_training(*dataset, options.dataset, options.rename_map.value_or(RenameMap{}));

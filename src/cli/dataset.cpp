@@ -8,6 +8,7 @@
 #include "cli/commands.h"
 #include "data/check.h"
 #include "data/convert.h"
+#include "data/dataset_view.h"
 #include "device/runtime.h"
 #include "formats/safetensors.h"
 #include "storage/hub.h"
@@ -18,6 +19,7 @@ namespace {
 /// What every `sinew dataset` command takes.
 struct DatasetArgument {
   fs::path path;
+  Composition composition;
   RuntimeOptions runtime;
 
   void describe(Options& options) {
@@ -25,6 +27,7 @@ struct DatasetArgument {
         .alias("dataset.root")
         .positional()
         .required();
+    options.group("dataset", composition);
     options.add("threads", runtime.threads, "CPU threads; 0 means all usable cores").at_least(0);
   }
 
@@ -32,9 +35,10 @@ struct DatasetArgument {
   [[nodiscard]] std::unique_ptr<Dataset> open() const {
     start_runtime(runtime);
     if (!fs::exists(path) && means_hub_repository(path.string())) {
-      return open_dataset(DatasetOptions{.repo_id = path.string(), .cache_mb = 0});
+      return open_dataset(
+          DatasetOptions{.repo_id = path.string(), .cache_mb = 0, .composition = composition});
     }
-    return open_dataset(DatasetOptions{.root = path, .cache_mb = 0});
+    return open_dataset(DatasetOptions{.root = path, .cache_mb = 0, .composition = composition});
   }
 };
 
@@ -85,6 +89,9 @@ void print_dataset(const DatasetInfo& info) {
   if (info.tasks.size() > kTasksShown)
     fmt::print("  and {} more\n", info.tasks.size() - kTasksShown);
   if (!info.remarks.empty()) fmt::print("\nRemarks\n  {}\n", fmt::join(info.remarks, "\n  "));
+  if (const std::string advice = composition_advice(info.features); !advice.empty()) {
+    fmt::print("\nTraining needs {} and {}.{}\n", kState, kAction, advice);
+  }
 }
 
 int dataset_info(Arguments arguments, const CommandHelp& help) {

@@ -233,7 +233,9 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   const bool has_saved_mixture = !chosen.dataset.mixture.empty();
   options.parse(all);
   // In LeRobot's file the first dataset stands for the mixture.
-  if (has_saved_mixture) chosen.dataset.adopt_sources(flags.dataset);
+  if (has_saved_mixture || (config_path.filename() == kLeRobotFile && flags.dataset.is_mixture())) {
+    chosen.dataset.adopt_sources(flags.dataset);
+  }
   if (!saved.empty()) config_path = saved;
   // A saved recipe goes out of date when a flag changes the preset that it was made from.
   const bool is_outdated = config_path.filename() == kLeRobotFile && !flags.policy.settings.empty();

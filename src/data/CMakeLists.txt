@@ -1,7 +1,8 @@
 sinew_library(data
-  SOURCES augmentation.cpp check.cpp convert.cpp dataset.cpp fingerprint.cpp frame_cache.cpp frame_tensors.cpp
-          loader.cpp open.cpp options.cpp picture_edits.cpp sample_order.cpp statistics.cpp
-          writer.cpp
+  SOURCES augmentation.cpp check.cpp convert.cpp dataset.cpp dataset_view.cpp fingerprint.cpp
+          frame_cache.cpp frame_tensors.cpp loader.cpp mixture.cpp mixture_options.cpp
+          mixture_summary.cpp open.cpp options.cpp picture_edits.cpp reader_caches.cpp
+          sample_order.cpp statistics.cpp writer.cpp
           lerobot/download.cpp
           lerobot/frame_table.cpp lerobot/layout.cpp lerobot/metadata.cpp lerobot/packer.cpp
           lerobot/reader.cpp lerobot/video_camera.cpp

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/progress.h"
+#include "data/dataset_view.h"
 #include "data/statistics.h"
 
 namespace sinew {
@@ -177,7 +178,10 @@ class Checker {
 
   void check_trainable() {
     if (find_feature(info_.features, kAction) == nullptr) {
-      warn("There is no feature named 'action'. To train, name one with --rename_map.");
+      warn(
+          "There is no feature named 'action'. To train, name one with --rename_map, or several "
+          "columns with --dataset.action.{}",
+          composition_advice(info_.features));
     }
     const auto has_no_text = [&](const Episode& e) { return dataset_.task(e.first_frame).empty(); };
     if (const auto count = std::ranges::count_if(info_.episodes, has_no_text); count > 0) {

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "data/dataset_view.h"
 #include "data/frame_tensors.h"
 #include "data/statistics.h"
 
@@ -77,8 +78,9 @@ std::vector<std::int64_t> DatasetInfo::episode_indices() const {
 
 const Feature& DatasetInfo::feature(std::string_view name) const {
   if (const Feature* found = find_feature(features, name)) return *found;
-  fail("The dataset at {} has no feature '{}'. Its features are: {}.", source, name,
-       fmt::join(feature_names(features), ", "));
+  fail("The dataset at {} has no feature '{}'. Its features are: {}.{}", source, name,
+       fmt::join(feature_names(features), ", "),
+       name == kState || name == kAction ? composition_advice(features) : "");
 }
 
 const Episode& DatasetInfo::episode(std::int64_t index) const {
@@ -94,6 +96,12 @@ const Episode& DatasetInfo::episode_of_frame(std::int64_t frame) const {
          frame_count() - 1);
   }
   return *std::prev(std::ranges::upper_bound(episodes, frame, {}, &Episode::first_frame));
+}
+
+std::size_t DatasetInfo::part_of_episode(std::int64_t index) const {
+  if (parts.empty()) return 0;
+  return std::ranges::upper_bound(parts, index, {}, &DatasetPart::first_episode) - parts.begin() -
+         1;
 }
 
 Batch Dataset::allocate(std::int64_t size, const SampleSpec& spec) const {
@@ -213,6 +221,13 @@ Statistics training_statistics(const Dataset& dataset, const DatasetOptions& opt
 }
 
 EpisodeSplit split_episodes(const DatasetInfo& info, const DatasetOptions& options) {
+  EpisodeSplit split;
+  for (const DatasetPart& part : info.parts) {
+    std::ranges::copy(part.split.train, std::back_inserter(split.train));
+    std::ranges::copy(part.split.held_out, std::back_inserter(split.held_out));
+  }
+  if (!info.parts.empty()) return split;
+
   const std::vector<std::int64_t> chosen = options.episodes.value_or(info.episode_indices());
   if (chosen.empty()) fail_usage("--dataset.episodes is empty. Leave it out to use all episodes.");
   std::map<std::string, std::vector<std::int64_t>> by_task;
@@ -222,7 +237,6 @@ EpisodeSplit split_episodes(const DatasetInfo& info, const DatasetOptions& optio
     const std::vector<std::string>& tasks = info.episode(index).tasks;
     by_task[tasks.empty() ? "" : tasks.front()].push_back(index);
   }
-  EpisodeSplit split;
   for (const auto& [task, episodes] : by_task) {
     const auto held_out = static_cast<std::int64_t>(
         std::ceil(static_cast<double>(episodes.size()) * std::clamp(options.eval_split, 0.0, 1.0)));

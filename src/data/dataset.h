@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -26,6 +27,32 @@ struct Episode {
   std::vector<std::string> tasks;
 };
 
+/// Episode indices.
+struct EpisodeSplit {
+  std::vector<std::int64_t> train;
+  std::vector<std::int64_t> held_out;
+};
+
+class Dataset;
+
+/// One dataset of a mixture.
+struct DatasetPart {
+  std::string name;
+  std::string robot;
+  std::optional<double> weight;
+  /// Owned by the mixture. Its features have been composed, and renamed by `rename_map`.
+  const Dataset* dataset = nullptr;
+  std::map<std::string, std::string> rename_map;
+  /// These count the mixture's episodes.
+  std::int64_t first_episode = 0;
+  EpisodeSplit split;
+
+  /// Its share of a stream in which it has so many frames, on the scale of the other parts'.
+  [[nodiscard]] double weight_for(std::int64_t frames) const {
+    return frames > 0 ? weight.value_or(static_cast<double>(frames)) : 0;
+  }
+};
+
 struct DatasetInfo {
   /// Where the dataset is, for messages.
   std::string source;
@@ -41,6 +68,8 @@ struct DatasetInfo {
   std::vector<std::string> tasks;
   /// Faults of the files that the reader works around.
   std::vector<std::string> remarks;
+  /// Empty unless it is a mixture.
+  std::vector<DatasetPart> parts;
 
   [[nodiscard]] std::int64_t frame_count() const;
   [[nodiscard]] std::vector<std::int64_t> episode_indices() const;
@@ -48,6 +77,8 @@ struct DatasetInfo {
   [[nodiscard]] const Feature& feature(std::string_view name) const;
   [[nodiscard]] const Episode& episode(std::int64_t index) const;
   [[nodiscard]] const Episode& episode_of_frame(std::int64_t frame) const;
+  /// The place in `parts` of the dataset that has this episode, or 0 if there are no parts.
+  [[nodiscard]] std::size_t part_of_episode(std::int64_t index) const;
 };
 
 /// What a sample holds beside its task.
@@ -108,9 +139,9 @@ class Dataset {
   /// The samples at these frames.
   [[nodiscard]] Batch read(std::span<const std::int64_t> frames, const SampleSpec& spec) const;
   /// `read` in two steps, so that threads can each fill the rows from `first_row` of one batch.
-  [[nodiscard]] Batch allocate(std::int64_t size, const SampleSpec& spec) const;
-  void read_into(Batch& batch, std::int64_t first_row, std::span<const std::int64_t> frames,
-                 const SampleSpec& spec) const;
+  [[nodiscard]] virtual Batch allocate(std::int64_t size, const SampleSpec& spec) const;
+  virtual void read_into(Batch& batch, std::int64_t first_row, std::span<const std::int64_t> frames,
+                         const SampleSpec& spec) const;
 
   /// A numeric feature of all frames.
   [[nodiscard]] at::Tensor column(const Feature& feature) const;
@@ -119,14 +150,15 @@ class Dataset {
             const std::function<void(const at::Tensor&)>& visit) const;
 
   /// `verify_files`, and fails on NaN or infinity, naming the episode and frame.
-  void verify(const SampleSpec& spec, std::span<const std::int64_t> episodes) const;
+  virtual void verify(const SampleSpec& spec, std::span<const std::int64_t> episodes) const;
 
   /// The stored statistics of these features. Whatever is missing, quantiles above all, is
   /// computed exactly from the table. Cameras are never decoded: they have only what is stored.
   [[nodiscard]] Statistics statistics(std::span<const std::string> features) const;
 };
 
-/// Opens `options.root`, or else `options.repo_id` in LeRobot's cache folder.
+/// Opens `options.root`, or else `options.repo_id` in LeRobot's cache folder, with its state and
+/// action composed as the options say. If they name several datasets, see `open_mixture`.
 std::unique_ptr<Dataset> open_dataset(const DatasetOptions& options);
 std::unique_ptr<Dataset> open_dataset(const fs::path& root);
 
@@ -134,13 +166,8 @@ std::unique_ptr<Dataset> open_dataset(const fs::path& root);
 Statistics training_statistics(const Dataset& dataset, const DatasetOptions& options,
                                std::span<const std::string> features);
 
-/// Episode indices.
-struct EpisodeSplit {
-  std::vector<std::int64_t> train;
-  std::vector<std::int64_t> held_out;
-};
-
 /// Of `options.episodes`, holds out the last ceil(n * eval_split) of each task, as LeRobot does.
+/// A mixture has split each of its datasets so when it was opened.
 EpisodeSplit split_episodes(const DatasetInfo& info, const DatasetOptions& options);
 
 /// The frames of these episodes, in order.

@@ -37,6 +37,9 @@ std::string data_fingerprint(const Dataset& dataset, const SampleSpec& spec,
   for (const std::int64_t index : episodes) {
     add(fmt::format("{} {}", index, info.episode(index).length));
   }
+  for (const DatasetPart& part : info.parts) {
+    add(fmt::format("{} {} {}", part.first_episode, part.robot, part.weight.value_or(0)));
+  }
   std::vector<std::string> names = spec.features;
   if (spec.chunk_size > 0) names.push_back(spec.action);
   SampleSpec numbers;

@@ -13,6 +13,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "base/speedups.h"
+#include "batch/mixed.h"
 #include "data/augmentation.h"
 #include "data/fingerprint.h"
 #include "data/sample_order.h"
@@ -40,7 +42,9 @@ class Loader::Pipeline {
     }
     const std::int64_t largest_batch = choose_parts();
     dataset.verify(settings_.sample, episodes);
-    list_samples(episodes);
+    if (!dataset.info().parts.empty()) std::ranges::sort(episodes_);
+    list_samples(episodes_);
+    list_sources();
     std::int64_t sample_bytes = 1;
     for (const auto& [name, tensor] : dataset.allocate(1, settings_.sample).tensors) {
       sample_bytes += static_cast<std::int64_t>(tensor.nbytes());
@@ -55,6 +59,8 @@ class Loader::Pipeline {
 
   Batch next() {
     std::unique_lock lock(mutex_);
+    ++asked_;
+    if (!reads_ahead_) work_ready_.notify_all();
     batch_done_.wait(lock, [&] { return queue_.empty() ? at_end() : queue_.front().is_done(); });
     if (queue_.empty()) return {};
     Slot slot = std::move(queue_.front());
@@ -71,9 +77,7 @@ class Loader::Pipeline {
   [[nodiscard]] std::int64_t frame_count() const { return first_items_.back(); }
 
   [[nodiscard]] std::int64_t frame_at(std::int64_t position) const {
-    const std::int64_t item = settings_.shuffle
-                                  ? shuffled_item(settings_.seed, frame_count(), position)
-                                  : position % frame_count();
+    const std::int64_t item = settings_.shuffle ? shuffled_at(position) : position % frame_count();
     const auto episode = std::ranges::upper_bound(first_items_, item) - first_items_.begin() - 1;
     return first_frames_[episode] + item - first_items_[episode];
   }
@@ -83,6 +87,14 @@ class Loader::Pipeline {
   }
 
  private:
+  /// The items of one dataset, which are passed through in an order of their own.
+  struct Source {
+    std::size_t part = 0;
+    std::int64_t first_item = 0;
+    std::int64_t count = 0;
+    std::uint64_t seed = 0;
+  };
+
   struct Slot {
     std::int64_t position = 0;
     std::int64_t size = 0;
@@ -118,6 +130,12 @@ class Loader::Pipeline {
     for (const std::int64_t index : episodes) {
       const Episode& episode = dataset_.info().episode(index);
       if (episode.length <= dropped) continue;
+      const std::size_t part = dataset_.info().part_of_episode(index);
+      if (sources_.empty() || sources_.back().part != part) {
+        sources_.push_back(
+            {.part = part, .first_item = first_items_.back(), .seed = settings_.seed});
+      }
+      sources_.back().count += episode.length - dropped;
       first_frames_.push_back(episode.first_frame);
       first_items_.push_back(first_items_.back() + episode.length - dropped);
     }
@@ -131,6 +149,24 @@ class Loader::Pipeline {
       log::warn("{} of {} episodes give no sample, as --policy.drop_n_last_frames is {}.", lost,
                 episodes.size(), dropped);
     }
+  }
+
+  void list_sources() {
+    const std::vector<DatasetPart>& parts = dataset_.info().parts;
+    if (parts.empty()) return;
+    std::vector<double> weights;
+    for (Source& source : sources_) {
+      source.seed = Random(settings_.seed, "dataset", source.part).bits();
+      weights.push_back(parts[source.part].weight_for(source.count));
+    }
+    blend_.emplace(settings_.seed, weights);
+  }
+
+  [[nodiscard]] std::int64_t shuffled_at(std::int64_t position) const {
+    const auto [number, ordinal] =
+        blend_ ? blend_->at(position) : Blend::Draw{.source = 0, .ordinal = position};
+    const Source& source = sources_[number];
+    return source.first_item + shuffled_item(source.seed, source.count, ordinal);
   }
 
   [[nodiscard]] const StreamPart& next_part() const {
@@ -169,7 +205,8 @@ class Loader::Pipeline {
     at::internal::lazy_init_num_threads();
     omp_set_num_threads(1);
     const auto has_work = [&] {
-      return has_unclaimed_rows() || (std::ssize(queue_) < depth_ && !at_end());
+      const bool has_room = reads_ahead_ ? std::ssize(queue_) < depth_ : opened_ < asked_;
+      return has_unclaimed_rows() || (has_room && !at_end());
     };
     std::unique_lock lock(mutex_);
     while (work_ready_.wait(lock, stop, has_work) && !stop.stop_requested()) {
@@ -202,9 +239,10 @@ class Loader::Pipeline {
     dataset_.read_into(slot.batch, first, frames, settings_.sample);
     if (!augmentation_.is_active()) return;
     for (const Feature& camera : dataset_.info().features) {
-      if (!camera.is_camera() || !slot.batch.contains(camera.name)) continue;
+      if (!camera.is_camera()) continue;
       for (std::int64_t row = first; row < first + count; ++row) {
-        const at::Tensor sample = slot.batch.at(camera.name)[row];
+        const at::Tensor sample = pictures_of(slot.batch, camera.name, row);
+        if (!sample.defined()) continue;
         // As in LeRobot, the frames of one history are changed alike.
         for (const at::Tensor& picture :
              sample.dim() == 3 ? std::vector{sample} : sample.unbind()) {
@@ -222,6 +260,9 @@ class Loader::Pipeline {
   /// Per episode: its first frame in the dataset, and its first item in an unshuffled pass.
   std::vector<std::int64_t> first_frames_;
   std::vector<std::int64_t> first_items_{0};
+  std::vector<Source> sources_;
+  std::optional<Blend> blend_;
+  bool reads_ahead_ = applies(Speedup::kPrefetch);
   std::int64_t piece_size_ = 1;
   std::int64_t depth_ = 2;
 
@@ -231,6 +272,8 @@ class Loader::Pipeline {
   std::deque<Slot> queue_;
   /// The number of batches that have entered the queue.
   std::int64_t opened_ = 0;
+  /// The number of calls of `next`.
+  std::int64_t asked_ = 0;
   /// Last, so that the threads end before anything that they use.
   std::vector<std::jthread> workers_;
 };

@@ -44,6 +44,7 @@ struct LoaderSettings {
 /// The frames of the given episodes form an endless stream, pass after pass, and batches are cut
 /// from it without regard to where a pass ends. The frame at a position and its augmentation
 /// depend only on the seed and that position. Real numbers come as float32, pictures as uint8.
+/// Each dataset of a mixture has such a stream, and a shuffled one blends them by their weights.
 class Loader {
  public:
   /// Calls `Dataset::verify` first. The dataset must outlive the loader.

@@ -1,12 +1,15 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "data/dataset.h"
+#include "data/dataset_view.h"
 #include "data/lerobot/download.h"
 #include "data/lerobot/reader.h"
+#include "data/mixture.h"
 
 namespace sinew {
+namespace {
 
-std::unique_ptr<Dataset> open_dataset(const DatasetOptions& options) {
+std::unique_ptr<Dataset> open_files(const DatasetOptions& options) {
   if (options.root.empty() && options.repo_id.empty()) {
     fail_usage(
         "No dataset was given. Name its folder with --dataset.root=DIR, or its repository "
@@ -29,6 +32,19 @@ std::unique_ptr<Dataset> open_dataset(const DatasetOptions& options) {
   }
   fail("{} is not a LeRobot dataset: it has no meta/info.json. Name the folder that holds `meta`.",
        root.string());
+}
+
+}  // namespace
+
+std::unique_ptr<Dataset> open_dataset(const DatasetOptions& options) {
+  if (options.is_mixture()) return open_mixture(options);
+  if (options.weights && options.weights->size() > 1) {
+    fail_usage(
+        "--dataset.weights has {} numbers for one dataset. List several, as in "
+        "--dataset.root=[A,B].",
+        options.weights->size());
+  }
+  return view_of(open_files(options), options.composition);
 }
 
 std::unique_ptr<Dataset> open_dataset(const fs::path& root) {

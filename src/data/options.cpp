@@ -14,8 +14,7 @@ void ImageTransformOptions::describe(Options& options) {
 }
 
 void DatasetOptions::describe(Options& options) {
-  options.add("root", root, "the dataset's folder");
-  options.add("repo_id", repo_id, "without root: a dataset in LeRobot's folder or on the Hub");
+  describe_sources(options);
   options.add("revision", revision,
               "its branch, tag or commit; by default the newest format's tag");
   options.add("episodes", episodes, "use only these episodes").at_least(0);
@@ -38,14 +37,20 @@ void DatasetOptions::describe(Options& options) {
 }
 
 Json DatasetOptions::to_lerobot_json() const {
-  const std::string folder = root.empty() ? "" : fs::absolute(root).lexically_normal().string();
-  const auto [name, named_revision] = split_revision(repo_id);
-  const std::string version = revision.empty() ? named_revision : revision;
+  const MixtureEntry first =
+      is_mixture()
+          ? members().front()
+          : MixtureEntry{
+                .root = root, .repo_id = repo_id, .revision = revision, .episodes = episodes};
+  const std::string folder =
+      first.root.empty() ? "" : fs::absolute(first.root).lexically_normal().string();
+  const auto [name, named_revision] = split_revision(first.repo_id);
+  const std::string version = first.revision.empty() ? named_revision : first.revision;
   return {
       {"repo_id", name.empty() ? "local/dataset" : name},
       {"revision", version.empty() ? Json() : Json(version)},
-      {"root", root.empty() ? Json() : Json(folder)},
-      {"episodes", episodes ? Json(*episodes) : Json()},
+      {"root", folder.empty() ? Json() : Json(folder)},
+      {"episodes", first.episodes ? Json(*first.episodes) : Json()},
       {"image_transforms",
        {{"enable", image_transforms.enable},
         {"max_num_transforms", image_transforms.max_num_transforms},

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,6 +11,8 @@
 
 namespace sinew {
 
+class ReaderCaches;
+
 /// LeRobot's `--dataset.image_transforms.*`.
 struct ImageTransformOptions {
   bool enable = false;
@@ -16,6 +20,33 @@ struct ImageTransformOptions {
   bool random_order = false;
   /// From a name to `weight`, `type` and `kwargs`. Null means LeRobot's six.
   Json tfs;
+
+  void describe(Options& options);
+};
+
+/// The columns that `observation.state` and `action` are made of, each NAME, NAME[INDEX] or
+/// NAME[FIRST:END]. Where a list is empty, the dataset's own feature is used.
+struct Composition {
+  std::vector<std::string> state;
+  std::vector<std::string> action;
+
+  void describe(Options& options);
+};
+
+/// One dataset of several. What it leaves unset comes from `DatasetOptions`.
+struct MixtureEntry {
+  fs::path root;
+  std::string repo_id;
+  std::string revision;
+  /// For the log and the metrics. By default the `repo_id`, or the folder's name.
+  std::string name;
+  std::optional<double> weight;
+  /// Datasets of one robot share their statistics.
+  std::string robot;
+  std::optional<std::vector<std::int64_t>> episodes;
+  std::optional<double> eval_split;
+  Composition composition;
+  std::map<std::string, std::string> rename_map;
 
   void describe(Options& options);
 };
@@ -32,9 +63,28 @@ struct DatasetOptions {
   bool recompute_stats = false;
   /// The budget of the decoded-frame cache. Unset: 4096, or a quarter of the free memory if less.
   std::optional<std::int64_t> cache_mb;
+  Composition composition;
+  /// Lists that were given for `root` and `repo_id`.
+  std::vector<fs::path> roots;
+  std::vector<std::string> repo_ids;
+  std::optional<std::vector<double>> weights;
+  std::vector<MixtureEntry> mixture;
+  /// No flag: caches to share with other datasets, in place of new ones of `cache_mb`.
+  std::shared_ptr<ReaderCaches> caches;
 
   void describe(Options& options);
-  /// The values under the keys that LeRobot knows, for a train_config.json that it must read.
+  /// The part of that which says what data there is.
+  void describe_sources(Options& options);
+
+  [[nodiscard]] bool is_mixture() const;
+  /// A mixture's datasets, however they were named, each with all of its settings.
+  [[nodiscard]] std::vector<MixtureEntry> members() const;
+  /// The same data, with absolute paths, and a mixture wholly in `mixture`.
+  [[nodiscard]] DatasetOptions for_saving() const;
+  /// Takes the other's folders, repositories, revision and episodes.
+  void adopt_sources(const DatasetOptions& other);
+  /// The values under the keys that LeRobot knows, for a train_config.json that it must read. It
+  /// knows no mixtures, so the first dataset stands for one.
   [[nodiscard]] Json to_lerobot_json() const;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 
 #include "base/random.h"
 
@@ -26,6 +27,42 @@ std::int64_t shuffled_item(std::uint64_t seed, std::int64_t count, std::int64_t 
     }
     if (item < limit) return static_cast<std::int64_t>(item);
   }
+}
+
+Blend::Blend(std::uint64_t seed, std::span<const double> weights) {
+  // Scaling by a power of two keeps the ratios of whole numbers exact.
+  constexpr int kWeightBits = 44;
+  const int shift = kWeightBits - std::ilogb(std::ranges::max(weights));
+  Random random(seed, "blend");
+  for (const double weight : weights) {
+    const auto whole = static_cast<std::uint64_t>(std::ldexp(weight, shift));
+    sums_.push_back(sums_.back() + std::max<std::uint64_t>(whole, 1));
+    phases_.push_back(random.bits());
+  }
+}
+
+// The sources are halved again and again. Each halving deals positions as a line of slope
+// left / total is drawn on a grid, so the number that went left before any position is one
+// division.
+Blend::Draw Blend::at(std::int64_t position) const {
+  std::size_t first = 0;
+  std::size_t end = phases_.size();
+  while (end - first > 1) {
+    const std::size_t middle = (first + end) / 2;
+    const std::uint64_t left = sums_[middle] - sums_[first];
+    const std::uint64_t total = sums_[end] - sums_[first];
+    const __uint128_t height =
+        (static_cast<__uint128_t>(position) * left) + (phases_[middle] % total);
+    const auto went_left = static_cast<std::int64_t>(height / total);
+    if ((height % total) + left >= total) {
+      position = went_left;
+      end = middle;
+    } else {
+      position -= went_left;
+      first = middle;
+    }
+  }
+  return {.source = static_cast<std::int64_t>(first), .ordinal = position};
 }
 
 }  // namespace sinew

@@ -176,6 +176,16 @@ void Normalizer::choose_robot(const std::string& robot) {
   }
 }
 
+Normalizer Normalizer::of_robot(const std::string& robot) const {
+  const std::string prefix = statistics_key(robot, "");
+  Normalizer own(modes_, {}, fmt::format("{} (robot {})", source_, robot), eps_);
+  own.convention_ = convention_;
+  for (const auto& [key, values] : statistics_) {
+    if (key.starts_with(prefix)) own.statistics_[key.substr(prefix.size())] = values;
+  }
+  return own;
+}
+
 Json Normalizer::config(const Features& features) const {
   return {{"eps", eps_}, {"features", features_to_json(features)}, {"norm_map", modes_}};
 }

@@ -60,6 +60,8 @@ class Normalizer {
   /// Uses one's statistics, or with an empty name none's. As in LeRobot, the features that are then
   /// left without any pass through unchanged.
   void choose_robot(const std::string& robot);
+  /// One with only that robot's statistics, yet to be prepared.
+  [[nodiscard]] Normalizer of_robot(const std::string& robot) const;
 
   [[nodiscard]] Json config(const Features& features) const;
   void write_statistics(const fs::path& path, const Features& features) const;

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "batch/mixed.h"
 
 namespace sinew {
 namespace {
@@ -140,6 +141,7 @@ Features renamed(Features features, const RenameMap& rename_map) {
 }
 
 Batch renamed(const Batch& batch, const RenameMap& rename_map) {
+  if (batch.contains(kRobotId)) return batch;
   Batch result{.task = batch.task};
   for (const auto& [name, tensor] : batch.tensors) {
     const std::string& new_name = renamed(name, rename_map);

@@ -23,7 +23,7 @@ Features features_from_json(const Json& map, std::string_view source);
 Json features_to_json(const Features& features);
 
 const std::string& renamed(const std::string& name, const RenameMap& rename_map);
-/// These fail if two features would get the same name.
+/// These fail if two features would get the same name. A mixture's batch is left as it is.
 Features renamed(Features features, const RenameMap& rename_map);
 Batch renamed(const Batch& batch, const RenameMap& rename_map);
 

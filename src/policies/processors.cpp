@@ -158,6 +158,7 @@ void write_pipelines(const Processors& processors, const fs::path& folder, Featu
   }
   after["steps"].push_back(device_step());
   write_json(folder / "policy_postprocessor.json", after);
+  write_robots(processors.robots, folder);
 }
 
 }  // namespace
@@ -206,6 +207,7 @@ Processors Processors::read(const fs::path& folder, const ProcessorSteps& steps)
          before.path(), after.path());
   }
   after.finish();
+  result.robots = read_robots(folder);
   return result;
 }
 

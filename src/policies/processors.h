@@ -10,6 +10,7 @@
 #include "formats/tokenizer/tokenizer.h"
 #include "policies/normalizer.h"
 #include "policies/policy.h"
+#include "policies/robots.h"
 
 namespace sinew {
 
@@ -51,6 +52,8 @@ struct Processors {
   /// A Hub name or a folder.
   std::string tokenizer_name;
   std::int64_t max_tokens = 0;
+  /// If it was trained on several. All of the above is then the first one's.
+  std::vector<RobotProfile> robots;
 
   /// Fails on any step, setting or order of steps that would not be applied as LeRobot does.
   static Processors read(const fs::path& folder, const ProcessorSteps& steps);

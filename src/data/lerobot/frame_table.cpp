@@ -13,6 +13,8 @@ namespace sinew::lerobot {
 namespace {
 
 constexpr std::int64_t kMappedTables = 1024;
+/// Linux allows a process about 65,000 mappings.
+constexpr std::int64_t kMappedTablesInAll = 8192;
 
 /// A file's values for a feature, in its dtype and shape.
 at::Tensor read_as_declared(const ParquetFile& file, const fs::path& path, const Feature& feature) {
@@ -35,8 +37,9 @@ at::Tensor read_as_declared(const ParquetFile& file, const fs::path& path, const
 }  // namespace
 
 FrameTable::FrameTable(const Metadata& metadata,
-                       const std::optional<std::vector<std::int64_t>>& selection)
-    : files_(kMappedTables) {
+                       const std::optional<std::vector<std::int64_t>>& selection,
+                       std::int64_t datasets)
+    : files_(std::clamp<std::int64_t>(kMappedTablesInAll / datasets, 2, kMappedTables)) {
   const auto stated_path = [&](const EpisodeRecord& record) {
     return expand_path(metadata.root, metadata.data_path, record.table);
   };

@@ -23,7 +23,9 @@ namespace sinew::lerobot {
 class FrameTable {
  public:
   /// With a `selection`, other episodes' files may be absent, as after a partial download.
-  FrameTable(const Metadata& metadata, const std::optional<std::vector<std::int64_t>>& selection);
+  /// The more `datasets` are open together, the fewer files each keeps mapped.
+  FrameTable(const Metadata& metadata, const std::optional<std::vector<std::int64_t>>& selection,
+             std::int64_t datasets = 1);
 
   [[nodiscard]] const std::vector<Episode>& episodes() const { return episodes_; }
   [[nodiscard]] const std::vector<std::string>& remarks() const { return remarks_; }

@@ -8,11 +8,11 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "data/frame_cache.h"
 #include "data/frame_tensors.h"
 #include "data/lerobot/frame_table.h"
 #include "data/lerobot/metadata.h"
 #include "data/lerobot/video_camera.h"
+#include "data/reader_caches.h"
 #include "formats/image.h"
 
 namespace sinew::lerobot {
@@ -22,8 +22,9 @@ class Reader final : public Dataset {
  public:
   Reader(const fs::path& root, const DatasetOptions& options)
       : metadata_(read_metadata(root)),
-        table_(metadata_, options.episodes),
-        cache_(frame_cache_budget(options.cache_mb)),
+        caches_(options.caches ? options.caches : std::make_shared<ReaderCaches>(options.cache_mb)),
+        first_number_(caches_->claim_numbers(std::ssize(metadata_.features))),
+        table_(metadata_, options.episodes, caches_->datasets()),
         info_{.source = root.string(),
               .format = "LeRobot " + metadata_.version,
               .robot_type = metadata_.robot_type,
@@ -127,7 +128,7 @@ class Reader final : public Dataset {
   void add_video(const Feature& feature) {
     VideoCamera& camera = videos_
                               .try_emplace(feature.name, metadata_, table_, feature,
-                                           std::ssize(info_.features), cache_)
+                                           first_number_ + std::ssize(info_.features), *caches_)
                               .first->second;
     if (camera.has_files()) {
       add_with_shape(feature, camera.measure());
@@ -223,12 +224,14 @@ class Reader final : public Dataset {
 
   void read_pictures(const Feature& feature, std::span<const std::int64_t> frames,
                      std::span<std::uint8_t> pixels) const {
-    const std::int64_t number = &info_.feature(feature.name) - info_.features.data();
+    FrameCache& cache = caches_->frames();
+    const std::int64_t number =
+        first_number_ + (&info_.feature(feature.name) - info_.features.data());
     const std::int64_t size = feature.value_count();
     for (std::int64_t i = 0; i < std::ssize(frames); ++i) {
       const FrameCache::Key key{.source = -1 - number, .frame = frames[i]};
       const std::span<std::uint8_t> target = pixels.subspan(i * size, size);
-      if (cache_.copy_to(key, target)) continue;
+      if (cache.copy_to(key, target)) continue;
       const at::Tensor picture = decode_picture(feature, frames[i]);
       if (picture.sizes() != feature.shape) {
         fail(
@@ -237,13 +240,15 @@ class Reader final : public Dataset {
             picture_name(feature, frames[i]), picture.sizes().vec(), feature.shape);
       }
       std::memcpy(target.data(), picture.const_data_ptr(), size);
-      if (cache_.reserve(1, size)) cache_.insert(key, {target.begin(), target.end()});
+      if (cache.reserve(1, size)) cache.insert(key, {target.begin(), target.end()});
     }
   }
 
   Metadata metadata_;
+  std::shared_ptr<ReaderCaches> caches_;
+  /// What the caches call the first feature.
+  std::int64_t first_number_;
   FrameTable table_;
-  mutable FrameCache cache_;
   DatasetInfo info_;
   std::map<std::string, VideoCamera> videos_;
   at::Tensor task_indices_;

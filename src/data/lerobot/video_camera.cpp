@@ -24,9 +24,10 @@ std::int64_t first_frame_from(const VideoFile& video, double time_s, double peri
 }  // namespace
 
 VideoCamera::VideoCamera(const Metadata& metadata, const FrameTable& table, const Feature& feature,
-                         std::int64_t number, FrameCache& cache)
+                         std::int64_t number, ReaderCaches& caches)
     : table_(table),
-      cache_(cache),
+      caches_(caches),
+      cache_(caches.frames()),
       feature_(feature),
       timestamp_(*find_feature(metadata.features, "timestamp")),
       number_(number),
@@ -173,15 +174,14 @@ void VideoCamera::decode(std::size_t file, std::vector<FrameRequest> requests) c
   }
   for (auto& [frame, pixels] : to_keep) requests.push_back({frame, pixels.data()});
 
-  std::unique_lock lock(mutex_);
-  if (idle_decoders_.empty()) idle_decoders_.push_back(std::make_unique<VideoDecoder>());
-  std::unique_ptr<VideoDecoder> decoder = std::move(idle_decoders_.back());
-  idle_decoders_.pop_back();
-  lock.unlock();
+  // A decoder that stays with its camera is never set up again, but a mixture has too many cameras.
+  const std::string kind = caches_.datasets() == 1
+                               ? feature_.name
+                               : fmt::format("{} {}", video->codec(), feature_.shape);
+  std::unique_ptr<VideoDecoder> decoder = caches_.take_decoder(kind);
   decoder->decode(*video, std::move(requests));
   for (auto& [frame, pixels] : to_keep) cache_.insert(cache_key(file, frame), std::move(pixels));
-  lock.lock();
-  idle_decoders_.push_back(std::move(decoder));
+  caches_.keep_decoder(kind, std::move(decoder));
 }
 
 }  // namespace sinew::lerobot

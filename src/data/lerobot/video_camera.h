@@ -2,16 +2,15 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "data/dataset.h"
-#include "data/frame_cache.h"
 #include "data/lerobot/frame_table.h"
 #include "data/lerobot/metadata.h"
 #include "data/lru_cache.h"
+#include "data/reader_caches.h"
 #include "formats/video_reader.h"
 
 namespace sinew::lerobot {
@@ -22,9 +21,9 @@ namespace sinew::lerobot {
 /// say. Otherwise a row gets the frame nearest to its timestamp.
 class VideoCamera {
  public:
-  /// `number` tells it from the other cameras in `cache`. Both references must outlive it.
+  /// `number` tells it from the other cameras in `caches`. Both references must outlive it.
   VideoCamera(const Metadata& metadata, const FrameTable& table, const Feature& feature,
-              std::int64_t number, FrameCache& cache);
+              std::int64_t number, ReaderCaches& caches);
 
   [[nodiscard]] bool has_files() const;
   /// Takes the pictures' size from the first readable file, and returns their shape.
@@ -60,6 +59,7 @@ class VideoCamera {
   void decode(std::size_t file, std::vector<FrameRequest> requests) const;
 
   const FrameTable& table_;
+  ReaderCaches& caches_;
   FrameCache& cache_;
   Feature feature_;
   Feature timestamp_;
@@ -69,9 +69,6 @@ class VideoCamera {
   /// By episode index.
   std::map<std::int64_t, Placement> placements_;
   mutable LruCache<VideoFile> indices_;
-  /// At most one for each thread that has read at the same time.
-  mutable std::vector<std::unique_ptr<VideoDecoder>> idle_decoders_;
-  mutable std::mutex mutex_;
 };
 
 }  // namespace sinew::lerobot

@@ -11,6 +11,7 @@
 #include "layers/gemma.h"
 #include "layers/siglip.h"
 #include "policies/prefix.h"
+#include "policies/weight_file.h"
 
 // B is the batch size, C the chunk size, and A the padded action size.
 namespace sinew::pi05 {
@@ -54,9 +55,9 @@ class Model {
   [[nodiscard]] at::Tensor see(const at::Tensor& pictures) const;
   /// Those patches to tokens [N, patches, width].
   [[nodiscard]] at::Tensor connect(const at::Tensor& patches) const;
-  /// For so many cameras that are seen and absent. Prompts are padded to `padded_length`.
+  /// For each sample's cameras. Prompts are padded to `padded_length`.
   [[nodiscard]] PrefixLayout lay_out(std::span<const std::vector<std::int64_t>> prompts,
-                                     std::int64_t seen, std::int64_t absent,
+                                     std::span<const CameraCount> cameras,
                                      std::int64_t padded_length) const;
   /// `pictures` holds the tokens [B, seen, patches, width].
   [[nodiscard]] EncodedPrefix encode(at::Tensor pictures, std::int64_t absent,
@@ -71,7 +72,7 @@ class Model {
   at::Tensor sample(const EncodedPrefix& prefix, at::Tensor noise, std::int64_t steps);
 
   /// The tensors of model.safetensors.
-  [[nodiscard]] NamedTensors checkpoint_tensors() const;
+  [[nodiscard]] WeightFile weight_file() const;
 
  private:
   [[nodiscard]] TokenLayout lay_out_actions(const EncodedPrefix& prefix,

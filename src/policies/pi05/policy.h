@@ -22,13 +22,16 @@ class Pi05Policy final : public Policy {
   void cache_features(const FeatureCacheOptions& options, std::int64_t frames) override;
   ParameterSet& parameters() override { return parameters_; }
   [[nodiscard]] TrainingPreset training_preset() const override;
-  void save(const fs::path& folder, const fs::path& final_folder) const override;
+  [[nodiscard]] WeightFile weight_file() const override;
+  void save_settings(const fs::path& folder, const fs::path& final_folder) const override;
 
  private:
   PrefixStages prefix_stages();
   std::vector<std::int64_t> tokenize(std::string_view task, std::span<const float> state);
   /// These take a batch under the policy's own names.
   [[nodiscard]] at::Tensor state_of(const Batch& batch) const;
+  /// Normalised.
+  [[nodiscard]] at::Tensor actions_of(const Batch& batch) const;
   PrefixInputs observe(const Batch& batch);
 
   PolicySpec spec_;

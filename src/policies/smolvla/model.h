@@ -72,9 +72,9 @@ class Model {
   /// Those patches to tokens [N, tokens, W].
   [[nodiscard]] at::Tensor connect(const at::Tensor& patches) const;
 
-  /// For so many cameras that are seen and absent. Prompts are padded to `padded_length`.
+  /// For each sample's cameras. Prompts are padded to `padded_length`.
   [[nodiscard]] PrefixLayout lay_out(std::span<const std::vector<std::int64_t>> prompts,
-                                     std::int64_t seen, std::int64_t absent,
+                                     std::span<const CameraCount> cameras,
                                      std::int64_t padded_length) const;
   /// `pictures` holds the tokens [B, seen, tokens, W].
   [[nodiscard]] Scene encode(at::Tensor pictures, std::int64_t absent,
