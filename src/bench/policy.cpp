@@ -85,6 +85,11 @@ PolicyTiming time_policy(const PolicyBenchOptions& options, PolicyUse use,
                {"gflop", static_cast<double>(flops) / 1e9},
                {"gflop_per_s", static_cast<double>(flops) / 1e6 / median_ms}};
   if (card != nullptr) figures["peak_device_mb"] = static_cast<double>(card->peak_bytes()) / 1e6;
+  profile_calls({.options = options.profile,
+                 .output_dir = options.output_dir,
+                 .placement = placement,
+                 .blocks = &policy->parameters().block_set()},
+                work);
   return {figures, placement};
 }
 
@@ -113,6 +118,8 @@ void PolicyBenchOptions::describe(Options& options) {
       .add("epoch", epoch,
            "for train: in a later one the pictures have been seen, so cached features are used")
       .one_of({"first", "later"});
+  profile.describe(options);
+  options.add("output_dir", output_dir, "where --profile writes");
 }
 
 Json bench_infer(const PolicyBenchOptions& options) {

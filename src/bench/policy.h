@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "bench/timing.h"
 #include "bench/workload.h"
+#include "train/profile/profiler.h"
 
 namespace sinew {
 
@@ -14,6 +15,10 @@ struct PolicyBenchOptions {
   TimingOptions timing;
   /// Of training: "first" sees new pictures at every step, and "later" the same ones again.
   std::string epoch = "first";
+
+  /// Of further runs, which follow the timed ones.
+  ProfileOptions profile;
+  fs::path output_dir = "outputs/bench";
 
   void describe(Options& options);
 };

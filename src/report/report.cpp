@@ -62,6 +62,8 @@ std::string render_report(std::span<const fs::path> folders) {
   body += section("Success", for_each_run(runs, report::success_by_instruction));
   body += section("Episodes", for_each_run(runs, videos));
   body += section("Training", report::training_charts(runs));
+  body += section("Profile", for_each_run(runs, report::profile_summary));
+  body += section("Memory and speed-ups", for_each_run(runs, report::memory_and_speedups));
   body += section("Commands", for_each_run(runs, report::stage_commands));
   body += section("Protocol and settings", for_each_run(runs, report::settings_tables));
 

@@ -34,9 +34,21 @@ Json read_versioned(const fs::path& path) {
   return contents;
 }
 
+RunFile read_if_present(const fs::path& path) {
+  return {.source = path.string(), .contents = is_present(path) ? read_versioned(path) : Json()};
+}
+
+std::string ranks_of(const Json& row, std::string_view source) {
+  if (!row.contains("ranks")) return "";
+  const auto mode = json_get_or<std::string>(row, "parallel", "", source);
+  return fmt::format("{} ranks{}{}", json_get<int>(row, "ranks", source), mode.empty() ? "" : ", ",
+                     mode);
+}
+
 void add_metrics(const Json& row, std::string_view source, Run& run) {
   require_known_version(row, source);
   const auto step = static_cast<double>(json_get<std::int64_t>(row, "step", source));
+  run.ranks = ranks_of(row, source);
   for (const auto& [key, value] : row.items()) {
     if (!value.is_number()) continue;
     const auto number = value.get<double>();
@@ -143,7 +155,11 @@ Run read_run(const fs::path& folder) {
     const fs::path config = training / "checkpoints/last/pretrained_model/train_config.json";
     if (is_present(config)) run.train_config = read_json(config);
   }
-  if (run.metrics.empty() && !run.evaluation && !run.control) {
+  const fs::path job = is_present(training) ? training : folder;
+  run.profile = read_if_present(job / "profile_summary.json");
+  run.memory = read_if_present(job / "memory.json");
+  run.speedups = read_if_present(job / "speedups.json");
+  if (run.metrics.empty() && !run.evaluation && !run.control && run.profile.contents.is_null()) {
     if (is_present(folder / kEvalJournalFile)) {
       fail(
           "The evaluation in {} has no results yet. Let it end, or, if it was stopped, repeat its "

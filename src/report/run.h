@@ -26,6 +26,13 @@ struct Stage {
   double seconds = 0;
 };
 
+/// A JSON file that a run may have.
+struct RunFile {
+  std::string source;
+  /// Null if there is none.
+  Json contents;
+};
+
 /// What one folder has to show. Any part may be missing.
 struct Run {
   std::string name;
@@ -38,6 +45,12 @@ struct Run {
   std::optional<EvalResults> control;
   /// The demo's steps.
   std::vector<Stage> stages;
+  /// Of the last line of metrics.jsonl: "8 ranks, fsdp". Empty for one process.
+  std::string ranks;
+  /// profile_summary.json, memory.json and speedups.json.
+  RunFile profile;
+  RunFile memory;
+  RunFile speedups;
 
   /// Empty if the metric was never logged.
   [[nodiscard]] const Curve& curve(std::string_view metric) const;

@@ -45,11 +45,12 @@ std::optional<Figure> loss_figure(const Curve& loss) {
                                     format_number(loss.front().value))};
 }
 
-std::optional<Figure> speed_figure(Curve speed) {
+std::optional<Figure> speed_figure(Curve speed, std::string_view ranks) {
   if (speed.empty()) return std::nullopt;
   const auto middle = speed.begin() + (std::ssize(speed) / 2);
   std::ranges::nth_element(speed, middle, {}, &Point::value);
-  return Figure{.value = format_number(middle->value), .note = "samples/s, median"};
+  return Figure{.value = format_number(middle->value),
+                .note = fmt::format("samples/s, median{}{}", ranks.empty() ? "" : "\n", ranks)};
 }
 
 std::optional<Figure> time_figure(const Curve& elapsed) {
@@ -68,7 +69,7 @@ std::array<LabelledFigure, 6> figures_of(const Run& run) {
            {"Swapped control", score_figure(run.control)},
            {"Training loss", loss_figure(run.curve("loss"))},
            {"Validation loss", loss_figure(run.curve("eval_loss"))},
-           {"Training speed", speed_figure(run.curve("samples_per_s"))},
+           {"Training speed", speed_figure(run.curve("samples_per_s"), run.ranks)},
            {"Training time", time_figure(run.curve("elapsed_s"))}}};
 }
 
@@ -114,10 +115,16 @@ struct ChartPlan {
   ChartedMetric main;
   /// Drawn dashed.
   ChartedMetric second;
+  /// Likewise, in a colour of its own.
+  ChartedMetric third;
 };
 
 constexpr std::array<ChartPlan, 6> kCharts = {{
-    {"Loss", Scale::kLogIfWide, {"loss", "training"}, {"eval_loss", "validation"}},
+    {"Loss",
+     Scale::kLogIfWide,
+     {"loss", "training"},
+     {"eval_loss", "validation"},
+     {"eval_loss_ema", "validation, EMA"}},
     {"Rollout success", Scale::kPercent, {"pc_success"}},
     {"Speed, samples per second", Scale::kFromZero, {"samples_per_s"}},
     {"Seconds per step", Scale::kFromZero, {"update_s", "update"}, {"data_s", "waiting for data"}},
@@ -129,8 +136,9 @@ constexpr std::array<ChartPlan, 6> kCharts = {{
 std::vector<Line> lines_of(const ChartPlan& plan, std::span<const Run> runs) {
   std::vector<Line> lines;
   for (std::size_t i = 0; i < runs.size(); ++i) {
-    for (const bool second : {false, true}) {
-      const ChartedMetric& metric = second ? plan.second : plan.main;
+    for (const ChartedMetric* which : {&plan.main, &plan.second, &plan.third}) {
+      const ChartedMetric& metric = *which;
+      const bool second = which != &plan.main;
       const Curve& curve = runs[i].curve(metric.key);
       if (metric.key.empty() || curve.empty()) continue;
       Line line{.label = std::string(metric.label), .points = curve, .colour = i, .dashed = second};
@@ -139,10 +147,34 @@ std::vector<Line> lines_of(const ChartPlan& plan, std::span<const Run> runs) {
       } else if (second) {
         line.colour = 1;
       }
+      if (which == &plan.third) line.colour += runs.size();
       lines.push_back(line);
     }
   }
   return lines;
+}
+
+/// A colour for each dataset of a mixture. Its validation loss is dashed.
+Html dataset_chart(const Run& run, bool is_among_others) {
+  std::vector<Line> lines;
+  std::vector<std::string> datasets;
+  for (const std::string_view prefix : {"loss/", "eval_loss/"}) {
+    for (const auto& [key, curve] : run.metrics) {
+      if (!key.starts_with(prefix) || curve.empty()) continue;
+      const std::string name = key.substr(prefix.size());
+      const auto colour =
+          static_cast<std::size_t>(std::ranges::find(datasets, name) - datasets.begin());
+      if (colour == datasets.size()) datasets.push_back(name);
+      const bool is_held_out = prefix != "loss/";
+      lines.push_back({.label = is_held_out ? name + ", validation" : name,
+                       .points = curve,
+                       .colour = colour,
+                       .dashed = is_held_out});
+    }
+  }
+  if (lines.empty()) return {};
+  return line_chart(is_among_others ? "Loss by dataset, " + run.name : "Loss by dataset", lines,
+                    Scale::kLogIfWide);
 }
 
 /// Nested objects become dotted names, as on the command line.
@@ -196,6 +228,7 @@ Html training_charts(std::span<const Run> runs) {
     const std::vector<Line> lines = lines_of(plan, runs);
     if (!lines.empty()) charts += line_chart(plan.title, lines, plan.scale);
   }
+  for (const Run& run : runs) charts += dataset_chart(run, runs.size() > 1);
   return charts.markup.empty() ? charts : html(R"(<div class="charts">{}</div>)", charts);
 }
 

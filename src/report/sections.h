@@ -35,6 +35,12 @@ Html disagreement_videos(std::span<const EpisodePair> pairs, std::size_t budget_
 /// Embeds episodes' videos of at most `budget_bytes` in all, and says how many were left out.
 Html episode_videos(const Run& run, std::size_t budget_bytes);
 
+/// Of the last cycle that `--profile` recorded.
+Html profile_summary(const Run& run);
+
+/// The memory that was expected and measured, and what became of each speed-up.
+Html memory_and_speedups(const Run& run);
+
 Html stage_commands(const Run& run);
 
 /// The evaluation's protocol and the training settings, in full.

@@ -71,6 +71,11 @@ tr:first-child th { color: var(--muted); font-size: 13px; font-weight: 500; }
   var(--rule); }
 .signed em { position: absolute; top: 2px; width: 10px; height: 10px; margin-left: -5px;
   border-radius: 50%; background: var(--ink); }
+.stack { display: grid; grid-template-columns: minmax(0, 1fr); gap: 12px; }
+.stack > .card { margin: 0; }
+.stack td, .stack th { padding-block: 5px; }
+.stack .name { overflow-wrap: anywhere; }
+code { font: 13px ui-monospace, monospace; display: inline-block; }
 .stages { margin: 0; list-style: none; }
 pre, dl { font: 13px/1.5 ui-monospace, monospace; }
 pre { margin: 4px 0 12px; padding: 8px 10px; background: var(--page); border-radius: 6px;

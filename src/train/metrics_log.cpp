@@ -80,7 +80,7 @@ void MetricsLog::write_line(const StepReport& report) {
     row[name] = value;
     line += fmt::format(" {}:{:.4g}", name, value);
   }
-  if (world().size() > 1) row["ranks"] = world().size();
+  if (world().size() > 1) row.update({{"ranks", world().size()}, {"parallel", settings_.parallel}});
   if (is_traced) row["traced"] = true;
   row["version"] = 1;
   append_to_file(settings_.path, dump_json(row) + "\n");

@@ -24,6 +24,8 @@ class MetricsLog final : public Hook {
     std::int64_t resumed_step = 0;
     /// The samples in one pass over the data.
     std::int64_t epoch_samples = 1;
+    /// `--parallel`, which is logged if there are several ranks.
+    std::string parallel;
   };
 
   explicit MetricsLog(Settings settings);

@@ -8,6 +8,7 @@
 #include "device/cards.h"
 #include "train/loop.h"
 #include "train/metrics_log.h"
+#include "train/profile/profiler.h"
 
 namespace sinew::test {
 namespace {
@@ -187,6 +188,29 @@ TEST_P(CardTraining, ReportsComeOneStepLateUnlessAHookReadsTheWeights) {
   const double norm = NarrowRun(c10::kCPU, Precision::kFp32).step(0.2).figures().grad_norm;
   EXPECT_NEAR(line["grad_norm"].get<double>(), norm, 0.1 * norm);
   EXPECT_NEAR(line["loss_scale"].get<double>(), 65536 * 4 / 6.0, 1);
+}
+
+TEST_P(CardTraining, AProfileHoldsWholeStepsAndSaysWhoseTimesTheyAre) {
+  const TemporaryFolder folder;
+  NarrowRun run(device(), Precision::kFp32);
+  std::vector<std::unique_ptr<Hook>> hooks;
+  add_profiler(hooks, {.options = {.is_on = true, .active = 2},
+                       .output_dir = folder.path(),
+                       .total_steps = 6,
+                       .placement = {device()},
+                       .matrix_rate = [] { return 1.0; }});
+  EXPECT_TRUE(run_training(run.learner, [] { return with_gain(0.2); }, 1, hooks));
+  const Json summary = read_json(folder / kProfileSummaryFile);
+  EXPECT_EQ(summary["times_of"], is_simulated() ? "host" : "card");
+  EXPECT_EQ(dump_json(summary["findings"]).find("no_card_activity") != std::string::npos,
+            is_simulated());
+  // The host would have been a step ahead.
+  const Json trace = read_json(folder / "profile/rank0.000004.pt.trace.json");
+  int passes = 0;
+  for (const Json& event : trace["traceEvents"]) {
+    if (event.value("name", "") == "backward" && event["cat"] == "user_annotation") ++passes;
+  }
+  EXPECT_EQ(passes, 2);
 }
 
 ON_BOTH_CARDS(CardTraining);

@@ -6,12 +6,14 @@
 #include <sstream>
 
 #include "base/random.h"
+#include "base/speedup_record.h"
 #include "cli/commands.h"
 #include "eval/results.h"
 #include "report/chart.h"
 #include "report/pairing.h"
 #include "report/run.h"
 #include "support/support.h"
+#include "train/profile/summary.h"
 
 namespace sinew {
 namespace {
@@ -310,6 +312,37 @@ TEST(Chart, AnyCurveStaysInsideThePicture) {
     const std::size_t ticks = occurrences(chart, R"(class="grid")");
     ASSERT_TRUE(ticks >= 2 && ticks <= 10) << chart;
   }
+}
+
+TEST(Resources, ThePageShowsTheProfileRanksDatasetsMemoryAndSpeedups) {
+  const test::TemporaryFolder run;
+  const std::string text(kHostileText);
+  const Json line{{"step", 1},           {"samples_per_s", 9}, {"loss/" + text, 1},
+                  {"eval_loss/left", 2}, {"ranks", 2},         {"parallel", "fsdp"}};
+  write_file(run / "metrics.jsonl", dump_json(line) + "\n");
+  const Json rank = profile::describe_rank(
+      {.steps = 1,
+       .times = {.phases = {{"data", 30'000'000}, {"forward", 70'000'000}},
+                 .blocks = {{text, {{"forward", 1}}}},
+                 .operators = {{text, {.total = {1, 1}, .by_shapes = {{"[3, 4]", {1, 1}}}}}}},
+       .flops = 1'000'000'000,
+       .matrix_rate = 40});
+  Json summary = profile::summarize(std::array{rank, rank}, 4, 6, {});
+  write_json(run / "profile_summary.json", summary);
+  write_json(run / "speedups.json", speedup_record());
+  write_json(run / "memory.json",
+             {{"version", 1}, {"expected_bytes", 4e9}, {"parts", {{text, 1e9}}}});
+  const std::string page = report_of(run.path());
+  EXPECT_TRUE(test::contains(
+      page, {"2 ranks, fsdp", "Loss by dataset", "left, validation", "10 of 40 GFLOP/s",
+             "Waiting for data<strong>30%", "<code>--threads</code>", "[3, 4]", "slowest first",
+             "4.0 GB expected", "fused_attention"}));
+  EXPECT_EQ(occurrences(page, "<script"), 0);
+
+  summary.erase("phases_ms");
+  write_json(run / "profile_summary.json", summary);
+  EXPECT_TRUE(
+      test::fails_with([&] { report_of(run.path()); }, {"profile_summary.json", "phases_ms"}));
 }
 
 TEST(Html, EncodesBase64AsRfc4648Does) {

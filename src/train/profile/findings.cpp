@@ -97,7 +97,7 @@ class Findings {
     if (const double share = share_of(*summary_, phase::kRecomputation); share >= kMuchWaiting) {
       add("recomputation",
           "Recomputation takes {:.0f}% of a step. If memory allows, raise "
-          "--activation_checkpointing_stride.",
+          "--policy.gradient_checkpointing_stride.",
           100 * share);
     }
     if (const double share = share_of(*summary_, phase::kOptimizer); share >= kMuchOverhead) {

@@ -2,15 +2,16 @@
 
 #include <ATen/ThreadLocalState.h>
 #include <c10/util/ApproximateClock.h>
+#include <c10/util/Logging.h>
 #include <pthread.h>
 #include <torch/csrc/autograd/profiler_kineto.h>
 
+#include <algorithm>
 #include <set>
 #include <system_error>
 #include <thread>
 #include <unordered_set>
 
-#include "base/json.h"
 #include "base/log.h"
 #include "parallel/world.h"
 
@@ -67,7 +68,8 @@ std::vector<Event> events_of(const kineto::ProfilerResult& result, c10::Device d
       event.id = source.linkedCorrelationId();
     } else if (source.isAsync() || source.linkedCorrelationId() != 0) {
       continue;  // A collective in the background, or a call of the card's driver.
-    } else if (source.scope() == static_cast<std::uint8_t>(at::RecordScope::USER_SCOPE)) {
+    } else if (source.scope() == static_cast<std::uint8_t>(at::RecordScope::USER_SCOPE) ||
+               !source.backend().empty()) {
       range_names.insert(event.name);
     } else {
       event.kind = Event::Kind::kOperator;
@@ -86,7 +88,9 @@ std::vector<Event> events_of(const kineto::ProfilerResult& result, c10::Device d
 
 std::int64_t now_ns() { return c10::getTime(); }
 
-Trace::Trace(c10::Device device) : device_(device) {
+Trace::Trace(c10::Device device) : device_(device), log_level_(FLAGS_caffe2_log_level) {
+  // LibTorch warns when a tensor is freed that is older than the trace, as some always are.
+  FLAGS_caffe2_log_level = std::max(log_level_, c10::GLOG_ERROR);
   kineto::prepareProfiler(with_shapes_and_memory(), activities_of(device_));
 }
 
@@ -94,6 +98,7 @@ Trace::~Trace() {
   // Kineto has no other way out of a warm-up.
   if (state_ == State::kWarmingUp) start();
   if (state_ == State::kRecording) kineto::disableProfiler();
+  FLAGS_caffe2_log_level = log_level_;
 }
 
 void Trace::start() {
@@ -115,9 +120,9 @@ void Trace::add_row(const char* title, std::span<const Event> ranges) const {
     pthread_setname_np(pthread_self(), title);
     const at::ThreadLocalStateGuard watched(state);
     for (const Event& range : ranges) {
-      kineto::reportBackendEventToActiveKinetoProfiler(range.start_ns / 1000, range.end_ns / 1000,
-                                                       /*debug_handle=*/-1,
-                                                       at::RecordScope::USER_SCOPE, range.name, "");
+      kineto::reportBackendEventToActiveKinetoProfiler(
+          range.start_ns / 1000, range.end_ns / 1000,
+          /*debug_handle=*/-1, at::RecordScope::USER_SCOPE, range.name, "sinew");
     }
   }).join();
 }

@@ -66,6 +66,7 @@ class Trace {
   enum class State : std::uint8_t { kWarmingUp, kRecording, kFinished };
 
   c10::Device device_;
+  int log_level_;
   State state_ = State::kWarmingUp;
 };
 
