@@ -107,6 +107,8 @@ bool Agenda::follow_script(const std::optional<Errand>& wanted) {
 
 Agenda::Outcome Agenda::negotiate(const std::optional<Errand>& wanted) {
   const bool is_as_before = routine_ == nullptr || asked_ == routine_->asked;
+  // Asking whether anybody has something to say costs far less than hearing everybody.
+  if (routine_ != nullptr && !world().any(wanted || !is_as_before)) return Outcome::kAllDone;
   const std::string own = wanted ? encode_errands({*wanted})
                                  : std::string(is_as_before ? kDoneAsBefore : kDoneDifferently);
   Errands wishes;

@@ -37,6 +37,7 @@ struct UnreportedStep {
 /// A signal reaches ranks at different times, and they must stop after the same step.
 bool all_agree_to_stop() {
   if (!world().any(stop_requested())) return false;
+  world().spread_stop();
   return true;
 }
 
