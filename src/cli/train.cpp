@@ -162,7 +162,7 @@ class TrainJob : TrainingSetup {
       hooks.push_back(std::make_unique<RolloutHook>(policy, *simulator_, options));
       if (average != nullptr) hooks.back() = average->apply_to(std::move(hooks.back()));
     }
-    hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir, has_rollouts(options)));
+    hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir, speedups_to_come(options)));
     hooks.push_back(std::make_unique<MetricsLog>(
         MetricsLog::Settings{.path = options.output_dir / "metrics.jsonl",
                              .period = options.log_freq,

@@ -236,6 +236,7 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   if (has_saved_mixture || (config_path.filename() == kLeRobotFile && flags.dataset.is_mixture())) {
     chosen.dataset.adopt_sources(flags.dataset);
   }
+  require_same_flags(options);
   if (!saved.empty()) config_path = saved;
   // A saved recipe goes out of date when a flag changes the preset that it was made from.
   const bool is_outdated = config_path.filename() == kLeRobotFile && !flags.policy.settings.empty();

@@ -1,6 +1,7 @@
 #include "formats/safetensors.h"
 
 #include <ATen/ops/empty.h>
+#include <c10/util/accumulate.h>
 
 #include <algorithm>
 #include <array>
@@ -103,15 +104,21 @@ at::Tensor SafetensorsFile::read(const std::string& name) const {
 }
 
 void SafetensorsFile::read_into(const std::string& name, const at::Tensor& destination) const {
+  read_part(name, destination.sizes(), 0, destination);
+}
+
+void SafetensorsFile::read_part(const std::string& name, at::IntArrayRef shape, std::int64_t begin,
+                                const at::Tensor& destination) const {
   const Entry& stored = entry(name);
-  if (destination.sizes() != at::IntArrayRef(stored.shape)) {
+  if (shape != at::IntArrayRef(stored.shape)) {
     fail("{}: tensor {} has the shape {}, where {} was expected.", path_, name, stored.shape,
-         destination.sizes().vec());
+         shape.vec());
   }
   const at::Tensor flat = destination.view(-1);
   const auto element = static_cast<std::int64_t>(at::elementSize(stored.dtype));
+  const std::string_view wanted = stored.bytes.substr(begin * element, flat.numel() * element);
   for (std::int64_t first = 0; first < flat.numel(); first += kPieceBytes / element) {
-    const std::string_view bytes = stored.bytes.substr(first * element, kPieceBytes);
+    const std::string_view bytes = wanted.substr(first * element, kPieceBytes);
     const at::Tensor part = flat.narrow(0, first, std::ssize(bytes) / element);
     // The file's tensors need not be aligned, so they are never read in place.
     const bool is_direct = part.is_cpu() && part.scalar_type() == stored.dtype;
@@ -128,34 +135,47 @@ NamedTensors SafetensorsFile::read_all() const {
   return tensors;
 }
 
+SafetensorsLayout::SafetensorsLayout(const fs::path& path, std::vector<Entry> tensors,
+                                     const TensorMetadata& metadata)
+    : entries(std::move(tensors)) {
+  // Wider types first, so that every tensor is aligned.
+  std::ranges::sort(entries, [](const Entry& a, const Entry& b) {
+    const std::size_t width = at::elementSize(a.dtype);
+    return width == at::elementSize(b.dtype) ? a.name < b.name : width > at::elementSize(b.dtype);
+  });
+  Json description = Json::object();
+  if (!metadata.empty()) description["__metadata__"] = metadata;
+  for (Entry& entry : entries) {
+    const auto* type = std::ranges::find_if(
+        kTensorTypes, [&](const auto& known) { return known.second == entry.dtype; });
+    if (type == kTensorTypes.end()) {
+      fail("Cannot write {}: {} has an unsupported type.", path, entry.name);
+    }
+    entry.offset = bytes;
+    bytes += c10::multiply_integers(entry.shape) *
+             static_cast<std::int64_t>(at::elementSize(entry.dtype));
+    description[entry.name] = {
+        {"dtype", type->first}, {"shape", entry.shape}, {"data_offsets", {entry.offset, bytes}}};
+  }
+  std::string text = dump_json(description);
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  const std::uint64_t length = text.size();
+  header = std::string(reinterpret_cast<const char*>(&length), sizeof(length)) + text;
+  for (Entry& entry : entries) entry.offset += std::ssize(header);
+  bytes += std::ssize(header);
+}
+
 void write_safetensors(const fs::path& path, const NamedTensors& tensors,
                        const TensorMetadata& metadata) {
-  // Wider types first, so that every tensor is aligned.
-  std::vector<std::pair<std::string, at::Tensor>> ordered(tensors.begin(), tensors.end());
-  std::ranges::stable_sort(ordered, std::greater<>(),
-                           [](const auto& named) { return named.second.element_size(); });
-  Json header = Json::object();
-  if (!metadata.empty()) header["__metadata__"] = metadata;
-  std::size_t offset = 0;
-  for (const auto& [name, tensor] : ordered) {
-    const auto* type = std::ranges::find_if(
-        kTensorTypes, [&](const auto& known) { return known.second == tensor.scalar_type(); });
-    if (type == kTensorTypes.end())
-      fail("Cannot write {}: {} has an unsupported type.", path, name);
-    header[name] = {{"dtype", type->first},
-                    {"shape", tensor.sizes().vec()},
-                    {"data_offsets", {offset, offset + tensor.nbytes()}}};
-    offset += tensor.nbytes();
+  std::vector<SafetensorsLayout::Entry> entries;
+  for (const auto& [name, tensor] : tensors) {
+    entries.push_back({.name = name, .dtype = tensor.scalar_type(), .shape = tensor.sizes().vec()});
   }
-  std::string text = dump_json(header);
-  text.resize((text.size() + 7) / 8 * 8, ' ');
-  const std::uint64_t header_bytes = text.size();
-
+  const SafetensorsLayout layout(path, std::move(entries), metadata);
   AtomicFile file(path);
-  file.write({reinterpret_cast<const char*>(&header_bytes), sizeof(header_bytes)});
-  file.write(text);
-  for (const auto& [name, tensor] : ordered) {
-    const at::Tensor dense = tensor.detach().cpu().contiguous();
+  file.write(layout.header);
+  for (const SafetensorsLayout::Entry& entry : layout.entries) {
+    const at::Tensor dense = tensors.at(entry.name).detach().cpu().contiguous();
     file.write({static_cast<const char*>(dense.const_data_ptr()), dense.nbytes()});
   }
   file.commit();

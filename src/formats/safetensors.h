@@ -34,6 +34,10 @@ class SafetensorsFile {
   [[nodiscard]] at::Tensor read(const std::string& name) const;
   /// As `read`, converting into a tensor of the same shape that the caller owns.
   void read_into(const std::string& name, const at::Tensor& destination) const;
+  /// As `read_into`, for as many consecutive values from `begin` on as `destination` has. Fails
+  /// unless the whole tensor has `shape`.
+  void read_part(const std::string& name, at::IntArrayRef shape, std::int64_t begin,
+                 const at::Tensor& destination) const;
   [[nodiscard]] NamedTensors read_all() const;
 
  private:
@@ -43,6 +47,27 @@ class SafetensorsFile {
   MappedFile file_;
   std::map<std::string, Entry> entries_;
   TensorMetadata metadata_;
+};
+
+/// Where everything goes in a safetensors file, which follows from names, types and shapes alone.
+struct SafetensorsLayout {
+  struct Entry {
+    std::string name;
+    at::ScalarType dtype;
+    std::vector<std::int64_t> shape;
+    /// From the start of the file.
+    std::int64_t offset = 0;
+  };
+
+  /// `path` is for messages.
+  SafetensorsLayout(const fs::path& path, std::vector<Entry> tensors,
+                    const TensorMetadata& metadata);
+
+  /// All that comes before the first tensor.
+  std::string header;
+  /// In the order of the file.
+  std::vector<Entry> entries;
+  std::int64_t bytes = 0;
 };
 
 /// Replaces `path` in one step. The same tensors always give the same bytes.

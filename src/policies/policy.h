@@ -15,6 +15,7 @@
 #include "base/random.h"
 #include "batch/batch.h"
 #include "batch/features.h"
+#include "policies/weight_file.h"
 
 namespace sinew {
 
@@ -106,9 +107,14 @@ class Policy {
   virtual ParameterSet& parameters() = 0;
   [[nodiscard]] virtual TrainingPreset training_preset() const = 0;
 
-  /// Writes LeRobot's `pretrained_model` files into `folder`. `final_folder` is where that folder
-  /// will be once it is complete, for the paths that LeRobot needs to be absolute.
-  virtual void save(const fs::path& folder, const fs::path& final_folder) const = 0;
+  /// The one large file of LeRobot's `pretrained_model` folder. It reads no value. A policy that
+  /// lists no tensor here overrides `save`, and cannot be sharded or averaged.
+  [[nodiscard]] virtual WeightFile weight_file() const;
+  /// Writes the folder's other files. `final_folder` is where `folder` will be once it is complete,
+  /// for the paths that LeRobot needs to be absolute.
+  virtual void save_settings(const fs::path& folder, const fs::path& final_folder) const;
+  /// Both of the above, from a process that holds all the weights.
+  virtual void save(const fs::path& folder, const fs::path& final_folder) const;
 };
 
 /// The names among `offered` (a dataset's or a simulator's features) that the policy reads. Fails

@@ -1,36 +1,87 @@
 #include "train/checkpoints.h"
 
+#include <ATen/ATen.h>
+
 #include <algorithm>
-#include <cctype>
 #include <utility>
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "device/ranges.h"
+#include "parallel/world.h"
+#include "train/weight_average.h"
 
 namespace sinew {
+namespace {
+
+bool fits_bfloat16(const at::Tensor& values) {
+  constexpr std::int64_t kValuesAtOnce = 1 << 20;
+  return std::ranges::all_of(values.split(kValuesAtOnce), [](const at::Tensor& part) {
+    return part.to(at::kBFloat16).to(part.scalar_type()).equal(part);
+  });
+}
+
+/// The tensors that may be narrowed, and of which every rank's piece fits.
+std::set<std::string> find_narrow_tensors(const WeightFile& file, const Sharding& sharding) {
+  std::vector<std::string> names;
+  std::string own;
+  for (const auto& [name, stored] : file.tensors) {
+    if (!stored.may_narrow) continue;
+    names.push_back(name);
+    own += fits_bfloat16(sharding.piece(*stored.parameter).values) ? 'y' : 'n';
+  }
+  std::set<std::string> narrow(names.begin(), names.end());
+  for (const std::string& verdicts : world().exchange(own)) {
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      if (verdicts[i] == 'n') narrow.erase(names[i]);
+    }
+  }
+  return narrow;
+}
+
+/// `source` is the learner's sharding, or an average.
+template <class Source>
+TensorFile policy_tensors(const fs::path& folder, const WeightFile& layout, const Source& source,
+                          const std::set<std::string>& narrow) {
+  TensorFile file{.path = folder / layout.name, .metadata = {{"format", "pt"}}};
+  for (const auto& [name, stored] : layout.tensors) {
+    Piece piece = stored.parameter != nullptr ? source.piece(*stored.parameter) : Piece();
+    piece.name = name;
+    piece.shape = stored.shape;
+    // These change in the forward pass, which does not wait for the writer.
+    if (stored.parameter != nullptr && stored.parameter->is_buffer) {
+      piece.values = piece.values.clone();
+    }
+    file.tensors.push_back({.piece = std::move(piece),
+                            .stored_type = narrow.contains(name) ? at::kBFloat16 : at::kFloat});
+  }
+  return file;
+}
+
+TensorFile optimizer_tensors(const Optimizer& optimizer) {
+  TensorFile file{.path = fs::path(kStateFolder) / Learner::kOptimizerFile};
+  for (Piece& piece : optimizer.pieces()) file.tensors.push_back({.piece = std::move(piece)});
+  for (const auto& [name, count] : optimizer.step_counts()) {
+    file.tensors.push_back({.piece = {.name = name, .values = at::full({1}, count, at::kFloat)}});
+  }
+  return file;
+}
+
+}  // namespace
 
 std::string step_name(std::int64_t step, std::int64_t total_steps) {
   return fmt::format("{:0{}}", step, std::max<std::size_t>(6, std::to_string(total_steps).size()));
 }
 
 fs::path last_checkpoint(const fs::path& output_dir) {
-  const fs::path folder = output_dir / "checkpoints";
-  if (fs::exists(folder / "last")) return folder / "last";
-  // A kill may come between the first checkpoint and its link, and a copy may lose the link.
-  std::string newest;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    const std::string name = entry.path().filename().string();
-    if (std::ranges::all_of(name, [](unsigned char c) { return std::isdigit(c) != 0; }) &&
-        std::pair(name.size(), name) > std::pair(newest.size(), newest)) {
-      newest = name;
-    }
+  std::optional<fs::path> found = find_last_checkpoint(output_dir);
+  if (!found) {
+    fail(
+        "{} holds no checkpoint to resume from. Start again without --resume, in a new folder, or "
+        "use --resume=auto.",
+        output_dir / "checkpoints");
   }
-  if (newest.empty()) {
-    fail("{} holds no checkpoint to resume from. Start again without --resume, in a new folder.",
-         folder);
-  }
-  return folder / newest;
+  return std::move(*found);
 }
 
 void prepare_output(const fs::path& output_dir, std::int64_t bytes) {
@@ -46,38 +97,104 @@ void prepare_output(const fs::path& output_dir, std::int64_t bytes) {
   }
 }
 
+Checkpointer::Checkpointer(const Learner& learner, Settings settings, bool is_in_background)
+    : learner_(&learner),
+      settings_(std::move(settings)),
+      is_in_background_(is_in_background),
+      weights_(learner.policy().weight_file()),
+      writer_(settings_.output_dir / "checkpoints") {
+  if (world().is_leader()) {
+    best_value_ = series_.emplace(settings_.output_dir, settings_.series).best_value();
+  }
+  if (writer_.is_shared()) return;
+  log::info("The nodes do not share {}, so rank 0 writes the checkpoints{}.", settings_.output_dir,
+            learner.sharding().mode() == ParallelMode::kDdp
+                ? ""
+                : ", and training waits while the others send it their shards");
+}
+
+Checkpointer::Checkpointer(Learner& learner, Settings settings)
+    : Checkpointer(learner, std::move(settings), /*is_in_background=*/true) {
+  learner.before_update([this] {
+    if (!writer_.is_at_work()) return;
+    const ProfileRange range(phase::kCheckpoint);
+    writer_.release_tensors();
+  });
+}
+
 Checkpointer::Checkpointer(const Learner& learner, const fs::path& output_dir, std::int64_t period,
                            WriteOptions write_options)
-    : learner_(&learner),
-      folder_(output_dir / "checkpoints"),
-      period_(period),
-      write_options_(std::move(write_options)) {
-  if (!fs::exists(folder_)) return;
-  // What a killed run was writing.
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_)) {
-    const std::string name = entry.path().filename().string();
-    if (name.starts_with('.') && name.ends_with(".tmp")) fs::remove_all(entry.path());
+    : Checkpointer(
+          learner,
+          {.output_dir = output_dir, .period = period, .write_options = std::move(write_options)},
+          /*is_in_background=*/false) {}
+
+bool Checkpointer::is_best_so_far(const StepReport& report) const {
+  const auto found = report.measurements.find(settings_.series.metric);
+  return series_ && found != report.measurements.end() &&
+         series_->is_better(found->second, best_value_);
+}
+
+// A step with a measurement is one that the loop has not run ahead of.
+void Checkpointer::after_step(StepReport& report) {
+  const bool is_due = report.is_due(settings_.period);
+  if (is_due || (settings_.saves_improvements && world().any(is_best_so_far(report)))) {
+    const ProfileRange range(phase::kCheckpoint);
+    save(report, /*is_extra=*/!is_due);
+    if (report.is_last || !is_in_background_) writer_.finish();
   }
 }
 
-void Checkpointer::after_step(StepReport& report) {
-  if (report.is_due(period_)) save(report.step);
-}
-
 void Checkpointer::on_interrupt(const StepReport& report) {
-  if (!report.is_due(period_)) save(report.step);
+  if (saved_step_ != report.step) save(report, /*is_extra=*/false);
+  writer_.finish();
 }
 
-void Checkpointer::save(std::int64_t step) {
-  const std::string name = step_name(step, learner_->total_steps());
-  AtomicFolder checkpoint(folder_ / name);
-  const fs::path policy_folder = checkpoint.temporary_path() / kPolicyFolder;
-  learner_->policy().save(policy_folder, folder_ / name / kPolicyFolder);
-  write_options_(policy_folder);
-  learner_->save_state(checkpoint.temporary_path() / kStateFolder);
-  checkpoint.commit();
-  replace_symlink(folder_ / "last", name);
-  log::info("Saved {}", folder_ / name);
+std::vector<TensorFile> Checkpointer::tensor_files() {
+  std::vector<TensorFile> files{optimizer_tensors(learner_->optimizer())};
+  if (weights_.tensors.empty()) return files;
+  if (!narrow_) narrow_ = find_narrow_tensors(weights_, learner_->sharding());
+  files.push_back(policy_tensors(kPolicyFolder, weights_, learner_->sharding(), *narrow_));
+  if (settings_.average != nullptr) {
+    files.push_back(policy_tensors(kAveragedPolicyFolder, weights_, *settings_.average, *narrow_));
+  }
+  return files;
+}
+
+void Checkpointer::add_small_files(const fs::path& folder, const fs::path& final_folder) const {
+  const auto describe_policy = [&](const char* name) {
+    if (weights_.tensors.empty()) {
+      learner_->policy().save(folder / name, final_folder / name);
+    } else {
+      learner_->policy().save_settings(folder / name, final_folder / name);
+    }
+    settings_.write_options(folder / name);
+  };
+  describe_policy(kPolicyFolder);
+  learner_->save_progress(folder / kStateFolder);
+  if (settings_.average == nullptr || weights_.tensors.empty()) return;
+  describe_policy(kAveragedPolicyFolder);
+  settings_.average->save_progress(folder / kStateFolder);
+}
+
+void Checkpointer::save(const StepReport& report, bool is_extra) {
+  const std::string name = step_name(report.step, learner_->total_steps());
+  const fs::path path = settings_.output_dir / "checkpoints" / name;
+  const auto commit = [this, path, step = report.step, is_extra, measured = report.measurements](
+                          AtomicFolder& folder, FileSums files) {
+    // A run goes on well without it.
+    files.erase((fs::path(kStateFolder) / Learner::kLossScaleFile).string());
+    series_->commit(
+        folder, path.filename().string(),
+        {.step = step, .is_extra = is_extra, .measurements = measured, .files = std::move(files)});
+    log::info("Saved {}", path);
+  };
+  writer_.start({.name = name,
+                 .files = tensor_files(),
+                 .add_small_files = [&](const fs::path& folder) { add_small_files(folder, path); },
+                 .commit = commit});
+  saved_step_ = report.step;
+  if (is_best_so_far(report)) best_value_ = report.measurements.at(settings_.series.metric);
 }
 
 }  // namespace sinew

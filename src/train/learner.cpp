@@ -11,8 +11,6 @@ namespace sinew {
 namespace {
 
 constexpr const char* kPositionFile = "training_step.json";
-constexpr const char* kOptimizerFile = "optimizer_state.safetensors";
-constexpr const char* kLossScaleFile = "loss_scale.json";
 constexpr int kStateVersion = 1;
 
 }  // namespace
@@ -115,6 +113,10 @@ StepFigures Learner::step(std::span<const Batch> batches) { return queue_step(ba
 
 void Learner::save_state(const fs::path& folder) const {
   optimizer_.save(folder / kOptimizerFile);
+  save_progress(folder);
+}
+
+void Learner::save_progress(const fs::path& folder) const {
   if (loss_scale_) loss_scale_->save(folder / kLossScaleFile);
   write_json(folder / kPositionFile, {{"version", kStateVersion},
                                       {"step", position_.step},

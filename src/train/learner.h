@@ -98,8 +98,14 @@ class Learner {
     after_update_.push_back(std::move(call));
   }
 
-  /// A checkpoint's `training_state` folder.
+  static constexpr const char* kOptimizerFile = "optimizer_state.safetensors";
+  static constexpr const char* kLossScaleFile = "loss_scale.json";
+
+  /// A checkpoint's `training_state` folder, from a rank that holds all of it.
   void save_state(const fs::path& folder) const;
+  /// All of that but the optimizer's file.
+  void save_progress(const fs::path& folder) const;
+  /// Each rank reads its own pieces, however many ranks saved them.
   void load_state(const fs::path& folder);
 
  private:

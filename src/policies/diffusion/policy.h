@@ -28,7 +28,8 @@ class DiffusionPolicy final : public Policy {
   at::Tensor loss(const Batch& samples, std::span<Random> streams) override;
   ParameterSet& parameters() override { return parameters_; }
   [[nodiscard]] TrainingPreset training_preset() const override { return config_.training; }
-  void save(const fs::path& folder, const fs::path& final_folder) const override;
+  [[nodiscard]] WeightFile weight_file() const override;
+  void save_settings(const fs::path& folder, const fs::path& final_folder) const override;
 
   std::deque<CameraEncoder>& encoders() { return encoders_; }
 

@@ -24,7 +24,8 @@ class SmolVlaPolicy final : public Policy {
   void cache_features(const FeatureCacheOptions& options, std::int64_t frames) override;
   ParameterSet& parameters() override { return parameters_; }
   [[nodiscard]] TrainingPreset training_preset() const override;
-  void save(const fs::path& folder, const fs::path& final_folder) const override;
+  [[nodiscard]] WeightFile weight_file() const override;
+  void save_settings(const fs::path& folder, const fs::path& final_folder) const override;
 
  private:
   PrefixStages prefix_stages();

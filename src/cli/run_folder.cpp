@@ -1,0 +1,199 @@
+#include "cli/run_folder.h"
+
+#include "base/log.h"
+#include "base/system.h"
+#include "parallel/world.h"
+
+namespace sinew {
+namespace {
+
+constexpr const char* kSavedOptionsFile = "train_config.json";
+
+/// Without links, or empty.
+fs::path resolved_last_checkpoint(const fs::path& output_dir) {
+  const std::optional<fs::path> found = find_last_checkpoint(output_dir);
+  return found ? fs::canonical(*found) : fs::path();
+}
+
+void require_unused_folder(const fs::path& folder, bool is_automatic) {
+  const bool has_checkpoint = find_last_checkpoint(folder).has_value();
+  if (RunLock::marks(folder) && !has_checkpoint &&
+      (is_automatic || !fs::exists(folder / "metrics.jsonl"))) {
+    return;
+  }
+  require_new_folder(folder, has_checkpoint
+                                 ? "--output_dir, or continue that run with --resume=true"
+                                 : "--output_dir");
+}
+
+/// The saved name may be relative to another folder, or the run may have been moved.
+fs::path folder_to_go_on_in(const fs::path& checkpoint, const fs::path& named) {
+  fs::path run = checkpoint.parent_path().parent_path();
+  if (named.empty()) {
+    if (checkpoint.parent_path().filename() == "checkpoints") return run;
+    fail_usage("{} was moved out of its run. Name a new folder with --output_dir.", checkpoint);
+  }
+  // `checkpoints` may be a link to a larger disk.
+  if (std::error_code error;
+      !fs::equivalent(named, run, error) &&
+      !fs::equivalent(named / "checkpoints", checkpoint.parent_path(), error)) {
+    require_unused_folder(named, /*is_automatic=*/false);
+  }
+  return named;
+}
+
+/// The checkpoint and the output folder, or nothing for a new run.
+std::vector<fs::path> look_for_checkpoint(const TrainOptions& flags, fs::path config_path) {
+  if (!flags.output_dir.empty()) RunLock::require_free(flags.output_dir);
+  if (flags.resumes_automatically()) {
+    if (!find_last_checkpoint(flags.output_dir)) return {};
+    config_path.clear();
+  }
+  if (config_path.empty()) {
+    config_path = last_checkpoint(flags.output_dir) / kPolicyFolder / kSavedOptionsFile;
+  }
+  require_file(config_path);
+  const fs::path checkpoint = fs::canonical(fs::absolute(config_path).parent_path() / "..");
+  if (!fs::exists(checkpoint / kStateFolder)) {
+    fail(
+        "{} is not in a checkpoint with a {} folder, so there is nothing to resume. To train "
+        "those weights in a new run, use --policy.path.",
+        config_path, kStateFolder);
+  }
+  return {checkpoint, folder_to_go_on_in(checkpoint, flags.output_dir)};
+}
+
+/// Nodes with disks of their own may come back in another order.
+void require_newest_on_leader(const fs::path& output_dir) {
+  if (world().size() == 1) return;
+  std::int64_t own = 0;
+  if (const auto found = find_last_checkpoint(output_dir)) {
+    const std::optional<CheckpointRecord> record = CheckpointRecord::read(*found);
+    own = record ? record->step : 0;
+  }
+  const std::vector<std::string> steps = world().exchange(std::to_string(own));
+  for (std::size_t rank = 1; rank < steps.size(); ++rank) {
+    if (std::stoll(steps[rank]) <= std::stoll(steps.front())) continue;
+    fail(
+        "The node of rank {} has a checkpoint of step {} in {}, and the node of rank 0 does not. "
+        "Start that node first, or copy its folder to rank 0's.",
+        rank, steps[rank], output_dir);
+  }
+}
+
+}  // namespace
+
+fs::path find_resumed_run(const TrainOptions& flags, const fs::path& config_path,
+                          TrainOptions& chosen) {
+  const bool is_automatic = flags.resumes_automatically();
+  if (!flags.resume && !is_automatic) return {};
+  if (flags.output_dir.empty() && is_automatic) {
+    fail_usage("--resume=auto needs a folder that stays the same: add --output_dir=DIR.");
+  }
+  if (flags.output_dir.empty() && config_path.empty()) {
+    fail_usage(
+        "--resume needs the run: add --output_dir=DIR, or --config_path="
+        "DIR/checkpoints/last/pretrained_model/train_config.json.");
+  }
+  const auto found = json_as<std::vector<fs::path>>(
+      world().from_leader([&] { return dump_json(look_for_checkpoint(flags, config_path)); }),
+      "the checkpoint");
+  if (is_automatic) require_newest_on_leader(flags.output_dir);
+  if (found.empty()) return {};
+  chosen.output_dir = found[1];
+  if (world().is_leader()) chosen.last_at_start = resolved_last_checkpoint(chosen.output_dir);
+  chosen.shared_checkpoint = share_checkpoint(found[0], chosen.output_dir);
+  chosen.resumed_checkpoint = *chosen.shared_checkpoint;
+  if (is_automatic || config_path.empty()) {
+    return chosen.resumed_checkpoint / kPolicyFolder / kSavedOptionsFile;
+  }
+  return chosen.resumed_checkpoint / kPolicyFolder / config_path.filename();
+}
+
+void choose_new_folder(TrainOptions& chosen) {
+  if (chosen.job_name.empty()) {
+    chosen.job_name = chosen.policy.type.empty() ? "finetune" : chosen.policy.type;
+  }
+  chosen.output_dir = world().from_leader([&] {
+    const fs::path folder =
+        chosen.output_dir.empty()
+            ? fs::path("outputs/train/" + local_time("%Y-%m-%d/%H-%M-%S_") + chosen.job_name)
+            : chosen.output_dir;
+    RunLock::require_free(folder);
+    require_unused_folder(folder, chosen.resumes_automatically());
+    return folder.string();
+  });
+}
+
+void RunFolder::choose_metric(bool has_held_out, bool has_rollouts) {
+  std::vector<std::string> measured;
+  if (has_rollouts) measured = {"pc_success", "avg_sum_reward"};
+  if (has_held_out) measured.emplace_back("eval_loss");
+  if (has_held_out && options_->ema.is_on() && options_->ema.use_for_eval) {
+    measured.emplace_back("eval_loss_ema");
+  }
+  metric_ = options_->retention.choose_metric(measured);
+}
+
+CheckpointSeries::Settings RunFolder::series() const {
+  return {.resumed_checkpoint = options_->resumed_checkpoint,
+          .keep_last = options_->retention.keep_last,
+          .metric = metric_};
+}
+
+void RunFolder::drop_copy() {
+  world().barrier();
+  options_->shared_checkpoint.reset();
+}
+
+void RunFolder::leave_finished() {
+  drop_copy();
+  if (!world().is_leader() || !awaits_link(options_->resumed_checkpoint)) return;
+  lock_.emplace(options_->output_dir);
+  const CheckpointSeries relinked(options_->output_dir, series());
+}
+
+void RunFolder::claim(PolicyPlan& plan) {
+  const fs::path& folder = options_->output_dir;
+  if (world().is_leader()) {
+    lock_.emplace(folder);
+    if (resolved_last_checkpoint(folder) != options_->last_at_start) {
+      fail("Another job has saved a checkpoint in {} since this one started. Start it again.",
+           folder);
+    }
+    std::int64_t bytes = plan.checkpoint_bytes();
+    for (const Parameter& parameter : plan.parameters().all()) {
+      if (options_->ema.is_on() && parameter.is_saved) bytes += parameter.size() * 4;
+    }
+    prepare_output(folder, options_->save_checkpoint ? bytes : 0);
+  }
+  world().barrier();
+  if (options_->resume) check_checkpoint_contents(options_->resumed_checkpoint);
+}
+
+void RunFolder::restore(Learner& learner) {
+  if (options_->ema.is_on()) average_.emplace(learner, options_->ema);
+  if (!options_->resume) return;
+  learner.load_state(options_->resumed_checkpoint / kStateFolder);
+  if (average_) average_->load(options_->resumed_checkpoint);
+  drop_copy();
+}
+
+WeightAverage* RunFolder::average_to_evaluate() {
+  return average_ && options_->ema.use_for_eval ? &*average_ : nullptr;
+}
+
+std::unique_ptr<Hook> RunFolder::make_checkpointer(Learner& learner) const {
+  const TrainOptions* options = options_;
+  return std::make_unique<Checkpointer>(
+      learner, Checkpointer::Settings{
+                   .output_dir = options->output_dir,
+                   .period = options->save_freq,
+                   .write_options =
+                       [options](const fs::path& folder) { save_train_options(*options, folder); },
+                   .series = series(),
+                   .saves_improvements = metric_ == options->retention.best_metric,
+                   .average = average_ ? &*average_ : nullptr});
+}
+
+}  // namespace sinew
