@@ -1,5 +1,6 @@
 #include "cli/memory_check.h"
 
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -29,8 +30,9 @@ std::int64_t rank_memory_limit(const MemoryOptions& options, c10::Device device)
   rlimit address_space{};
   getrlimit(RLIMIT_AS, &address_space);
   const int sharers = address_space.rlim_cur == RLIM_INFINITY ? world().local_size() : 1;
-  const std::int64_t limit =
-      card != nullptr ? card->free_bytes() : resident_bytes() + (available_memory_bytes() / sharers);
+  const std::int64_t limit = card != nullptr
+                                 ? card->free_bytes()
+                                 : resident_bytes() + (available_memory_bytes() / sharers);
   world().barrier();
   return options.limit_gb > 0 ? static_cast<std::int64_t>(options.limit_gb * 1e9) : limit;
 }
@@ -99,15 +101,17 @@ class MemoryAdviser {
   }
 
   [[nodiscard]] std::string advice() const {
-    if (lines_.empty()) return "No flag makes it fit: use a larger machine or a smaller model.";
+    if (lines_.empty())
+      return "No flag was found to make it fit: use a larger machine or a smaller model.";
     return fmt::format("It fits with any one of these lines:\n  {}", fmt::join(lines_, "\n  "));
   }
 
  private:
   bool fits(MemoryModel& model, const StepChoice& choice) const {
     try {
-      return model.lower_bound(choice).total() <= limit_ && model.estimate(choice).total() <= limit_;
-    } catch (const std::bad_alloc&) {
+      return model.lower_bound(choice).total() <= limit_ &&
+             model.estimate(choice).total() <= limit_;
+    } catch (const std::exception&) {
       return false;
     }
   }
@@ -181,8 +185,8 @@ class MemoryAdviser {
 
 struct MemoryVerdict {
   MemoryEstimate estimate;
-  /// False where the system had no address space for the rehearsal.
-  bool has_activations = true;
+  /// Why no pass could be rehearsed, or nothing. That must not stop a run, whose own pass may work.
+  std::string obstacle;
   /// Empty if it fits.
   std::string advice;
 };
@@ -201,9 +205,13 @@ MemoryVerdict judge_memory(const TrainingSetup& setup, std::int64_t steps, std::
     try {
       verdict.estimate = model.estimate(given);
     } catch (const std::bad_alloc&) {
-      verdict = {.estimate = model.lower_bound(given), .has_activations = false};
+      verdict.obstacle = "it needs more address space than the system gives";
+    } catch (const std::exception& error) {
+      verdict.obstacle = error.what();
+      verdict.obstacle = verdict.obstacle.substr(0, verdict.obstacle.find('\n'));
     }
-    if (verdict.has_activations && verdict.estimate.total() <= limit) return verdict;
+    if (!verdict.obstacle.empty()) verdict.estimate = model.lower_bound(given);
+    if (verdict.estimate.total() <= limit) return verdict;
     adviser.try_other_steps(model);
     precision = model.placement().precision;
   }
@@ -218,10 +226,16 @@ Json check_training_memory(const TrainingSetup& setup, std::int64_t steps) {
   const MemoryOptions& options = setup.options.memory;
   const c10::Device device = setup.plan->parameters().placement().device;
   const std::int64_t limit = rank_memory_limit(options, device);
-  const auto [estimate, has_activations, advice] = judge_memory(setup, steps, limit);
+  const auto [estimate, obstacle, advice] = judge_memory(setup, steps, limit);
+  malloc_trim(0);  // Of the second policy, whose tokenizer can be large.
+
+  if (!obstacle.empty()) {
+    log::warn("The estimate lacks activations, as no pass could be rehearsed: {}", obstacle);
+  }
 
   const std::string figures = fmt::format(
-      "{}{} {} ({}), and {} is {}", has_activations ? "" : "more than ", size_text(estimate.total()),
+      "{}{} {} ({}), and {} is {}", obstacle.empty() ? "" : "more than ",
+      size_text(estimate.total()),
       !device.is_cpu() ? "per card" : (world().size() > 1 ? "per rank" : "of memory"),
       estimate.breakdown(), size_text(limit), options.limit_gb > 0 ? "allowed" : "available");
   if (advice.empty()) {

@@ -4,6 +4,8 @@
 
 #include "data/augmentation.h"
 #include "data/frame_cache.h"
+#include "device/runtime.h"
+#include "device/tensor_heap.h"
 #include "layers/precision.h"
 
 namespace sinew {
@@ -11,6 +13,10 @@ namespace {
 
 /// The frame cache takes a video's frames in whole groups, and LeRobot's are this long.
 constexpr std::int64_t kFramesPerKeyFrame = 2;
+
+/// Measured: the code that training has yet to touch, and a thread's stack and scratch space.
+constexpr std::int64_t kLaterProgramBytes = 16'000'000;
+constexpr std::int64_t kBytesPerThread = 6'000'000;
 
 /// Zeros, with the longest instruction.
 Batch blank_batch(const TrainingSetup& setup, std::int64_t size) {
@@ -27,7 +33,8 @@ Batch blank_batch(const TrainingSetup& setup, std::int64_t size) {
 std::int64_t frames_in_use(const TrainingSetup& setup) {
   std::int64_t frames = 0;
   for (const auto* episodes : {&setup.split.train, &setup.split.held_out}) {
-    for (const std::int64_t index : *episodes) frames += setup.dataset->info().episode(index).length;
+    for (const std::int64_t index : *episodes)
+      frames += setup.dataset->info().episode(index).length;
   }
   return frames;
 }
@@ -58,7 +65,7 @@ MemoryModel::MemoryModel(const TrainingSetup& setup, const PolicyOptions& policy
                          std::optional<Precision> precision, std::int64_t steps)
     : setup_(&setup),
       steps_(steps),
-      program_bytes_(resident_bytes()),
+      program_bytes_(resident_bytes() + kLaterProgramBytes + (kBytesPerThread * thread_count())),
       plan_(setup.plan_for(policy)),
       parameters_(&plan_->parameters()) {
   place_in_precision(*parameters_, WeightUse::kTraining);
@@ -92,12 +99,12 @@ HeldBytes MemoryModel::held(ParallelMode mode, std::int64_t ranks) const {
 StepSetting MemoryModel::setting(const StepChoice& choice) const {
   const TrainOptions& options = setup_->options;
   const bool knows_preset = options.use_policy_training_preset && policy_;
-  return {.held = held(choice.mode, choice.division.ranks),
-          .moments = moments_per_value(*parameters_, knows_preset
-                                                         ? policy_->training_preset().optimizer
-                                                         : options.recipe.optimizer.type),
-          .has_ema = false,
-          .accumulates = choice.division.passes() > 1};
+  return {
+      .held = held(choice.mode, choice.division.ranks),
+      .moments = moments_per_value(*parameters_, knows_preset ? policy_->training_preset().optimizer
+                                                              : options.recipe.optimizer.type),
+      .has_ema = options.ema.is_on(),
+      .accumulates = choice.division.passes() > 1};
 }
 
 const PassTrace& MemoryModel::trace(std::int64_t batch_size, std::int64_t stride) {
@@ -127,7 +134,10 @@ void MemoryModel::add_host_parts(const PassTrace& trace, const StepChoice& choic
   }
   const double samples = static_cast<double>(steps_) * static_cast<double>(division.global_size) /
                          static_cast<double>(division.ranks);
-  const auto decoded = static_cast<double>(std::max<std::int64_t>(sample.history_steps, 1) + group - 1);
+  const auto decoded =
+      static_cast<double>(std::max<std::int64_t>(sample.history_steps, 1) + group - 1);
+  // How much of its allowance the heap takes depends on the sizes that it is asked for.
+  estimate.heap_slack = static_cast<std::int64_t>(TensorHeap::most_slack(estimate.total()) / 2);
   estimate.caches =
       filled_bytes(pictures, frames, samples * decoded) + filled_bytes(cached_, frames, samples);
   // A step's batches are all read before it, and the loader is two ahead.

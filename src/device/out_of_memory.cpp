@@ -37,7 +37,8 @@ std::string remedies_for(std::string_view command, Memory memory) {
   const char* narrower = is_host ? "--precision=bf16 or int8" : "--precision=bf16";
   if (command == "train") {
     return fmt::format(
-        "Lower --batch_size, and raise --gradient_accumulation_steps to keep the same updates. "
+        "Lower --batch_size, and raise --gradient_accumulation_steps to keep the same updates, or "
+        "add --policy.gradient_checkpointing=true. "
         "Train less of a VLA with --policy.train_expert_only=true or "
         "--policy.freeze_vision_encoder=true. {} Rollouts need less with a lower "
         "--eval.batch_size.",

@@ -32,8 +32,6 @@ bool prefers_onednn(const at::Tensor& weight) {
   return simd::loops()->lanes == kAvx512Lanes && weight.numel() >= kLargeWeight;
 }
 
-
-
 /// Whether rounding a contiguous float32 tensor to bfloat16 would change none of its values.
 bool fits_bf16(const at::Tensor& tensor) {
   const simd::Input rows = input_rows(tensor);

@@ -6,8 +6,7 @@
 namespace sinew {
 
 const BlockInfo& BlockSet::declare(std::string name) {
-  return blocks_.emplace_back(
-      BlockInfo{.name = std::move(name), .index = blocks_.size()});
+  return blocks_.emplace_back(BlockInfo{.name = std::move(name), .index = blocks_.size()});
 }
 
 std::vector<std::string> BlockSet::names() const {

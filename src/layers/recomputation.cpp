@@ -121,6 +121,15 @@ class HookingEngine final : public torch::autograd::Engine {
     return engine;
   }
 
+  /// Only the first engine to run in a process gets threads for cards, so this one runs nothing.
+  torch::autograd::variable_list execute(const torch::autograd::edge_list& roots,
+                                         const torch::autograd::variable_list& inputs,
+                                         bool keep_graph, bool create_graph, bool accumulate_grad,
+                                         const torch::autograd::edge_list& outputs) override {
+    return get_base_engine().execute(roots, inputs, keep_graph, create_graph, accumulate_grad,
+                                     outputs);
+  }
+
   std::unique_ptr<SavedVariableHooks> get_default_saved_variable_hooks() override {
     if (first_run) return std::make_unique<DroppingHooks>(first_run);
     if (second_run != nullptr) return std::make_unique<RestoringHooks>();

@@ -104,9 +104,8 @@ at::Tensor ResNetBlock::forward(const at::Tensor& x, bool training) const {
 ResNet::ResNet(const Scope& scope, const ResNetOptions& options)
     : options_(options), scope_(scope), channels_(kStemChannels) {
   const ResNetLayout& layout = layout_of(options);
-  stem_ = std::make_unique<ResNetStem>(
-      scope / (options.numbered ? "0" : "conv1"), scope / (options.numbered ? "1" : "bn1"),
-      options.norm);
+  stem_ = std::make_unique<ResNetStem>(scope / (options.numbered ? "0" : "conv1"),
+                                       scope / (options.numbered ? "1" : "bn1"), options.norm);
   for (std::int64_t stage = 0, width = kStemChannels; stage < 4; ++stage, width *= 2) {
     const Scope stage_scope = options.numbered ? scope / (kFirstStageNumber + stage)
                                                : scope / fmt::format("layer{}", stage + 1);

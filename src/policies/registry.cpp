@@ -20,6 +20,9 @@
 namespace sinew {
 namespace {
 
+/// A caller may pass it among the settings, as it stands in LeRobot's config.json.
+constexpr const char* kRecomputationKey = "gradient_checkpointing";
+
 struct PolicyType {
   std::string_view name;
   std::unique_ptr<PolicyPlan> (*plan)(const PlanRequest&);
@@ -182,6 +185,7 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                       .adapter_base = options.adapter_base,
                       .peft = options.peft,
                       .checkpoint_name = options.checkpoint().string()};
+  if (request.settings.contains(kRecomputationKey)) request.settings.erase(kRecomputationKey);
   request.device = find_device(options.device);
   if (!options.checkpoint().empty()) return adopt_checkpoint(options, request).plan(request);
   if (options.peft.is_given()) {
@@ -199,7 +203,10 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
 }
 
 std::unique_ptr<PolicyPlan> with_recomputation(std::unique_ptr<PolicyPlan> plan,
-                                               const PolicyOptions& options) {
+                                               PolicyOptions options) {
+  if (options.settings.contains(kRecomputationKey) && options.settings[kRecomputationKey] == true) {
+    options.gradient_checkpointing = true;
+  }
   if (!options.gradient_checkpointing && options.gradient_checkpointing_stride != 1) {
     log::warn(
         "--policy.gradient_checkpointing_stride has no effect without "

@@ -25,9 +25,12 @@ std::int64_t scaled_bytes(std::int64_t bytes, double factor) {
 }  // namespace
 
 void MemoryOptions::describe(Options& options) {
-  options.add("memory.check", check, "refuse a run that cannot fit, and name flags with which it would");
-  options.add("memory.estimate_only", estimate_only, "print the expected memory as JSON, and do not train");
-  options.add("memory.limit_gb", limit_gb, "the memory that one rank may take; 0 is what is available")
+  options.add("memory.check", check,
+              "refuse a run that cannot fit, and name flags with which it would");
+  options.add("memory.estimate_only", estimate_only,
+              "print the expected memory as JSON, and do not train");
+  options
+      .add("memory.limit_gb", limit_gb, "the memory that one rank may take; 0 is what is available")
       .at_least(0)
       .at_most(1e6);
   options

@@ -41,7 +41,7 @@ struct MemoryEstimate {
   /// Gathered weights, and gradients on their way to other ranks.
   std::int64_t in_transit = 0;
   std::int64_t activations = 0;
-  /// The rest is the host's. First, freed memory that the allocator cannot reuse or return.
+  /// The rest is the host's. First, freed memory that the `TensorHeap` keeps for reuse.
   std::int64_t heap_slack = 0;
   std::int64_t batches = 0;
   std::int64_t caches = 0;

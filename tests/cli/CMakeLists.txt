@@ -9,7 +9,7 @@ if(SINEW_WITH_MUJOCO AND SINEW_WITH_CURL)
 endif()
 
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS)
-  target_sources(cli_tests PRIVATE memory_test.cpp opt_test.cpp train_test.cpp)
+  target_sources(cli_tests PRIVATE launching_test.cpp memory_test.cpp mixture_test.cpp opt_test.cpp resume_test.cpp train_test.cpp)
   set_source_files_properties(train_test.cpp PROPERTIES
     COMPILE_DEFINITIONS "SINEW_PROGRAM=\"$<TARGET_FILE:sinew>\"")
   add_dependencies(cli_tests sinew)

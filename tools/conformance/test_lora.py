@@ -35,7 +35,7 @@ TASKS = ["pick up the red cube", "pick up the blue cube"]
 BASES = {
     "pi05": [],
     "smolvla": [],
-    "act": ["--policy.use_vae=false", "--policy.dropout=0"],
+    "act": ["--policy.use_vae=false", "--policy.dropout=0", "--policy.scheduler_type=none"],
 }
 ADAPTERS = {
     "pi05": ["--peft.target_modules=all-linear", "--peft.r=4", "--peft.init_type=gaussian"],
@@ -245,3 +245,6 @@ def test_full_size_pi05_takes_a_step_within_20_gb(data, tmp_path, dtype, flag):
     print(f"full-size pi0.5 stored in {dtype}, {flag}: at most {peak:.1f} GB")
     assert math.isfinite(json.loads((tmp_path / "run/metrics.jsonl").read_text())["grad_norm"])
     assert 6 < peak < 20
+    expected = json.loads((tmp_path / "run/memory.json").read_text())["expected_bytes"] / 1e9
+    print(f"expected {expected:.1f} GB")
+    assert expected == pytest.approx(peak, rel=0.15)
