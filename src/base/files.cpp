@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <cstdint>
 #include <cstdio>
+#include <random>
 #include <system_error>
 #include <utility>
 
@@ -61,8 +62,10 @@ fs::path without_trailing_slash(const fs::path& path) {
 /// Hidden, and with a suffix that no reader's pattern matches.
 fs::path temporary_beside(const fs::path& path) {
   static std::atomic<std::uint64_t> counter;
+  // Containers that share a folder often have the same process ids.
+  static const std::uint32_t salt = std::random_device()();
   return path.parent_path() /
-         fmt::format(".{}.{}-{}.tmp", path.filename().string(), ::getpid(), counter++);
+         fmt::format(".{}.{:x}-{}.tmp", path.filename().string(), salt + ::getpid(), counter++);
 }
 
 void rename_or_fail(const fs::path& from, const fs::path& to) {

@@ -63,7 +63,7 @@ consteval std::array<SpeedupEntry, kSpeedupCount> make_catalogue() {
        "rows of a chunk that are not executed, and that no executed row reads, are not computed",
        "ACT, and SmolVLA's predictions", "", kPolicy},
       {"feature_cache", kWithinRounding, "what frozen layers make of a frame is computed once",
-       "training a VLA with a frozen vision tower, without augmentation",
+       "training a VLA or ACT whose vision is frozen, without augmentation",
        "--feature_cache.memory_mb or disk_mb above 0", kTraining},
       {"cuda_graphs", kWithinRounding,
        "a whole inference call is replayed as one graph for each shape", "inference on a card",

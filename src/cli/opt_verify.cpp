@@ -94,6 +94,9 @@ class Verifier {
     // Steps from both ends, so that a machine that drifts does not pass for a gain.
     std::vector<double> own_s = first_.step_s;
     own_s.insert(own_s.end(), last.step_s.begin(), last.step_s.end());
+    std::optional<std::int64_t> own_peak;
+    if (last.peak_bytes && first_.peak_bytes)
+      own_peak = (*first_.peak_bytes + *last.peak_bytes) / 2;
     for (std::size_t i = 0; i < turned_s.size(); ++i) {
       if (turned_s[i].empty()) continue;
       SpeedupFinding& finding = result.findings[i];
@@ -101,9 +104,8 @@ class Verifier {
       finding.time = finding.is_chosen ? TimeChange::between(kept_s, turned_s[i])
                                        : TimeChange::between(turned_s[i], kept_s);
       finding.time.is_clear = finding.time.is_clear && finding.time.exceeds(result.repetition.time);
-      // The first trial alone pays for what the process sets up once.
       (finding.is_chosen ? finding.peak_on : finding.peak_off) =
-          finding.is_warm ? warm_->peak_bytes : last.peak_bytes;
+          finding.is_warm ? warm_->peak_bytes : own_peak;
       judge(finding, result);
     }
     return result;
@@ -172,18 +174,35 @@ class Verifier {
     return {};
   }
 
-  static void judge(SpeedupFinding& finding, const Verification& verification) {
+  void judge(SpeedupFinding& finding, Verification& verification) const {
     if (!finding.change.is_comparable) {
       finding.verdict = Verdict::kNotCompared;
       finding.reason = "fp16 overflowed for longer on one side; use --precision=bf16 or fp32";
       return;
     }
-    finding.reason = find_excess(finding.change,
-                                 {.fidelity = finding.fidelity(),
-                                  .tolerance = verification.tolerance,
-                                  .covers_weights = finding.speedup == Speedup::kFusedOptimizer},
-                                 verification.repetition.change);
+    const Allowance allowance{.fidelity = finding.fidelity(),
+                              .tolerance = verification.tolerance,
+                              .covers_weights = finding.speedup == Speedup::kFusedOptimizer};
+    finding.reason = find_excess(finding.change, allowance, verification.repetition.change);
+    // Where rounding tips a ReLU or a maximum the other way, a whole term of the gradient changes.
+    if (!finding.reason.empty() && allowance.fidelity == Fidelity::kWithinRounding &&
+        !allowance.covers_weights && !options_.tolerance) {
+      if (!verification.sensitivity) verification.sensitivity = measure_sensitivity();
+      finding.is_excused =
+          verification.sensitivity->is_comparable &&
+          find_excess(finding.change, allowance, *verification.sensitivity).empty();
+      if (finding.is_excused) finding.reason.clear();
+    }
     finding.verdict = finding.reason.empty() ? Verdict::kHolds : Verdict::kExceeds;
+  }
+
+  /// Of the gradients alone: the loss has no such steps, and must keep to the tolerance.
+  [[nodiscard]] TrialChange measure_sensitivity() const {
+    TrialSettings settings = own_;
+    settings.is_nudged = true;
+    settings.timed_steps = 0;
+    const TrialChange change = TrialChange::between(first_, run_quietly(settings));
+    return {.is_comparable = change.is_comparable, .gradients = change.gradients};
   }
 
   TrainOptions train_;

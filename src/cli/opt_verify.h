@@ -25,6 +25,8 @@ struct SpeedupFinding {
   bool is_chosen = true;
   /// Whether both sides had seen every sample before.
   bool is_warm = false;
+  /// Whether it holds only in view of the model's `sensitivity`.
+  bool is_excused = false;
   TrialChange change;
   TimeChange time;
   std::optional<std::int64_t> peak_on;
@@ -44,6 +46,8 @@ struct Verification {
   std::int64_t timed_steps = 0;
   /// The user's own choice at the start against the same at the end, as `on` and `off`.
   SpeedupFinding repetition;
+  /// What nudging the weights does. It is measured only if an entry is past the tolerance.
+  std::optional<TrialChange> sensitivity;
   std::vector<SpeedupFinding> findings;
 };
 

@@ -70,6 +70,7 @@ Json figures_as_json(const SpeedupFinding& finding) {
           {"step_ms_off", 1e3 * finding.time.off_s},
           {"time_is_clear", finding.time.is_clear},
           {"warm_caches", finding.is_warm},
+          {"excused_by_sensitivity", finding.is_excused},
           {"peak_mb_on", megabytes(finding.peak_on)},
           {"peak_mb_off", megabytes(finding.peak_off)}};
 }
@@ -89,11 +90,14 @@ std::string format_verification(const Verification& verification) {
                       "off", "gain ", "memory", "verdict");
   for (const SpeedupFinding& finding : verification.findings) {
     if (!finding.is_measured()) continue;
-    text += format_finding(
-        finding, finding.name(), kClasses.at(static_cast<std::size_t>(finding.fidelity())),
-        fmt::format("{}{}{}", finding.verdict == Verdict::kHolds ? "holds" : "EXCEEDS",
-                    finding.is_warm ? " (second epoch)" : "",
-                    finding.is_chosen ? "" : " (you have it off)"));
+    text += format_finding(finding, finding.name(),
+                           kClasses.at(static_cast<std::size_t>(finding.fidelity())),
+                           fmt::format("{}{}{}",
+                                       finding.is_excused                   ? "holds*"
+                                       : finding.verdict == Verdict::kHolds ? "holds"
+                                                                            : "EXCEEDS",
+                                       finding.is_warm ? " (second epoch)" : "",
+                                       finding.is_chosen ? "" : " (you have it off)"));
   }
   text += format_finding(verification.repetition, "(noise: no change)", "", "");
   text += "\n" +
@@ -108,6 +112,15 @@ std::string format_verification(const Verification& verification) {
                        : " Two runs of the same choice differ here, so a few times that is "
                          "excused. Add --deterministic for a strict check."),
                0);
+  if (std::ranges::any_of(verification.findings, &SpeedupFinding::is_excused)) {
+    text +=
+        "\n" +
+        wrap(fmt::format(
+                 "* Past the tolerance, but this model is that sensitive: changing its weights in "
+                 "the fifth digit moves the gradient by {:.0e}. ReLU and max pooling do that.",
+                 verification.sensitivity->gradients.relative()),
+             0);
+  }
   return text + format_reasons(verification, Verdict::kNotApplied, "Not applied") +
          format_reasons(verification, Verdict::kNotCompared, "Could not be compared") +
          format_reasons(verification, Verdict::kExceeds, "Beyond their class");
@@ -123,13 +136,16 @@ Json verification_as_json(const Verification& verification) {
     if (finding.is_measured()) entry.update(figures_as_json(finding));
     entries[std::string(finding.name())] = entry;
   }
-  return {{"version", kVerificationVersion},
-          {"subject", verification.subject},
-          {"loss", verification.loss},
-          {"tolerance", verification.tolerance},
-          {"timed_steps", verification.timed_steps},
-          {"noise", figures_as_json(verification.repetition)},
-          {"speedups", entries}};
+  return {
+      {"version", kVerificationVersion},
+      {"subject", verification.subject},
+      {"loss", verification.loss},
+      {"tolerance", verification.tolerance},
+      {"timed_steps", verification.timed_steps},
+      {"noise", figures_as_json(verification.repetition)},
+      {"sensitivity",
+       verification.sensitivity ? Json(verification.sensitivity->gradients.relative()) : Json()},
+      {"speedups", entries}};
 }
 
 }  // namespace sinew

@@ -19,6 +19,10 @@ unsigned lacked_by_env(const EnvOptions* env) {
   return env != nullptr && env->type == "libero" ? 0 : need::kLibero;
 }
 
+bool will_roll_out(const TrainOptions& options) {
+  return options.env_eval_freq > 0 && (!options.env.type.empty() || !options.env.settings.empty());
+}
+
 }  // namespace
 
 void rule_out_for_inference(const PolicyPlan* plan, const PolicyOptions& policy,
@@ -27,8 +31,15 @@ void rule_out_for_inference(const PolicyPlan* plan, const PolicyOptions& policy,
                     (plan != nullptr ? lacked_by_policy(&plan->spec(), policy) : need::kPolicy));
 }
 
-bool has_rollouts(const TrainOptions& options) {
-  return options.env_eval_freq > 0 && (!options.env.type.empty() || !options.env.settings.empty());
+std::vector<Speedup> speedups_to_come(const TrainOptions& options) {
+  std::vector<Speedup> to_come;
+  if (will_roll_out(options)) {
+    to_come = {Speedup::kReuseTables, Speedup::kSkipUnusedActions, Speedup::kFoldBatchNorm,
+               Speedup::kFusedAttention, Speedup::kFastPhysics};
+  }
+  // The first batch need not have a sample of the dataset that lacks a camera.
+  if (options.dataset.is_mixture()) to_come.push_back(Speedup::kSkipMaskedCameras);
+  return to_come;
 }
 
 void rule_out_for_training(const TrainOptions& options, const PolicySpec* spec) {
@@ -42,7 +53,7 @@ void rule_out_for_training(const TrainOptions& options, const PolicySpec* spec) 
   rule_out_speedups(
       need::kInference | (trains_vla ? need::kFixedWeights : 0) |
       lacked_by_policy(spec, options.policy) |
-      (has_rollouts(options) ? lacked_by_env(&options.env) : need::kPredictions | need::kLibero) |
+      (will_roll_out(options) ? lacked_by_env(&options.env) : need::kPredictions | need::kLibero) |
       (world().size() > 1 ? 0 : need::kRanks) |
       (options.parallel == "fsdp" ? 0 : need::kShardedWeights));
 }

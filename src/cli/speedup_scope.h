@@ -1,5 +1,8 @@
 #pragma once
 
+#include <vector>
+
+#include "base/speedups.h"
 #include "policies/policy.h"
 #include "policies/registry.h"
 
@@ -15,8 +18,8 @@ struct TrainOptions;
 void rule_out_for_inference(const PolicyPlan* plan, const PolicyOptions& policy,
                             const EnvOptions* env);
 
-/// Whether the run will roll the policy out in a simulator.
-bool has_rollouts(const TrainOptions& options);
+/// The entries that may well apply only after a run's first step.
+std::vector<Speedup> speedups_to_come(const TrainOptions& options);
 /// `spec` is null until the policy has been planned.
 void rule_out_for_training(const TrainOptions& options, const PolicySpec* spec);
 

@@ -1,5 +1,6 @@
 #include "cli/speedup_trial.h"
 
+#include <ATen/ATen.h>
 #include <c10/util/ScopeExit.h>
 #include <malloc.h>
 
@@ -22,22 +23,54 @@
 namespace sinew {
 namespace {
 
-/// Has the peak start again from what is held now. False if that cannot be done.
-bool restart_peak(c10::Device device) {
-  if (!device.is_cpu()) return device.is_cuda() && cuda::restart_peak(device.index());
-  malloc_trim(0);
-  std::ofstream control("/proc/self/clear_refs");
-  return !(control << "5" << std::flush).fail();
-}
+/// How far a device's memory rises above what earlier trials have left in the process.
+class MemoryRise {
+ public:
+  explicit MemoryRise(c10::Device device)
+      : device_(device), is_known_(!world().any(!restart_peak())), before_(peak()) {}
 
-std::int64_t highest_peak(c10::Device device) {
-  const Card* card = card_of(device);
-  std::int64_t highest = 0;
-  for (const std::string& peak : world().exchange(
-           std::to_string(card != nullptr ? card->peak_bytes() : peak_memory_bytes()))) {
-    highest = std::max<std::int64_t>(highest, std::stoll(peak));
+  /// Forgets the peak so far. False if that cannot be done.
+  bool restart_peak() {
+    if (!device_.is_cpu()) return device_.is_cuda() && cuda::restart_peak(device_.index());
+    malloc_trim(0);
+    std::ofstream control("/proc/self/clear_refs");
+    return !(control << "5" << std::flush).fail();
   }
-  return highest;
+
+  /// Of all ranks.
+  [[nodiscard]] std::optional<std::int64_t> highest() const {
+    if (!is_known_) return std::nullopt;
+    std::int64_t highest = 0;
+    for (const std::string& rise : world().exchange(std::to_string(peak() - before_))) {
+      highest = std::max<std::int64_t>(highest, std::stoll(rise));
+    }
+    return highest;
+  }
+
+ private:
+  [[nodiscard]] std::int64_t peak() const {
+    const Card* card = card_of(device_);
+    return card != nullptr ? card->peak_bytes() : peak_memory_bytes();
+  }
+
+  c10::Device device_;
+  bool is_known_;
+  std::int64_t before_;
+};
+
+/// The change follows from a value's index, so ranks that hold the same value agree.
+void nudge_weights(Sharding& sharding) {
+  constexpr std::int64_t kNudgedAtOnce = std::int64_t{1} << 20U;
+  for (const Piece& piece : sharding.pieces()) {
+    if (piece.values.scalar_type() != at::kFloat) continue;
+    std::int64_t index = piece.begin;
+    for (const at::Tensor& part : piece.values.split(kNudgedAtOnce)) {
+      const at::Tensor wave = at::arange(index, index + part.numel(), at::kDouble).square().sin();
+      part.mul_(to_device((1 + (wave * 0x1p-14)).to(at::kFloat), part.device()));
+      index += part.numel();
+    }
+  }
+  sharding.publish_weights();
 }
 
 fs::path make_scratch_folder() {
@@ -90,7 +123,6 @@ void train_and_measure(TrainingSetup& setup, Policy& policy, std::int64_t timed_
   Recipe recipe = setup.options.recipe;
   recipe.schedule.type = "none";
   Learner learner(policy, recipe, setup.options.steps, setup.options.seed);
-  const bool knows_peak = !world().any(!restart_peak(learner.device()));
   Loader loader(*setup.dataset, setup.split.train, setup.loading);
 
   trial.weights_before = sketch_own(policy, learner.sharding(), Sketched::kWeights);
@@ -116,7 +148,6 @@ void train_and_measure(TrainingSetup& setup, Policy& policy, std::int64_t timed_
     synchronize(learner.device());
     trial.step_s.push_back(clock.seconds());
   }
-  if (knows_peak) trial.peak_bytes = highest_peak(learner.device());
 }
 
 std::string describe_subject(const TrainingSetup& setup, Policy& policy) {
@@ -148,11 +179,13 @@ FinishedTrial run_trial(TrainOptions options, const TrialSettings& settings) {
     fs::remove_all(scratch, ignored);
   });
 
+  MemoryRise memory(find_device(options.policy.device));
   TrainingSetup setup(std::move(options));
   rule_out_for_training(setup.options, &setup.plan->spec());
   static_cast<void>(check_training_memory(setup, 1 + settings.timed_steps));
   require_same_inputs(setup);
   const std::unique_ptr<Policy> policy = setup.build_policy(*setup.plan);
+  if (settings.is_nudged) nudge_weights(Sharding::of(policy->parameters()));
   setup.choose_recipe(*policy);
   setup.offer_feature_cache(*policy);
   if (settings.is_warm) fill_caches(setup, *policy, 1 + settings.timed_steps);
@@ -160,7 +193,9 @@ FinishedTrial run_trial(TrainOptions options, const TrialSettings& settings) {
   FinishedTrial trial;
   trial.precision = policy->parameters().placement().precision;
   trial.subject = describe_subject(setup, *policy);
+  memory.restart_peak();
   train_and_measure(setup, *policy, settings.timed_steps, trial);
+  trial.peak_bytes = memory.highest();
   for (const Speedup speedup : all_speedups()) {
     const auto i = static_cast<std::size_t>(speedup);
     trial.is_ruled_out.at(i) = !why_ruled_out(speedup).empty();

@@ -18,6 +18,9 @@ struct TrialSettings {
   std::int64_t timed_steps = 1;
   /// Whether the caches have seen every sample before, as in a second epoch.
   bool is_warm = false;
+  /// Whether each weight is first moved by up to 2^-14 of itself, which shows how sensitive the
+  /// model is. Rounding itself tips so few ReLUs that a change as small would measure mostly luck.
+  bool is_nudged = false;
 };
 
 /// A trial, and the same on every rank but for its times.

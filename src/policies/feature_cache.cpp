@@ -74,7 +74,11 @@ std::unique_ptr<FeatureCache> FeatureCache::open(const FeatureCacheOptions& opti
       return parameter.name.starts_with(prefix);
     };
     if (parameter.presence != Presence::kRead || std::ranges::none_of(prefixes, holds_it)) continue;
-    if (parameter.trainable) return nullptr;
+    if (parameter.trainable) {
+      note_stepped_aside(Speedup::kFeatureCache,
+                         "the layers that see the pictures are being trained");
+      return nullptr;
+    }
     read.push_back(&parameter);
   }
   Digest producer = arithmetic_digest(parameters.placement()).add(settings);
@@ -85,6 +89,7 @@ std::unique_ptr<FeatureCache> FeatureCache::open(const FeatureCacheOptions& opti
       return at::Tensor();
     });
   }
+  note_applied(Speedup::kFeatureCache);
   return std::unique_ptr<FeatureCache>(
       new FeatureCache(options, parameters.placement().device, producer));
 }

@@ -6,7 +6,6 @@
 #include <map>
 #include <tuple>
 
-#include "base/speedups.h"
 #include "batch/mixed.h"
 #include "policies/inputs.h"
 #include "policies/policy_features.h"
@@ -92,11 +91,6 @@ void PrefixEncoder::cache(const FeatureCacheOptions& options, const PrefixCachin
     cache_->announce("the frozen vision tower's tokens", caching.token_values * kBytes);
   } else if (open(Cached::kPatches, {caching.vision})) {
     cache_->announce("the frozen vision tower's output", caching.patch_values * kBytes);
-  }
-  if (cache_) {
-    note_applied(Speedup::kFeatureCache);
-  } else {
-    note_stepped_aside(Speedup::kFeatureCache, "the vision tower is being trained");
   }
 }
 

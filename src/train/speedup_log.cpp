@@ -1,7 +1,5 @@
 #include "train/speedup_log.h"
 
-#include <array>
-
 #include "base/log.h"
 #include "base/speedup_record.h"
 #include "parallel/world.h"
@@ -14,10 +12,7 @@ void SpeedupLog::after_step(StepReport& /*report*/) {
   if (recorded_ == applied.size()) return;
   const fs::path path = folder_ / kSpeedupRecordFile;
   if (!recorded_) {
-    constexpr std::array kInRollouts{Speedup::kReuseTables, Speedup::kSkipUnusedActions,
-                                     Speedup::kFoldBatchNorm, Speedup::kFusedAttention,
-                                     Speedup::kFastPhysics};
-    require_named_speedups(std::span(kInRollouts).first(has_rollouts_ ? kInRollouts.size() : 0));
+    require_named_speedups(to_come_);
     log::info("{} of {} speed-ups apply. {} says which, and why the others do not.", applied.size(),
               kSpeedupCount, path);
   }

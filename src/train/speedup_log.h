@@ -2,8 +2,10 @@
 
 #include <cstddef>
 #include <optional>
+#include <vector>
 
 #include "base/files.h"
+#include "base/speedups.h"
 #include "train/hook.h"
 
 namespace sinew {
@@ -12,17 +14,16 @@ namespace sinew {
 /// speed-up that was asked for by name has not applied. The leader speaks for all ranks.
 class SpeedupLog final : public Hook {
  public:
-  /// With `has_rollouts`, entries for predictions and simulators are left to the first rollout.
-  /// Put it after the hooks that evaluate.
-  SpeedupLog(fs::path folder, bool has_rollouts)
-      : folder_(std::move(folder)), has_rollouts_(has_rollouts) {}
+  /// The entries `to_come` need not have applied by then. Put it after the hooks that evaluate.
+  SpeedupLog(fs::path folder, std::vector<Speedup> to_come)
+      : folder_(std::move(folder)), to_come_(std::move(to_come)) {}
 
   [[nodiscard]] bool reads_weights(const StepReport& /*report*/) const override { return false; }
   void after_step(StepReport& report) override;
 
  private:
   fs::path folder_;
-  bool has_rollouts_;
+  std::vector<Speedup> to_come_;
   /// How many entries the file lists as applied.
   std::optional<std::size_t> recorded_;
 };

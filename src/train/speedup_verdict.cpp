@@ -48,7 +48,7 @@ std::string find_excess(const TrialChange& change, const Allowance& allowance,
   };
   // A loss is one rounded number, which may repeat by chance where the gradients do not.
   check("the loss", change.loss, kLossShare * tolerance,
-        std::max(repetition.loss, repetition.gradients.relative()));
+        std::max<double>(repetition.loss, is_exact ? std::numeric_limits<float>::epsilon() : 0));
   check("the gradient", change.gradients.relative(), tolerance, repetition.gradients.relative());
   check("the gradient of " + change.gradients.worst_name, change.gradients.worst,
         kOneTensorShare * tolerance, repetition.gradients.worst);

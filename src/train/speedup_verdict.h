@@ -23,7 +23,7 @@ struct Trial {
   Sketch weights_after;
   /// Of the steps that follow, each with its wait for data.
   std::vector<double> step_s;
-  /// Of the rank that held most, on the device. Empty if the system does not tell.
+  /// What it added to the device's memory, on the rank that held most. Empty if that is not known.
   std::optional<std::int64_t> peak_bytes;
 };
 
@@ -58,8 +58,8 @@ struct Allowance {
   bool covers_weights = false;
 };
 
-/// How `change` exceeds what is allowed, or "" if it does not. `repetition` is the change between
-/// two trials of the same choice, which on a card need not be none; a few times that is excused.
+/// How `change` exceeds what is allowed, or "" if it does not. `repetition` is a change that no
+/// entry caused, such as a card's between two trials of one choice; a few times that is excused.
 std::string find_excess(const TrialChange& change, const Allowance& allowance,
                         const TrialChange& repetition);
 

@@ -76,7 +76,8 @@ TEST_F(OptCommand, ARunRecordsWhatApplied) {
   }
   EXPECT_EQ(record["fused_rope"]["reason"], "it is switched off");
   EXPECT_EQ(record["skip_masked_cameras"]["reason"], "no camera is absent");
-  EXPECT_EQ(record["feature_cache"]["reason"], "the vision tower is being trained");
+  EXPECT_EQ(record["feature_cache"]["reason"],
+            "the layers that see the pictures are being trained");
   EXPECT_EQ(record["overlap_reduce"]["reason"], "there is only one rank");
   for (const Speedup speedup : all_speedups()) {
     EXPECT_FALSE(notes_on(speedup).is_applied && !why_ruled_out(speedup).empty());
