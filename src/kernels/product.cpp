@@ -44,13 +44,21 @@ void pack_panels(simd::Extent extent, simd::Matrix b, float* panels) {
   }
 }
 
-/// As `pack_panels`, for the block of `product.short_b` at this corner. `wide` has room for it.
-void pack_short_panels(simd::Extent extent, const Product& product, simd::Extent corner,
-                       float* wide, float* panels) {
+const std::uint16_t* short_block(const Product& product, simd::Extent corner) {
+  return product.short_b.data + (corner.rows * product.b.row_stride) +
+         (corner.columns * product.b.column_stride);
+}
+
+/// `pack_panels` of b's block at this corner. A 16-bit one is first widened into `wide`.
+void pack_block(simd::Extent extent, const Product& product, simd::Extent corner, float* wide,
+                float* panels) {
   const simd::Matrix& b = product.b;
+  if (product.short_b.data == nullptr) {
+    pack_panels(extent, b.from(corner.rows, corner.columns), panels);
+    return;
+  }
   const bool is_transposed = b.column_stride != 1;
-  const std::uint16_t* first =
-      product.short_b.data + (corner.rows * b.row_stride) + (corner.columns * b.column_stride);
+  const std::uint16_t* first = short_block(product, corner);
   const auto [runs, length] = is_transposed ? simd::Extent{extent.columns, extent.rows} : extent;
   const std::int64_t stride = is_transposed ? b.column_stride : b.row_stride;
   for (std::int64_t run = 0; run < runs; ++run) {
@@ -130,14 +138,22 @@ class PackedBlocks {
 };
 
 /// Has `block` fetch the part of b that will be packed next, which may be empty.
-void announce_next_block(simd::Matrix b, Range depth, Range columns, simd::Block& block) {
+void announce_next_block(const Product& product, Range depth, Range columns, simd::Block& block) {
+  const simd::Matrix& b = product.b;
   block.upcoming_extent = {};
   if (depth.size() <= 0) return;
   const bool is_transposed = b.column_stride != 1;
-  block.upcoming_rows = {b.from(depth.begin, columns.begin).data,
-                         is_transposed ? b.column_stride : b.row_stride};
+  const std::int64_t stride = is_transposed ? b.column_stride : b.row_stride;
   block.upcoming_extent = is_transposed ? simd::Extent{columns.size(), depth.size()}
                                         : simd::Extent{depth.size(), columns.size()};
+  if (product.short_b.data == nullptr) {
+    block.upcoming_rows = {b.from(depth.begin, columns.begin).data, stride};
+    return;
+  }
+  // Only addresses count, so two 16-bit values stand for one float.
+  const std::uint16_t* first = short_block(product, {depth.begin, columns.begin});
+  block.upcoming_rows = {reinterpret_cast<const float*>(first), stride / 2};
+  block.upcoming_extent.columns /= 2;
 }
 
 /// One thread's part of a product. With `packed`, `product.b` is not read.
@@ -176,12 +192,10 @@ void multiply_part(const Product& product, const PackedBlocks* packed, Range row
         packed->select(k, column, block, b_copy);
         block.upcoming = packed->at<void>(next_k, next_column);
         block.upcoming_bytes = depth * column_step * packed->value_bytes();
-      } else if (b_is_short) {
-        pack_short_panels({depth, block.extent.columns}, product, {k, column},
-                          b_copy + (b_room / 2), b_copy);
       } else {
-        pack_panels({depth, block.extent.columns}, product.b.from(k, column), b_copy);
-        announce_next_block(product.b, {next_k, std::min(next_k + k_step, product.depth)},
+        pack_block({depth, block.extent.columns}, product, {k, column}, b_copy + (b_room / 2),
+                   b_copy);
+        announce_next_block(product, {next_k, std::min(next_k + k_step, product.depth)},
                             {next_column, std::min(next_column + column_step, columns.end)}, block);
       }
       loops.multiply(block);
@@ -266,7 +280,7 @@ void multiply_by_depth(const Product& product, std::int64_t parts) {
     share.depth = depth.size();
     share.a = product.a.from(0, depth.begin);
     if (product.short_b.data != nullptr) {
-      share.short_b.data += depth.begin * product.b.row_stride;
+      share.short_b.data = short_block(product, {depth.begin, 0});
     } else {
       share.b = product.b.from(depth.begin, 0);
     }

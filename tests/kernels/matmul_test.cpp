@@ -127,7 +127,8 @@ TEST(FrozenLinear, EqualsTheMergedWeightsProduct) {
     const auto updates_of = [&](const Tensors& in) {
       std::vector<kernels::LowRank> updates;
       for (std::size_t i = 0; i < firsts.size(); ++i) {
-        updates.push_back({in[1 + (2 * i)], in[2 + (2 * i)], firsts[i], 0.5 / (1.0 + double(i))});
+        updates.push_back(
+            {in[1 + (2 * i)], in[2 + (2 * i)], firsts[i], 0.5 / (1.0 + static_cast<double>(i))});
       }
       return updates;
     };
