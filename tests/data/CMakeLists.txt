@@ -1,6 +1,6 @@
 sinew_tests(data SOURCES options_test.cpp)
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_FFMPEG)
-  target_sources(data_tests PRIVATE loader_test.cpp reader_test.cpp writer_test.cpp)
+  target_sources(data_tests PRIVATE loader_test.cpp mixture_test.cpp reader_test.cpp writer_test.cpp)
   if(SINEW_WITH_CURL)
     target_sources(data_tests PRIVATE download_test.cpp)
     target_link_libraries(data_tests PRIVATE sinew_mock_hub)

@@ -163,9 +163,9 @@ TEST_F(LoaderTest, TheStreamDependsOnSeedAndPositionAlone) {
 TEST_F(LoaderTest, TheCacheServesFramesOnlyWhenItIsOn) {
   const std::vector<std::int64_t> frames{3, 17};
   const SampleSpec spec{{kVideoCamera}};
+  const Batch first = dataset->read(frames, spec);
   const ScopedSpeedups plain({.all = false});
   const auto uncached = open_dataset(folder.path());
-  const Batch first = dataset->read(frames, spec);
   expect_same(uncached->read(frames, spec), first);
   fs::remove_all(folder / "videos");
   expect_same(dataset->read(frames, spec), first);
