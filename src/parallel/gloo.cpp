@@ -1,4 +1,6 @@
 #include <ATen/ATen.h>
+#include <ATen/ThreadLocalState.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <chrono>
@@ -12,6 +14,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "device/ranges.h"
 #include "parallel/collectives.h"
 #include "parallel/link.h"
 
@@ -132,7 +135,7 @@ class GlooCollectives final : public HostCollectives {
   [[nodiscard]] std::string name() const override { return "Gloo"; }
 
   Pending all_reduce(const at::Tensor& values) override {
-    return submit([this, values, add = adder_for(values.scalar_type())] {
+    return submit("gloo:all_reduce", [this, values, add = adder_for(values.scalar_type())] {
       const Bytes all = bytes_of(values);
       if (all.size * size_ <= kLeastChunkBytes) {
         // One round, in which everybody sums everything.
@@ -154,7 +157,7 @@ class GlooCollectives final : public HostCollectives {
   }
 
   Pending reduce_scatter(const at::Tensor& part, const at::Tensor& whole) override {
-    return submit([this, part, whole, add = adder_for(part.scalar_type())] {
+    return submit("gloo:reduce_scatter", [this, part, whole, add = adder_for(part.scalar_type())] {
       const Bytes own = bytes_of(part);
       const Bytes all = bytes_of(whole);
       for (std::int64_t at = 0; at < own.size; at += chunk_) {
@@ -166,7 +169,7 @@ class GlooCollectives final : public HostCollectives {
   }
 
   Pending all_gather(const at::Tensor& whole, const at::Tensor& part) override {
-    return submit([this, part, whole] {
+    return submit("gloo:all_gather", [this, part, whole] {
       const Bytes own = bytes_of(part);
       const auto part_of = [&](int rank) {
         return bytes_of(whole).piece(rank * own.size, own.size);
@@ -180,7 +183,7 @@ class GlooCollectives final : public HostCollectives {
   }
 
   Pending broadcast(const at::Tensor& values, int from) override {
-    return submit([this, values, from] {
+    return submit("gloo:broadcast", [this, values, from] {
       if (values.numel() == 0) return;
       std::vector<at::Tensor> tensors = as_tensors(bytes_of(values));
       c10d::BroadcastOptions options;
@@ -193,7 +196,7 @@ class GlooCollectives final : public HostCollectives {
   /// In each round the news travels twice as far, so that hundreds of ranks can ask at every step.
   bool any(bool condition) override {
     char known = condition ? 1 : 0;
-    submit([this, &known] {
+    submit("gloo:any", [this, &known] {
       for (int distance = 1; distance < size_; distance *= 2) {
         char heard = 0;
         Transfers transfers;
@@ -264,7 +267,16 @@ class GlooCollectives final : public HostCollectives {
     }
   }
 
-  Pending submit(std::function<void()> job) {
+  Pending submit(const char* name, std::function<void()> job) {
+    if (at::hasThreadLocalCallbacks()) {
+      // The caller's profiler gets one range for the whole, and none for its messages.
+      job = [name, caller = at::ThreadLocalState(), job = std::move(job)] {
+        const at::ThreadLocalStateGuard watched(caller);
+        const ProfileRange range(name);
+        const at::DisableRecordFunctionGuard no_parts;
+        job();
+      };
+    }
     auto done = std::make_shared<std::promise<void>>();
     Pending pending([future = done->get_future().share()] { future.get(); });
     enqueue([job = std::move(job), done]() mutable {
@@ -316,6 +328,25 @@ class GlooCollectives final : public HostCollectives {
   std::thread thread_;
 };
 
+/// Threads that start while it lives take no core from another when they wake. Gloo's socket thread
+/// spins while a sender holds a connection, so it would spin away a whole time slice on the very
+/// core that the sender needs.
+class PatientThreads {
+ public:
+  PatientThreads() : was_usual_(sched_getscheduler(0) == SCHED_OTHER) { choose(SCHED_BATCH); }
+  ~PatientThreads() { choose(SCHED_OTHER); }
+  PatientThreads(const PatientThreads&) = delete;
+  PatientThreads& operator=(const PatientThreads&) = delete;
+
+ private:
+  void choose(int policy) const {
+    const sched_param none{};
+    if (was_usual_) sched_setscheduler(0, policy, &none);
+  }
+
+  bool was_usual_;
+};
+
 }  // namespace
 
 std::unique_ptr<HostCollectives> connect_hosts(const c10::intrusive_ptr<c10d::Store>& store,
@@ -328,6 +359,7 @@ std::unique_ptr<HostCollectives> connect_hosts(const c10::intrusive_ptr<c10d::St
   const std::string named = process_variable("GLOO_SOCKET_IFNAME");
   const std::string interface = named.substr(0, named.find(','));
   try {
+    const PatientThreads patient;
     options->devices.push_back(interface.empty() ? Group::createDeviceForHostname(link.address())
                                                  : Group::createDeviceForInterface(interface));
     return std::make_unique<GlooCollectives>(
