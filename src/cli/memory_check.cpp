@@ -22,6 +22,12 @@ namespace {
 
 constexpr std::int64_t kMostAdvisedRanks = 1024;
 
+/// With room for the estimate's usual error.
+bool is_safely_below(std::int64_t bytes, std::int64_t limit) {
+  constexpr double kShare = 0.96;
+  return static_cast<double>(bytes) <= kShare * static_cast<double>(limit);
+}
+
 std::string size_text(std::int64_t bytes) { return format_bytes(static_cast<double>(bytes)); }
 
 /// What one rank may take in all. On a CPU the ranks of a node share its memory.
@@ -72,14 +78,17 @@ class MemoryAdviser {
     }
   }
 
-  void try_other_models(Precision precision, std::int64_t steps) {
+  /// Only flags that themselves lower the run's `expected` bytes.
+  void try_other_models(Precision precision, std::int64_t steps, std::int64_t expected) {
     const PolicyOptions& given = setup_->options.policy;
     const auto attempt = [&](const PolicyOptions& policy, std::optional<Precision> other,
                              const std::string& flag, std::string_view remark) {
       try {
         MemoryModel model(*setup_, policy, other, steps);
+        if (!is_safely_below(model.estimate(given_).total(), expected)) return;
         try_with(model, given_, {flag}, remark);
-      } catch (const Error&) {  // NOLINT(bugprone-empty-catch): this run cannot take the flag.
+      } catch (
+          const std::exception&) {  // NOLINT(bugprone-empty-catch): this run cannot take the flag.
       }
     };
     if (precision == Precision::kFp32) {
@@ -109,8 +118,8 @@ class MemoryAdviser {
  private:
   bool fits(MemoryModel& model, const StepChoice& choice) const {
     try {
-      return model.lower_bound(choice).total() <= limit_ &&
-             model.estimate(choice).total() <= limit_;
+      return is_safely_below(model.lower_bound(choice).total(), limit_) &&
+             is_safely_below(model.estimate(choice).total(), limit_);
     } catch (const std::exception&) {
       return false;
     }
@@ -215,7 +224,7 @@ MemoryVerdict judge_memory(const TrainingSetup& setup, std::int64_t steps, std::
     adviser.try_other_steps(model);
     precision = model.placement().precision;
   }
-  adviser.try_other_models(precision, steps);
+  adviser.try_other_models(precision, steps, verdict.estimate.total());
   verdict.advice = adviser.advice();
   return verdict;
 }

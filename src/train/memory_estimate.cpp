@@ -109,12 +109,13 @@ void MemoryLog::on_start(std::int64_t steps_done) {
 }
 
 bool MemoryLog::reads_weights(const StepReport& report) const {
-  return report.is_last || report.step == settled_step_;
+  return report.is_last || report.step == settled_step_ || report.is_traced;
 }
 
 void MemoryLog::after_step(StepReport& report) {
   if (!reads_weights(report)) return;
   const std::int64_t peak = write_peak();
+  is_final_ = is_final_ || report.is_traced;
   if (!report.is_last) return;
   log::info("Peak memory: {}, where {} was expected.", format_bytes(static_cast<double>(peak)),
             format_bytes(record_["expected_bytes"].get<double>()));
@@ -123,6 +124,7 @@ void MemoryLog::after_step(StepReport& report) {
 void MemoryLog::on_interrupt(const StepReport& /*report*/) { write_peak(); }
 
 std::int64_t MemoryLog::write_peak() {
+  if (is_final_) return record_["measured_bytes"];
   const Card* card = card_of(device_);
   const std::int64_t own = card != nullptr ? card->peak_bytes() : peak_memory_bytes();
   std::vector<std::int64_t> peaks;

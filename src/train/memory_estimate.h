@@ -90,6 +90,8 @@ class MemoryLog final : public Hook {
   Json record_;
   c10::Device device_;
   std::int64_t settled_step_ = 0;
+  /// After a traced step the peak would soon be the profiler's, so it is not measured again.
+  bool is_final_ = false;
 };
 
 }  // namespace sinew

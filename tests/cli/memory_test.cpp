@@ -60,6 +60,7 @@ TEST_F(MemoryCheck, ARunThatCannotFitIsRefusedWithFlagsUnderWhichItDoes) {
                                  "\n  --policy.gradient_checkpointing=true  (",
                                  "\n  --batch_size=6 --gradient_accumulation_steps=4  (",
                                  "\n  --policy.train_expert_only=true  ("}));
+  EXPECT_EQ(message.find("--precision"), std::string::npos) << "it saves nothing on a CPU";
   const std::regex advice("\n  (--.*)  \\(");
   for (std::sregex_iterator line(message.begin(), message.end(), advice), end; line != end;
        ++line) {

@@ -100,7 +100,8 @@ def test_so_it_is_under_other_flags(data, tmp_path, flags):
 
 def test_so_it_is_with_lora(data, tmp_path):
     base = tmp_path / "base"
-    subprocess.run(command(data, base, *POLICIES["pi05"], "--steps=1", "--batch_size=1"), check=True)
+    words = command(data, base, *POLICIES["pi05"], "--steps=1", "--batch_size=1")
+    subprocess.run(words, check=True)
     flags = [f"--policy.path={base / 'checkpoints/last/pretrained_model'}"]
     flags.append("--peft.target_modules=all-linear")
     check_estimate("pi05, LoRA", data, tmp_path / "run", *flags)
@@ -108,7 +109,7 @@ def test_so_it_is_with_lora(data, tmp_path):
 
 
 def test_the_advice_keeps_a_run_within_its_limit(data, tmp_path):
-    limit = 1.1e9
+    limit = 1.2e9
     flags = [*POLICIES["pi05"], "--batch_size=8", "--steps=1", f"--memory.limit_gb={limit / 1e9}"]
     words = command(data, tmp_path / "run", *flags)
     refusal = subprocess.run(words, capture_output=True, text=True, check=False)
@@ -117,4 +118,4 @@ def test_the_advice_keeps_a_run_within_its_limit(data, tmp_path):
     assert len(lines) >= 2
     for advice in (line.split("  (")[0].split() for line in lines):
         peak = check_estimate(" ".join(advice), data, tmp_path / "run", *flags, *advice)
-        assert peak < 1.05 * limit
+        assert peak < limit
