@@ -214,8 +214,9 @@ Html speedup_details(const RunFile& file) {
     Html state = is_applied ? html(R"(<b class="good">applied</b>)") : html("not applied");
     if (entry.has("reason")) state += html(": {}", entry["reason"].text());
     if (entry.has("except_where")) state += html(", except where {}", entry["except_where"].text());
-    applied_and_not.at(is_applied ? 0 : 1) += html("<tr><td>{}</td><td>{}</td><td>{}</td></tr>\n",
-                                                   name, entry["exactness"].text(), state);
+    applied_and_not.at(is_applied ? 0 : 1) +=
+        html("<tr><td>{}</td><td class=\"term\">{}</td><td>{}</td></tr>\n", name,
+             entry["exactness"].text(), state);
     applied += is_applied ? 1 : 0;
   }
   return html(

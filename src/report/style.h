@@ -74,7 +74,8 @@ tr:first-child th { color: var(--muted); font-size: 13px; font-weight: 500; }
 .stack { display: grid; grid-template-columns: minmax(0, 1fr); gap: 12px; }
 .stack > .card { margin: 0; }
 .stack td, .stack th { padding-block: 5px; }
-.stack .name { overflow-wrap: anywhere; }
+.stack .name { width: 40%; overflow-wrap: anywhere; }
+.term { white-space: nowrap; }
 code { font: 13px ui-monospace, monospace; display: inline-block; }
 .stages { margin: 0; list-style: none; }
 pre, dl { font: 13px/1.5 ui-monospace, monospace; }
