@@ -17,6 +17,7 @@ void require_same_flags(const Options& options) {
                                     {"policy", "path"},
                                     {"policy", "pretrained_path"},
                                     {"dataset", "root"},
+                                    {"dataset", "mixture"},
                                     {"env", "assets"},
                                     {"feature_cache", "dir"}}) {
     if (values.contains(group)) values[group].erase(name);

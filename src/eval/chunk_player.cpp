@@ -7,8 +7,8 @@
 #include <map>
 #include <utility>
 
-#include "policies/non_finite.h"
 #include "base/speedup_record.h"
+#include "policies/non_finite.h"
 
 namespace sinew {
 namespace {

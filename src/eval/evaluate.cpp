@@ -195,6 +195,7 @@ EvalResults evaluate(const Simulator& simulator, Policy* policy, const EvalRun& 
     results.episodes.push_back(*ledger.find(number));
   }
   results.interrupted = std::ssize(results.episodes) < total;
+  if (results.interrupted) world().spread_stop();
   return results;
 }
 

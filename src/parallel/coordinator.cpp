@@ -17,7 +17,9 @@ constexpr double kQuietJoinS = 5;
 
 }  // namespace
 
-double heartbeat_period_s(double rank_timeout_s) { return std::min(rank_timeout_s / 8, 0.5); }
+double heartbeat_period_s(const Launch& launch) {
+  return std::min({launch.rank_timeout_s / 8, launch.stall_timeout_s / 8, 0.5});
+}
 
 Coordinator::Coordinator(Launch launch, Descriptor own)
     : launch_(std::move(launch)), listener_(open_meeting(launch_)), members_(launch_.size) {
@@ -42,7 +44,7 @@ void Coordinator::run() {
       if (has_ended_) continue;
       if (now_s_ >= beat_s) {
         send_to_all({{"is", "beat"}});
-        beat_s = now_s_ + heartbeat_period_s(launch_.rank_timeout_s);
+        beat_s = now_s_ + heartbeat_period_s(launch_);
       }
       print_warnings(kCompareS);
       judge();
@@ -84,7 +86,8 @@ void Coordinator::greet(Descriptor socket) {
                 {"version", kProtocolVersion},
                 {"job", launch_.job},
                 {"is_open", !has_started_ && !has_ended_},
-                {"rank_timeout_s", launch_.rank_timeout_s}});
+                {"rank_timeout_s", launch_.rank_timeout_s},
+                {"stall_timeout_s", launch_.stall_timeout_s}});
 }
 
 void Coordinator::admit(Channel channel, const Json& hello) {

@@ -88,8 +88,8 @@ class Coordinator {
   std::thread thread_;
 };
 
-/// Several fit into the time after which a silent rank counts as lost.
-double heartbeat_period_s(double rank_timeout_s);
+/// Several fit into the time after which a rank counts as lost or stuck.
+double heartbeat_period_s(const Launch& launch);
 
 /// `who` is "Rank 1 (on gpu07, process 4242)".
 std::string lost_message(std::string_view who);

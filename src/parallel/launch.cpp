@@ -165,7 +165,7 @@ Detected detect_outer(const LaunchOptions& options, const LauncherVariables& giv
     if (node >= *options.nnodes) {
       fail_usage("--node_rank={} must be below --nnodes={}.", node, *options.nnodes);
     }
-    return {.launch = {.launcher = "sinew",
+    return {.launch = {.launcher = "--nnodes",
                        .rank = node,
                        .size = *options.nnodes,
                        .ranks_to_start = 1,
@@ -183,7 +183,7 @@ Detected detect_outer(const LaunchOptions& options, const LauncherVariables& giv
     }
     return *found;
   }
-  return {.launch = {.launcher = "sinew", .node = 0}, .local_size = 1};
+  return {.launch = {.launcher = "--nproc", .node = 0}, .local_size = 1};
 }
 
 /// With `--nproc`, each process that a launcher has started is a node's supervisor.

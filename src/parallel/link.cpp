@@ -80,6 +80,7 @@ Link::Link(Launch launch, Subscriber subscriber)
     Greeted greeted = call_leader(launch_);
     channel_ = std::move(greeted.channel);
     launch_.rank_timeout_s = json_get<double>(greeted.greeting, "rank_timeout_s", "rank 0");
+    launch_.stall_timeout_s = json_get<double>(greeted.greeting, "stall_timeout_s", "rank 0");
   }
   const std::string node = launch_.node >= 0 ? std::to_string(launch_.node) : host_name();
   hello_ = {{"is", "hello"},        {"rank", launch_.rank},
@@ -128,7 +129,7 @@ void Link::run() {
     const double now_s = clock.seconds();
     if (now_s >= beat_s) {
       beat("beat");
-      beat_s = now_s + heartbeat_period_s(launch_.rank_timeout_s);
+      beat_s = now_s + heartbeat_period_s(launch_);
     }
     spread_signal();
     lock.lock();

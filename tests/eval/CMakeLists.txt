@@ -1,1 +1,3 @@
-sinew_tests(eval SOURCES ensemble_test.cpp evaluate_test.cpp record_test.cpp replay_test.cpp)
+sinew_tests(eval
+  SOURCES collector_test.cpp ensemble_test.cpp evaluate_test.cpp record_test.cpp replay_test.cpp
+  LINKS sinew_test_ranks)

@@ -1,11 +1,15 @@
 #include "parallel/world.h"
 
 #include <ATen/ATen.h>
+#include <poll.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <thread>
 
 #include "base/interrupt.h"
+#include "base/progress.h"
+#include "base/ranks.h"
 #include "base/system.h"
 #include "support/ranks.h"
 
@@ -115,6 +119,27 @@ TEST(World, SumsInRankOrderWithoutWholeCopies) {
     while (!stop_requested()) std::this_thread::sleep_for(std::chrono::milliseconds(5));
     world().barrier();
   }
+}
+
+TEST(World, NamesTheRankThatFailsAlone) {
+  if (!test::fails_as_rank({"--nproc=2"}, {"Rank 1 (on ", ") failed: ", "its own trouble"})) return;
+  if (world().rank() == 1) fail("its own trouble");
+  world().barrier();
+}
+
+TEST(World, NamesTheRankThatIsStuckButWaitsForOneThatWorks) {
+  const fs::path waited = test::shared_folder() / "waited";
+  if (!test::fails_as_rank({"--nproc=2", "--stall_timeout=0.8"}, {"Rank 1 (on ", "got stuck"})) {
+    EXPECT_TRUE(fs::exists(waited));
+    return;
+  }
+  world().barrier();
+  if (world().rank() == 1) {
+    for (const Stopwatch clock; clock.seconds() < 1.5; note_activity()) poll(nullptr, 0, 10);
+    write_file(waited, "", Durability::kProcess);
+    pause();
+  }
+  world().barrier();
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <ATen/Parallel.h>
 #include <fcntl.h>
 #include <spawn.h>
+#include <stdio_ext.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -59,6 +60,35 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
   return pointers;
 }
 
+Launch plan_ranks(const LaunchOptions& options) {
+  return detect_launch(options, [](const char*) { return std::string(); });
+}
+
+bool joins_if_called(int count) {
+  if (std::to_string(state.calls++) != process_variable(kCallVariable)) return false;
+  at::set_num_threads(1);
+  // A job of one rank has nobody to meet, and prints its failures like any other test.
+  if (count == 1) return true;
+  // GoogleTest's banner is still in the buffer.
+  __fpurge(stdout);
+  static_cast<void>(std::freopen("/dev/null", "w", stdout));
+  state.membership.emplace(detect_launch({}));
+  return true;
+}
+
+Outcome run_ranks(const Launch& launch) {
+  const ::testing::TestInfo& test = *::testing::UnitTest::GetInstance()->current_test_info();
+  // Ranks that fail leave their temporary files behind.
+  const TemporaryFolder temporary;
+  return supervise(
+      launch,
+      {"rank", fmt::format("--gtest_filter={}.{}", test.test_suite_name(), test.name()),
+       "--gtest_brief=1", "--gtest_repeat=1", "--gtest_also_run_disabled_tests"},
+      {fmt::format("{}={}", kCallVariable, state.calls++),
+       fmt::format("TMPDIR={}", temporary.path()),
+       fmt::format("{}={}", kFolderVariable, shared_folder())});
+}
+
 }  // namespace
 
 bool is_rank() { return !process_variable(kCallVariable).empty(); }
@@ -70,29 +100,21 @@ fs::path shared_folder() {
 }
 
 bool runs_as_rank(int count) {
-  const std::string call = std::to_string(state.calls++);
-  if (is_rank()) {
-    if (call != process_variable(kCallVariable)) return false;
-    at::set_num_threads(1);
-    // A job of one rank has nobody to meet, and prints its failures like any other test.
-    if (count == 1) return true;
-    state.membership.emplace(detect_launch({}));
-    static_cast<void>(std::freopen("/dev/null", "w", stdout));
-    return true;
-  }
-  const auto no_variables = [](const char*) { return std::string(); };
-  Launch launch = detect_launch({.nproc = std::max(count, 2), .stall_timeout = 60}, no_variables);
+  if (is_rank()) return joins_if_called(count);
+  Launch launch = plan_ranks({.nproc = std::max(count, 2), .stall_timeout = 60});
   launch.size = launch.ranks_to_start = count;
-  const ::testing::TestInfo& test = *::testing::UnitTest::GetInstance()->current_test_info();
-  // Ranks that fail leave their temporary files behind.
-  const TemporaryFolder temporary;
-  const Outcome outcome = supervise(
-      launch,
-      {"rank", fmt::format("--gtest_filter={}.{}", test.test_suite_name(), test.name()),
-       "--gtest_brief=1", "--gtest_repeat=1", "--gtest_also_run_disabled_tests"},
-      {fmt::format("{}={}", kCallVariable, call), fmt::format("TMPDIR={}", temporary.path()),
-       fmt::format("{}={}", kFolderVariable, shared_folder())});
+  const Outcome outcome = run_ranks(launch);
   if (outcome.status != 0) ADD_FAILURE() << "With " << count << " ranks: " << outcome.message;
+  return false;
+}
+
+bool fails_as_rank(const std::vector<std::string>& flags,
+                   std::initializer_list<std::string_view> parts) {
+  const Launch launch = plan_ranks(LaunchOptions::among(flags));
+  if (is_rank()) return joins_if_called(launch.size);
+  const Outcome outcome = run_ranks(launch);
+  EXPECT_NE(outcome.status, 0);
+  EXPECT_TRUE(contains(outcome.message, parts));
   return false;
 }
 

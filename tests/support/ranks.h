@@ -17,6 +17,11 @@ namespace sinew::test {
 /// from the call that started it.
 bool runs_as_rank(int count);
 
+/// Like `runs_as_rank`, for a job with these `flags` that must fail with a message which holds
+/// every one of `parts`.
+bool fails_as_rank(const std::vector<std::string>& flags,
+                   std::initializer_list<std::string_view> parts);
+
 /// False in the process that starts the ranks.
 bool is_rank();
 
