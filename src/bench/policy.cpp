@@ -13,6 +13,7 @@
 #include "device/card.h"
 #include "device/graph_cache.h"
 #include "device/runtime.h"
+#include "device/tensor_heap.h"
 #include "device/transfer.h"
 #include "kernels/simd/loops.h"
 #include "kernels/work.h"
@@ -43,6 +44,10 @@ struct PolicyTiming {
 PolicyTiming time_policy(const PolicyBenchOptions& options, PolicyUse use,
                          const PrepareWork& prepare) {
   const Workload workload = make_workload(options.workload, use);
+  // As in `sinew train`.
+  if (use == PolicyUse::kTraining && workload.plan->parameters().placement().device.is_cpu()) {
+    use_tensor_heap();
+  }
   const Stopwatch loading;
   const std::unique_ptr<Policy> policy = workload.plan->build(use, options.workload.seed);
   const Placement placement = policy->parameters().placement();
