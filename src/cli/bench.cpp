@@ -2,12 +2,12 @@
 #include <string>
 #include <vector>
 
+#include "base/speedup_record.h"
 #include "bench/data.h"
 #include "bench/env.h"
 #include "bench/policy.h"
 #include "cli/commands.h"
 #include "device/runtime.h"
-#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {

@@ -4,11 +4,11 @@
 
 #include "base/interrupt.h"
 #include "base/progress.h"
+#include "base/speedup_record.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "device/runtime.h"
-#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {

@@ -88,15 +88,10 @@ class Verifier {
     const FinishedTrial last = run_quietly(own_);
     progress.advance();
     result.repetition = {.change = TrialChange::between(first_, last),
-                         .time = TimeChange::between(first_.step_s, last.step_s),
-                         .peak_on = first_.peak_bytes,
-                         .peak_off = last.peak_bytes};
+                         .time = TimeChange::between(first_.step_s, last.step_s)};
     // Steps from both ends, so that a machine that drifts does not pass for a gain.
     std::vector<double> own_s = first_.step_s;
     own_s.insert(own_s.end(), last.step_s.begin(), last.step_s.end());
-    std::optional<std::int64_t> own_peak;
-    if (last.peak_bytes && first_.peak_bytes)
-      own_peak = (*first_.peak_bytes + *last.peak_bytes) / 2;
     for (std::size_t i = 0; i < turned_s.size(); ++i) {
       if (turned_s[i].empty()) continue;
       SpeedupFinding& finding = result.findings[i];
@@ -104,8 +99,9 @@ class Verifier {
       finding.time = finding.is_chosen ? TimeChange::between(kept_s, turned_s[i])
                                        : TimeChange::between(turned_s[i], kept_s);
       finding.time.is_clear = finding.time.is_clear && finding.time.exceeds(result.repetition.time);
+      // Not the first trial's, which alone pays for what the process sets up once.
       (finding.is_chosen ? finding.peak_on : finding.peak_off) =
-          finding.is_warm ? warm_->peak_bytes : own_peak;
+          finding.is_warm ? warm_->peak_bytes : last.peak_bytes;
       judge(finding, result);
     }
     return result;

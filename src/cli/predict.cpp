@@ -2,14 +2,14 @@
 
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/speedup_record.h"
 #include "cli/commands.h"
+#include "cli/speedup_scope.h"
 #include "device/runtime.h"
 #include "formats/safetensors.h"
 #include "policies/inputs.h"
 #include "policies/policy_features.h"
 #include "policies/registry.h"
-#include "cli/speedup_scope.h"
-#include "base/speedup_record.h"
 
 namespace sinew {
 namespace {

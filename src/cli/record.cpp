@@ -6,11 +6,11 @@
 #include "base/log.h"
 #include "cli/actor.h"
 #include "cli/commands.h"
+#include "cli/speedup_scope.h"
 #include "device/runtime.h"
 #include "envs/registry.h"
 #include "layers/parameters.h"
 #include "policies/registry.h"
-#include "cli/speedup_scope.h"
 
 namespace sinew {
 namespace {

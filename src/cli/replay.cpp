@@ -5,12 +5,12 @@
 #include <memory>
 #include <string>
 
+#include "base/speedup_record.h"
 #include "cli/commands.h"
+#include "cli/speedup_scope.h"
 #include "device/runtime.h"
 #include "envs/registry.h"
 #include "formats/safetensors.h"
-#include "cli/speedup_scope.h"
-#include "base/speedup_record.h"
 
 namespace sinew {
 

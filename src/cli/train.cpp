@@ -2,13 +2,15 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
-#include "cli/run_folder.h"
 #include "cli/memory_check.h"
+#include "cli/ranks.h"
+#include "cli/run_folder.h"
+#include "cli/speedup_scope.h"
 #include "cli/step_division.h"
 #include "cli/training_setup.h"
+#include "data/mixture_summary.h"
 #include "device/tensor_heap.h"
 #include "layers/parameters.h"
-#include "cli/ranks.h"
 #include "parallel/job.h"
 #include "parallel/sharding.h"
 #include "parallel/world.h"
@@ -16,10 +18,8 @@
 #include "train/loop.h"
 #include "train/metrics_log.h"
 #include "train/profile/trace.h"
-#include "train/validation.h"
-#include "cli/speedup_scope.h"
 #include "train/speedup_log.h"
-#include "data/mixture_summary.h"
+#include "train/validation.h"
 
 namespace sinew {
 namespace {
@@ -131,10 +131,11 @@ class TrainJob : TrainingSetup {
       log::info("{}", describe_mixture(dataset->info(), options.steps * division.global_size,
                                        loading.dropped_last_frames));
     }
-    if (const std::string line = describe_division(division, options); !line.empty()) log::info("{}", line);
+    if (const std::string line = describe_division(division, options); !line.empty())
+      log::info("{}", line);
 
-    const bool is_finished = run_training(
-        learner, [&loader] { return loader.next(); }, division.passes(), hooks);
+    const bool is_finished =
+        run_training(learner, [&loader] { return loader.next(); }, division.passes(), hooks);
     if (!options.save_checkpoint || !world().is_leader()) return;
     if (!is_finished) {
       log::info("Stopped after step {}. To go on: sinew train --resume=true {}",

@@ -74,7 +74,8 @@ enum class TrainOutput : std::uint8_t { kRun, kNone };
 
 /// The options of a new run or, with `--resume`, those saved in the checkpoint under the flags.
 /// Empty if the help was printed instead.
-std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput output = TrainOutput::kRun);
+std::optional<TrainOptions> parse_train_options(Arguments arguments,
+                                                TrainOutput output = TrainOutput::kRun);
 
 /// Writes train_config.json, with only the keys that LeRobot accepts, and the other options to
 /// sinew_train_config.json. `--config_path` reads the second along with the first.

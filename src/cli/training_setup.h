@@ -14,7 +14,9 @@ struct TrainingSetup {
   explicit TrainingSetup(TrainOptions chosen);
 
   /// A plan builds one policy, so each call makes a new one.
-  [[nodiscard]] std::unique_ptr<PolicyPlan> plan_again() const;
+  [[nodiscard]] std::unique_ptr<PolicyPlan> plan_again() const { return plan_for(options.policy); }
+  /// The same with other `--policy.*` flags.
+  [[nodiscard]] std::unique_ptr<PolicyPlan> plan_for(const PolicyOptions& policy) const;
   /// Builds a plan's policy for training, spread over the ranks as it is loaded.
   [[nodiscard]] std::unique_ptr<Policy> build_policy(PolicyPlan& planned) const;
   /// As in LeRobot, the policy's preset replaces `--optimizer.*`; but not without a word.

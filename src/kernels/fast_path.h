@@ -88,8 +88,9 @@ using Backward = std::function<Tensors(const at::Tensor& grad, const Tensors& in
 /// may be undefined. `backward` must not hold a tensor that requires a gradient.
 at::Tensor with_gradient(at::Tensor result, at::TensorList inputs, Backward backward);
 
-/// As `with_gradient` of the float32 matrix that `compute` gives, but the inputs are saved before it
-/// is called. A block's recomputation ends with its last saved tensor, so short of its last product.
+/// As `with_gradient` of the float32 matrix that `compute` gives, but the inputs are saved before
+/// it is called. A block's recomputation ends with its last saved tensor, so short of its last
+/// product.
 at::Tensor with_gradient_first(simd::Extent extent, c10::function_ref<at::Tensor()> compute,
                                at::TensorList inputs, Backward backward);
 

@@ -29,7 +29,8 @@ struct BlockCall {
 ///
 /// - Every run has a forward pass, also without gradients, and also for a block that runs again.
 /// - A run has one backward pass if a gradient reaches any of its results, be the block frozen or
-///   its inputs constant, and otherwise none. Backward passes come in the reverse order of the runs.
+///   its inputs constant, and otherwise none. Backward passes come in the reverse order of the
+///   runs.
 /// - A recomputation lies within its backward pass. No other passes overlap.
 /// - `after` a backward pass, the run has computed all its gradients, but the last ones have not
 ///   yet been added to the parameters' own. Use hooks on the parameters to learn of that.

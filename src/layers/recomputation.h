@@ -3,9 +3,9 @@
 #include <ATen/core/Tensor.h>
 
 #include <functional>
-#include <utility>
 #include <optional>
 #include <type_traits>
+#include <utility>
 
 #include "layers/block_set.h"
 
@@ -13,8 +13,8 @@ namespace sinew {
 
 /// Activation checkpointing. While it lives, the tensors that this thread's operators save for the
 /// backward pass are dropped. The graph is recorded as ever, so gradients keep their bits and their
-/// order. When it first asks for one of those tensors, `again` is called to save the same ones anew,
-/// and is left by an exception as soon as the last is back.
+/// order. When it first asks for one of those tensors, `again` is called to save the same ones
+/// anew, and is left by an exception as soon as the last is back.
 class DroppedActivations {
  public:
   DroppedActivations(const BlockSet& blocks, const BlockInfo& block, std::function<void()> again);

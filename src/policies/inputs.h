@@ -47,8 +47,8 @@ at::Tensor normal_draws(std::span<Random> streams, at::IntArrayRef shape);
 at::Tensor given_or_normal(const Batch& batch, const std::string& name, at::IntArrayRef shape,
                            std::span<Random> streams);
 
-/// In a batch that is a part of a step: how many actions lie within the episode, on average over the
-/// step's samples. It is [B], of equal values.
+/// In a batch that is a part of a step: how many actions lie within the episode, on average over
+/// the step's samples. It is [B], of equal values.
 inline constexpr const char* kMeanValidActions = "action_mean_valid";
 
 /// What a sum over the actions that `action_is_pad` does not mark is divided by: their number or,

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <span>
 
-#include "envs/libero/poses.h"
 #include "base/speedups.h"
+#include "envs/libero/poses.h"
 
 namespace sinew::libero {
 namespace {
