@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import peft
 import pytest
 import torch
 from huggingface_hub import save_torch_state_dict
@@ -91,9 +92,6 @@ ADAPTERS = {
 @pytest.mark.parametrize("kind", ["pi05", "smolvla"])
 @pytest.mark.parametrize("variant", ADAPTERS)
 def test_an_adapter_gives_the_actions_that_it_gives_in_peft(kind, variant, tmp_path, monkeypatch):
-    monkeypatch.syspath_prepend(old_releases.install("peft"))
-    import peft
-
     torch.manual_seed(0)
     reference, actions = reference_for(kind, tmp_path, monkeypatch)
     unadapted = actions()
