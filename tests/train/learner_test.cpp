@@ -129,7 +129,7 @@ TEST(Optimizer, FollowsGroupsAndSkipsBuffersAndFrozenParameters) {
   EXPECT_EQ(state.read("state/2/exp_avg").numel(), 1);
 }
 
-TEST(Checkpoints, ADiskWithoutRoomIsRefusedAtTheStart) {
+TEST(PrepareOutput, ADiskWithoutRoomIsRefusedAtTheStart) {
   const TemporaryFolder folder;
   EXPECT_TRUE(fails_with([&] { prepare_output(folder / "run", std::int64_t{1} << 60); },
                          {"too full", "--output_dir"}));
