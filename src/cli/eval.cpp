@@ -133,6 +133,11 @@ int eval_command(Arguments arguments) {
   }
   world().require_same("simulator", env_protocol(spec));
   require_same_checkpoint(flags.actor.policy);
+  if (plan) {
+    const ParameterSet& parameters = plan->parameters();
+    require_same_precision(parameters, WeightUse::kInference,
+                           Arithmetic::of(parameters.placement().device));
+  }
   const std::unique_ptr<Policy> policy =
       plan ? plan->build(PolicyUse::kInference, run.seed) : nullptr;
   if (policy) run.placement = policy->parameters().placement();

@@ -1,12 +1,29 @@
 #include "cli/ranks.h"
 
+#include <map>
+
 #include "cli/actor.h"
 #include "cli/training_setup.h"
 #include "data/fingerprint.h"
+#include "device/runtime.h"
 #include "parallel/launch.h"
 #include "parallel/world.h"
 
 namespace sinew {
+namespace {
+
+/// By the number of the dataset, if it is a mixture. Each rank normalises with its own copy.
+Json stored_statistics_of(const Dataset& dataset) {
+  const std::vector<DatasetPart>& parts = dataset.info().parts;
+  if (parts.empty()) return dataset.stored_statistics();
+  Json all;
+  for (const DatasetPart& part : parts) {
+    all[std::to_string(all.size())] = part.dataset->stored_statistics();
+  }
+  return all;
+}
+
+}  // namespace
 
 void require_same_flags(const Options& options) {
   if (world().size() == 1) return;
@@ -32,6 +49,23 @@ void require_same_checkpoint(const PolicyOptions& policy) {
                                     has_checkpoint ? sampled_digest_of(policy) : "none"}});
 }
 
+void require_same_precision(const ParameterSet& parameters, WeightUse use,
+                            const Arithmetic& arithmetic) {
+  const std::optional<PrecisionRequest> request = requested_precision();
+  if (world().size() == 1 || (request && request->named)) return;
+  const Precision own = choose_precision(std::nullopt, arithmetic, parameters, use).precision;
+  const std::vector<std::string> names = world().exchange(name_of(own));
+  std::map<std::string, std::vector<int>> choosers;
+  for (int rank = 0; rank < world().size(); ++rank) choosers[names[rank]].push_back(rank);
+  if (choosers.size() == 1) return;
+  std::vector<std::string> choices;
+  for (const auto& [name, ranks] : choosers) {
+    choices.push_back(fmt::format("{} on {}", name, name_ranks(ranks)));
+  }
+  fail("The ranks' devices differ, so --precision=auto would be {}. Give all --precision=fp32.",
+       fmt::join(choices, ", and "));
+}
+
 void require_same_inputs(const TrainingSetup& setup) {
   if (world().size() == 1) return;
   const Dataset& dataset = *setup.dataset;
@@ -40,7 +74,13 @@ void require_same_inputs(const TrainingSetup& setup) {
                {"the number of frames", frames_of(dataset.info(), setup.split.train).size()},
                {"the dataset's fingerprint",
                 data_fingerprint(dataset, setup.loading.sample, setup.split.train)}});
+  if (!setup.options.dataset.recompute_stats) {
+    world().require_same("data's statistics", stored_statistics_of(dataset));
+  }
   require_same_checkpoint(setup.options.policy);
+  const ParameterSet& parameters = setup.plan->parameters();
+  require_same_precision(parameters, WeightUse::kTraining,
+                         Arithmetic::of(parameters.placement().device));
 }
 
 }  // namespace sinew

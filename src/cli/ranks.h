@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/options.h"
+#include "layers/precision.h"
 #include "policies/registry.h"
 
 namespace sinew {
@@ -16,7 +17,11 @@ void require_same_flags(const Options& options);
 /// The checkpoint that `policy` names, if any.
 void require_same_checkpoint(const PolicyOptions& policy);
 
-/// The dataset and the starting weights.
+/// What `--precision=auto` means for these parameters on each rank's device.
+void require_same_precision(const ParameterSet& parameters, WeightUse use,
+                            const Arithmetic& arithmetic);
+
+/// The dataset, its statistics, the starting weights and their precision.
 void require_same_inputs(const TrainingSetup& setup);
 
 }  // namespace sinew

@@ -39,6 +39,8 @@ int port_of(const Descriptor& listener);
 Descriptor connect_to(const std::string& host, int port, std::string& problem);
 
 std::string host_name();
+/// Tells apart machines that have one host name, as those made from one image often do.
+std::string boot_id();
 
 /// A connection that carries one JSON object a line. No call blocks.
 class Channel {

@@ -76,7 +76,8 @@ void Coordinator::listen() {
   }
   if (interests.back().revents == 0) return;
   while (Descriptor socket{accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC)}) {
-    greet(std::move(socket));
+    // A node that has been restarted calls again, until rank 0 has been too.
+    if (!has_ended_) greet(std::move(socket));
   }
 }
 
@@ -85,7 +86,7 @@ void Coordinator::greet(Descriptor socket) {
   channel.send({{"is", "greeting"},
                 {"version", kProtocolVersion},
                 {"job", launch_.job},
-                {"is_open", !has_started_ && !has_ended_},
+                {"is_open", !has_started_},
                 {"rank_timeout_s", launch_.rank_timeout_s},
                 {"stall_timeout_s", launch_.stall_timeout_s}});
 }

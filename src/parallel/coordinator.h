@@ -82,7 +82,7 @@ class Coordinator {
   std::map<std::string, Warning> held_warnings_;
 
   std::mutex warnings_mutex_;
-  /// Each with whether it came from rank 0.
+  /// Each with whether it came from rank 0, which may repeat its own.
   std::map<std::string, bool, std::less<>> printed_warnings_;
   std::atomic<bool> is_closing_ = false;
   std::thread thread_;

@@ -61,15 +61,17 @@ void warn_of_unused_tasks() {
 }
 
 std::vector<Allotment> exchange_allotments(const Allotment& own) {
-  const Json sent{own.host, format_core_list(own.cores), own.usable_cores, own.card, own.card_node};
+  const Json sent{own.host,         own.boot, format_core_list(own.cores),
+                  own.usable_cores, own.card, own.card_node};
   std::vector<Allotment> ranks;
   for (const std::string& text : world().exchange(dump_json(sent))) {
     const Json got = parse_json(text, "a rank's cores");
     ranks.push_back({.host = got[0],
-                     .cores = parse_core_list(got[1].get<std::string>()),
-                     .usable_cores = got[2],
-                     .card = got[3],
-                     .card_node = got[4]});
+                     .boot = got[1],
+                     .cores = parse_core_list(got[2].get<std::string>()),
+                     .usable_cores = got[3],
+                     .card = got[4],
+                     .card_node = got[5]});
   }
   return ranks;
 }

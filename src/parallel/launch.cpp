@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <fstream>
 #include <vector>
 
 #include "base/system.h"
@@ -35,7 +36,10 @@ struct Detected {
 
 class LauncherVariables {
  public:
-  explicit LauncherVariables(const Variables& variables) : variables_(&variables) {}
+  LauncherVariables(const Variables& variables, bool has_terminal)
+      : variables_(&variables), has_terminal_(has_terminal) {}
+
+  [[nodiscard]] bool has_terminal() const { return has_terminal_; }
 
   /// Of the first of `names` that is set.
   [[nodiscard]] std::string text(std::initializer_list<const char*> names) const {
@@ -68,6 +72,7 @@ class LauncherVariables {
 
  private:
   const Variables* variables_;
+  bool has_terminal_;
 };
 
 std::optional<Detected> detect_torchrun(const LauncherVariables& given) {
@@ -106,6 +111,27 @@ std::optional<Detected> detect_open_mpi(const LauncherVariables& given) {
   return found;
 }
 
+/// The `mpirun` of MPICH and its offspring. It names neither a host nor the job.
+std::optional<Detected> detect_hydra(const LauncherVariables& given) {
+  // Slurm can set the first of these too.
+  if (given.text({"PMI_SIZE"}).empty() || given.text({"MPI_LOCALNRANKS"}).empty()) {
+    return std::nullopt;
+  }
+  return Detected{.launch = {.launcher = "mpirun",
+                             .rank = given.count({"PMI_RANK"}, 0),
+                             .size = given.count({"PMI_SIZE"}, 1),
+                             .has_one_log = true,
+                             .port = kUsualPort},
+                  .local_size = given.count({"MPI_LOCALNRANKS"}, 0)};
+}
+
+/// `srun --pty bash` is a step too, but what is typed into it runs once. The steps and jobs that
+/// are started from there inherit its variables, though not its terminal.
+bool is_typed_into_slurm_shell(const LauncherVariables& given) {
+  return !given.text({"SLURM_PTY_PORT"}).empty() && given.has_terminal() &&
+         given.text({"SLURM_TASK_PID"}) != fmt::to_string(getpid());
+}
+
 std::optional<Detected> detect_slurm(const LauncherVariables& given) {
   // The steps of a batch script and of `salloc`'s shell have numbers from here on.
   constexpr std::int64_t kFirstSpecialStep = 0xfffffff0;
@@ -113,8 +139,7 @@ std::optional<Detected> detect_slurm(const LauncherVariables& given) {
   const bool is_step =
       !given.text({"SLURM_STEP_ID", "SLURM_STEPID", "SLURM_STEP_NUM_TASKS", "SLURM_STEP_NODELIST"})
            .empty();
-  // `srun --pty bash` is a step too, but what is typed into it runs once.
-  if (!is_step || given.text({"SLURM_PROCID"}).empty() || !given.text({"SLURM_PTY_PORT"}).empty() ||
+  if (!is_step || given.text({"SLURM_PROCID"}).empty() || is_typed_into_slurm_shell(given) ||
       given.text({"SLURM_STEP_ID", "SLURM_STEPID"}).starts_with('-')) {
     return std::nullopt;
   }
@@ -174,7 +199,8 @@ Detected detect_outer(const LaunchOptions& options, const LauncherVariables& giv
             .local_size = 1};
   }
   if (options.node_rank.value_or(0) > 0) fail_usage("--node_rank needs --nnodes.");
-  for (const auto detect : {detect_torchrun, detect_open_mpi, detect_slurm, detect_modelarts}) {
+  for (const auto detect :
+       {detect_torchrun, detect_open_mpi, detect_hydra, detect_slurm, detect_modelarts}) {
     const std::optional<Detected> found = detect(given);
     if (!found) continue;
     if (const Launch& launch = found->launch; launch.rank >= launch.size) {
@@ -348,11 +374,13 @@ std::string process_variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-Launch detect_launch(const LaunchOptions& options, const Variables& variables) {
+bool process_has_terminal() { return std::ifstream("/dev/tty").is_open(); }
+
+Launch detect_launch(const LaunchOptions& options, const Variables& variables, bool has_terminal) {
   if (const std::string handed = variables(kLaunchVariable); !handed.empty()) {
     return Launch::from_json(parse_json(handed, kLaunchVariable));
   }
-  const LauncherVariables given(variables);
+  const LauncherVariables given(variables, has_terminal);
   Detected found = detect_outer(options, given);
   Launch& launch = found.launch;
   launch.is_one_node = found.local_size == launch.size || launch.size == 1;

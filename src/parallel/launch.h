@@ -76,10 +76,13 @@ inline constexpr const char* kLaunchVariable = "SINEW_RANK";
 /// The value of an environment variable, or "".
 using Variables = std::function<std::string(const char* name)>;
 std::string process_variable(const char* name);
+/// A controlling one, wherever its input and output go.
+bool process_has_terminal();
 
-/// Explicit flags come first, then torchrun, Open MPI, Slurm and ModelArts, since an inner launcher
+/// Explicit flags come first, then torchrun, mpirun, Slurm and ModelArts, since an inner launcher
 /// inherits the variables of an outer one. Without any of them, the job has one rank.
-Launch detect_launch(const LaunchOptions& options, const Variables& variables = process_variable);
+Launch detect_launch(const LaunchOptions& options, const Variables& variables = process_variable,
+                     bool has_terminal = process_has_terminal());
 
 /// The first name in a Slurm host list such as "gpu[07-10,12],login1".
 std::string first_slurm_host(std::string_view list);

@@ -25,8 +25,7 @@ constexpr std::int64_t kIdleBytes = 256 << 10;
 
 /// Equal for processes that mean the same by a process id. Empty if that cannot be told.
 std::string process_space() {
-  std::string boot;
-  std::ifstream("/proc/sys/kernel/random/boot_id") >> boot;
+  const std::string boot = boot_id();
   std::error_code error;
   const fs::path space = fs::read_symlink("/proc/self/ns/pid", error);
   return boot.empty() || error ? "" : boot + space.string();
@@ -82,7 +81,8 @@ Link::Link(Launch launch, Subscriber subscriber)
     launch_.rank_timeout_s = json_get<double>(greeted.greeting, "rank_timeout_s", "rank 0");
     launch_.stall_timeout_s = json_get<double>(greeted.greeting, "stall_timeout_s", "rank 0");
   }
-  const std::string node = launch_.node >= 0 ? std::to_string(launch_.node) : host_name();
+  const std::string node =
+      launch_.node >= 0 ? std::to_string(launch_.node) : host_name() + boot_id();
   hello_ = {{"is", "hello"},        {"rank", launch_.rank},
             {"size", launch_.size}, {"host", host_name()},
             {"node", node},         {"log", launch_.has_one_log ? "" : node},

@@ -131,7 +131,8 @@ Descriptor open_meeting(const Launch& launch) {
   Descriptor listener = listen_for(launch.is_one_node ? kLoopback : launch.host, 0);
   if (launch.meeting == Meeting::kFile) {
     const auto hosts = launch.is_one_node ? std::vector<std::string>{kLoopback} : own_hosts();
-    write_json(launch.file, {{"hosts", hosts}, {"port", port_of(listener)}});
+    write_json(launch.file,
+               {{"version", kProtocolVersion}, {"hosts", hosts}, {"port", port_of(listener)}});
     return listener;
   }
   std::string problem;

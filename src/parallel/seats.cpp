@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <fstream>
 #include <iterator>
-#include <map>
+#include <set>
 #include <sstream>
 
 #include "base/error.h"
@@ -23,11 +23,15 @@ std::string first_word_of(const fs::path& path) {
   return word;
 }
 
+bool share_a_machine(const Allotment& one, const Allotment& other) {
+  return one.host == other.host && one.boot == other.boot;
+}
+
 /// The ranks that were given the same cores of the same machine as `own`.
 std::vector<int> ranks_beside(std::span<const Allotment> ranks, const Allotment& own) {
   std::vector<int> beside;
   for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    if (ranks[rank].host == own.host && ranks[rank].cores == own.cores) beside.push_back(rank);
+    if (share_a_machine(ranks[rank], own) && ranks[rank].cores == own.cores) beside.push_back(rank);
   }
   return beside;
 }
@@ -57,7 +61,10 @@ Seat bind_seat(const Allotment& own, std::size_t place, std::size_t count,
 }  // namespace
 
 Allotment own_allotment(std::string card, const fs::path& system) {
-  Allotment own{.host = host_name(), .usable_cores = usable_cores(), .card = std::move(card)};
+  Allotment own{.host = host_name(),
+                .boot = boot_id(),
+                .usable_cores = usable_cores(),
+                .card = std::move(card)};
   cpu_set_t mask;
   if (sched_getaffinity(0, sizeof(mask), &mask) == 0) {
     for (int core = 0; core < CPU_SETSIZE; ++core) {
@@ -81,19 +88,21 @@ std::vector<NumaNode> numa_nodes(const fs::path& system) {
 }
 
 void require_own_cards(std::span<const Allotment> ranks) {
-  std::map<std::string, std::map<std::string, std::vector<int>>> users;
-  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
-    if (!ranks[rank].card.empty()) users[ranks[rank].host][ranks[rank].card].push_back(rank);
-  }
-  for (const auto& [host, cards] : users) {
-    for (const auto& [card, sharers] : cards) {
-      if (sharers.size() == 1) continue;
-      fail(
-          "{} has {} ranks for {} card{}, so {} would share one. Start one rank for each card, and "
-          "use --policy.device=cuda without a number; or check CUDA_VISIBLE_DEVICES.",
-          host, std::ranges::count(ranks, host, &Allotment::host), cards.size(),
-          cards.size() == 1 ? "" : "s", name_ranks(sharers));
+  for (const Allotment& own : ranks) {
+    std::set<std::string> cards;
+    std::vector<int> sharers;
+    int count = 0;
+    for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+      if (ranks[rank].card.empty() || !share_a_machine(ranks[rank], own)) continue;
+      ++count;
+      cards.insert(ranks[rank].card);
+      if (ranks[rank].card == own.card) sharers.push_back(rank);
     }
+    if (sharers.size() <= 1) continue;
+    fail(
+        "{} has {} ranks for {} card{}, so {} would share one. Start one rank for each card, and "
+        "use --policy.device=cuda without a number; or check CUDA_VISIBLE_DEVICES.",
+        own.host, count, cards.size(), cards.size() == 1 ? "" : "s", name_ranks(sharers));
   }
 }
 

@@ -11,7 +11,9 @@ namespace sinew {
 
 /// What a rank has been given by its launcher and its machine.
 struct Allotment {
+  /// Together they name its machine.
   std::string host;
+  std::string boot;
   /// Its affinity mask, ascending.
   std::vector<int> cores;
   /// How many of them its container lets it keep busy.

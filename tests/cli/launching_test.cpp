@@ -2,8 +2,11 @@
 #include <fstream>
 #include <thread>
 
+#include "cli/ranks.h"
 #include "data/recordings.h"
+#include "layers/linear.h"
 #include "parallel/channel.h"
+#include "parallel/world.h"
 #include "support/ranks.h"
 
 namespace sinew::test {
@@ -134,7 +137,25 @@ TEST_F(Launching, RanksThatDisagreeGetOneMessage) {
   record_toys(folder_ / "more", 5);
   EXPECT_TRUE(failed_once(with_other({fmt::format("--dataset.root={}", folder_ / "more")}),
                           {"disagree on their data", "episodes is 4 on rank 0, and 5 on rank 1"}));
+  fs::copy(folder_ / "data", folder_ / "stale", fs::copy_options::recursive);
+  Json statistics = read_json(folder_ / "stale/meta/stats.json");
+  statistics["action"]["q01"][0] = -7;
+  write_json(folder_ / "stale/meta/stats.json", statistics);
+  EXPECT_TRUE(failed_once(with_other({fmt::format("--dataset.root={}", folder_ / "stale")}),
+                          {"data's statistics", "action.q01 is", "[-7.0,"}));
   EXPECT_FALSE(fs::exists(folder_ / "run"));
+}
+
+TEST(RanksOnOtherDevices, DoNotChooseOtherPrecisions) {
+  if (!runs_as_rank(2)) return;
+  ParameterSet parameters;
+  const Linear wide(Scope(parameters) / "wide", 256, 256);
+  const auto compare = [&](bool has_bf16) {
+    require_same_precision(parameters, WeightUse::kTraining, {.has_bf16 = has_bf16});
+  };
+  compare(true);
+  EXPECT_TRUE(fails_with([&] { compare(world().is_leader()); },
+                         {"bf16 on rank 0, and fp32 on rank 1", "--precision=fp32"}));
 }
 
 TEST_F(Launching, ABusyPortOrAMissingPeerIsNamed) {

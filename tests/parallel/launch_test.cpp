@@ -1,5 +1,7 @@
 #include "parallel/launch.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <map>
 
@@ -14,9 +16,10 @@ using Environment = std::map<std::string, std::string>;
 using Meeting = Launch::Meeting;
 using test::fails_with;
 
-Launch detect(Environment variables, const std::vector<std::string>& flags = {}) {
-  return detect_launch(LaunchOptions::among(flags),
-                       [&](const char* name) { return variables[name]; });
+Launch detect(Environment variables, const std::vector<std::string>& flags = {},
+              bool has_terminal = false) {
+  return detect_launch(
+      LaunchOptions::among(flags), [&](const char* name) { return variables[name]; }, has_terminal);
 }
 
 Environment joined(Environment first, const Environment& second) {
@@ -40,6 +43,7 @@ const Environment kOpenMpi{{"OMPI_COMM_WORLD_RANK", "3"},
                            {"OMPI_COMM_WORLD_SIZE", "4"},
                            {"OMPI_COMM_WORLD_LOCAL_SIZE", "2"},
                            {"PMIX_NAMESPACE", "prterun-a-7@1"}};
+const Environment kMpich{{"PMI_RANK", "2"}, {"PMI_SIZE", "3"}, {"MPI_LOCALNRANKS", "3"}};
 const Environment kSbatch{{"SLURM_JOB_ID", "100"},
                           {"SLURM_NTASKS", "2"},
                           {"SLURM_NNODES", "2"},
@@ -59,6 +63,7 @@ TEST(Launch, ReadsEachLaunchersVariables) {
   EXPECT_NE(detect(joined({{"SLURM_STEP_ID", "1"}}, kSrun)).port, detect(kSrun).port);
   EXPECT_EQ(summary_of(detect(kModelArts)), "ModelArts: 8 of 16, starts 8, w-0.job:29500");
 
+  EXPECT_EQ(summary_of(detect(kMpich)), "mpirun: 2 of 3, starts 0, 127.0.0.1:29500");
   EXPECT_EQ(detect(kOpenMpi).meeting, Meeting::kFile);
   EXPECT_EQ(fs::path(detect(kOpenMpi).file).parent_path(), fs::current_path());
   const Launch told = detect(joined({{"MASTER_ADDR", "b"}}, kOpenMpi));
@@ -69,6 +74,8 @@ TEST(Launch, ReadsEachLaunchersVariables) {
 TEST(Launch, TheInnerLauncherWinsAndFlagsWinOverAll) {
   EXPECT_EQ(detect(joined(kTorchrun, kSrun)).launcher, "torchrun");
   EXPECT_EQ(detect(joined(kOpenMpi, kSrun)).launcher, "mpirun");
+  EXPECT_EQ(detect(joined(kMpich, kSrun)).launcher, "mpirun");
+  EXPECT_EQ(detect(joined({{"PMI_RANK", "1"}, {"PMI_SIZE", "2"}}, kSrun)).launcher, "srun");
   EXPECT_EQ(detect(joined(kTorchrun, kModelArts)).ranks_to_start, 0);
   EXPECT_EQ(detect(kSrun, {"--nnodes=1"}).size, 1);
   EXPECT_EQ(summary_of(detect(kSrun, {"--nproc=4"})), "srun: 4 of 8, starts 4, gpu07:21700");
@@ -84,8 +91,15 @@ TEST(Launch, TheInnerLauncherWinsAndFlagsWinOverAll) {
 TEST(Launch, ASlurmShellOrScriptWaitsForNobody) {
   EXPECT_EQ(detect(kSbatch).size, 1);
   EXPECT_EQ(detect(joined({{"SLURM_STEP_ID", "4294967290"}}, kSrun)).size, 1);
-  EXPECT_EQ(detect(joined({{"SLURM_PTY_PORT", "4000"}}, kSrun)).size, 1);
   EXPECT_EQ(detect(kSbatch, {"--nproc=2"}).size, 2);
+}
+
+TEST(Launch, AStepThatIsStartedFromASlurmShellIsAJob) {
+  const Environment shell = joined({{"SLURM_PTY_PORT", "4000"}}, kSrun);
+  EXPECT_EQ(detect(shell, {}, /*has_terminal=*/true).size, 1);
+  EXPECT_EQ(detect(shell, {}, /*has_terminal=*/false).size, 2);
+  const Environment task = joined({{"SLURM_TASK_PID", std::to_string(getpid())}}, shell);
+  EXPECT_EQ(detect(task, {}, /*has_terminal=*/true).size, 2);
 }
 
 TEST(Launch, TakesItsOptionsFromAFileToo) {
@@ -156,6 +170,9 @@ TEST(Seats, ARankSitsBesideItsOwnCard) {
   require_own_cards(ranks);
   ranks[2].card = ranks[0].card;
   EXPECT_TRUE(fails_with([&] { require_own_cards(ranks); }, {"3 ranks for 2 cards", "ranks 0, 2"}));
+  ranks[2].boot = "of another machine with the same name";
+  require_own_cards(ranks);
+  ranks[2].boot = ranks[0].boot;
   ranks[2].host = "b";
   require_own_cards(ranks);
 }

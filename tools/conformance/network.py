@@ -20,6 +20,10 @@ def wait_until(condition: Callable[[], object], seconds: float = 120) -> bool:
     return True
 
 
+def can_unshare(flags: str) -> bool:
+    return subprocess.run(["unshare", flags, "true"], capture_output=True).returncode == 0
+
+
 def name_of(process: int) -> str:
     """Empty for a process that has ended."""
     try:
@@ -75,7 +79,9 @@ class Network:
         self.folder = folder
         self.jobs: list[Job] = []
         self.holders: list[subprocess.Popen[bytes]] = []
-        self.hold(["unshare", "-rnum"])
+        # Anybody else is root only in a namespace of users, and cannot change groups there.
+        self.is_root = can_unshare("-num")
+        self.hold(["unshare", "-num" if self.is_root else "-rnum"])
         self.hold([*self.enter(0), "unshare", "-num"])
         cable = f"cable0 type veth peer name cable1 netns {self.holders[1].pid}"
         self.shell(0, f"ip link add {cable}")
@@ -100,8 +106,9 @@ class Network:
         (self.folder / f"hosts{node}").write_text("\n".join(lines) + "\n")
 
     def enter(self, node: int) -> list[str]:
-        target = ["nsenter", "-t", str(self.holders[node].pid), "-U", "-n", "-u", "-m"]
-        return [*target, "--preserve-credentials", "env", "-C", str(self.folder)]
+        target = ["nsenter", "-t", str(self.holders[node].pid), "-n", "-u", "-m"]
+        user = [] if self.is_root else ["-U", "--preserve-credentials"]
+        return [*target, *user, "env", "-C", str(self.folder)]
 
     def shell(self, node: int, line: str) -> str:
         words = [*self.enter(node), "sh", "-c", line]

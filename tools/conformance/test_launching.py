@@ -13,12 +13,13 @@ from pathlib import Path
 
 import pytest
 
-from network import ADDRESSES, Network, name_of, wait_until
+from network import ADDRESSES, Network, can_unshare, name_of, wait_until
 
 SINEW = os.environ["SINEW"]
 PEER = Path(sys.executable).parent
 TORCHRUN = [PEER / "torchrun", "--no-python"]
 MPIRUN = [PEER / "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+RECIPES = Path(__file__).parents[2] / "recipes"
 STEPS = 4
 RANK_TIMEOUT = 4
 ENDLESS = ["--steps=100000", f"--rank_timeout={RANK_TIMEOUT}"]
@@ -31,7 +32,7 @@ ONE_NODE = {
 
 @pytest.fixture
 def network(tmp_path):
-    if subprocess.run(["unshare", "-rnum", "true"], check=False).returncode != 0:
+    if not can_unshare("-rnum") and not can_unshare("-num"):
         pytest.skip("this host does not let a user make namespaces")
     nodes = Network(tmp_path)
     yield nodes
@@ -70,8 +71,8 @@ def assert_trained(network, jobs, launcher, expected, hosts=("node0", "node1")):
     assert not list(network.folder.glob(".sinew*"))
 
 
-def assert_no_rank_is_left(network):
-    assert wait_until(lambda: "sinew" not in map(name_of, network.processes()), 2)
+def assert_no_rank_is_left(network, seconds=2):
+    assert wait_until(lambda: "sinew" not in map(name_of, network.processes()), seconds)
 
 
 def by_flags(node):
@@ -109,8 +110,13 @@ def test_two_nodes_by_flags_whose_own_names_mean_loopback(network, train, expect
     assert_trained(network, jobs, "--nnodes", expected)
 
 
-def test_two_nodes_by_torchrun(network, train, expected):
-    words = [*TORCHRUN, "--nnodes=2", f"--master-addr={ADDRESSES[0]}"]
+@pytest.mark.parametrize(
+    "meeting",
+    [[f"--master-addr={ADDRESSES[0]}"], ["--rdzv-backend=c10d", "--rdzv-endpoint=node0"]],
+    ids=["static", "elastic"],
+)
+def test_two_nodes_by_torchrun(network, train, expected, meeting):
+    words = [*TORCHRUN, "--nnodes=2", *meeting]
     jobs = [network.start(node, *words, f"--node-rank={node}", *train) for node in (0, 1)]
     assert_trained(network, jobs, "torchrun", expected)
 
@@ -136,19 +142,24 @@ def test_two_nodes_by_the_variables_of_modelarts(network, train, expected):
 def slurm(network):
     """A cluster of the two nodes, and the variables that its commands need."""
     if not all(map(shutil.which, ["slurmctld", "slurmd", "srun", "munged"])):
-        pytest.skip("Slurm and MUNGE are not on the PATH; conda-forge's `slurm` has both")
+        pytest.skip("Slurm and MUNGE are not on the PATH; Debian's packages have both")
+    if not network.is_root:
+        pytest.skip("Slurm's daemons need the real root")
     folder = network.folder
+    # The other plugin would ask the host's systemd for a control group.
+    (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
     (folder / "munge.key").write_bytes(os.urandom(128))
     (folder / "munge.key").chmod(0o600)
     files = ["key-file=munge.key", "pid-file=munge.pid", "seed-file=munge.seed", "socket=munge"]
     network.start(0, "munged", "-F", "-f", *(f"--{x.replace('=', f'={folder}/')}" for x in files))
     assert wait_until((folder / "munge").exists, 20)
     settings = f"""
-        ClusterName=test SlurmctldHost=node0 SlurmUser=root AuthInfo=socket={folder}/munge
+        ClusterName=test SlurmctldHost=node0 SlurmUser=root MailProg=/bin/true
+        AuthInfo=socket={folder}/munge
         ProctrackType=proctrack/pgid TaskPlugin=task/none MpiDefault=none ReturnToService=2
         SlurmdParameters=config_overrides StateSaveLocation={folder}/state
         SlurmdSpoolDir={folder}/spool-%n SlurmctldPidFile={folder}/control.pid
-        SlurmdPidFile={folder}/%n.pid
+        SlurmdPidFile={folder}/%n.pid SelectType=select/cons_tres GresTypes=gpu
     """.split()
     settings += ["NodeName=node[0-1] CPUs=2", "PartitionName=all Nodes=ALL Default=YES"]
     (folder / "slurm.conf").write_text("\n".join(settings) + "\n")
@@ -167,6 +178,42 @@ def test_two_nodes_by_srun_and_a_script_that_forgets_it(network, train, expected
     words = ["sbatch", "--wait", "--ntasks=2", "--output=batch.log", f"--wrap={line}"]
     network.start(0, *words, **slurm).succeed()
     assert "put `srun` before the command" in (network.folder / "batch.log").read_text()
+
+
+def test_a_slurm_shell_runs_a_command_alone_and_an_srun_as_a_job(network, train, expected, slurm):
+    alone = shlex.join([*train, "--output_dir=alone", "--join_timeout=5"])
+    line = f"{alone} && srun --overlap --nodes=2 {shlex.join(train)}"
+    shell = ["srun", "--nodes=2", "--pty", "sh", "-c", f"test $SLURM_PROCID = 1 || ({line})"]
+    terminal = "import pty, sys; sys.exit(pty.spawn(sys.argv[1:]) != 0)"
+    job = network.start(0, sys.executable, "-c", terminal, *shell, **slurm)
+    job.succeed()
+    assert job.log.count("2 ranks, started by srun") == 1
+    assert job.log.count(f"step:{STEPS} ") == 2
+    assert weights(network.folder) == expected
+
+
+def test_the_slurm_recipe_saves_when_signalled_and_goes_on(network, train, slurm):
+    flags = [word for word in train if word.startswith(("--dataset", "--threads", "--log_freq"))]
+    flags += ["--policy.size=tiny", "--env_eval_freq=0"]
+    sizes = ["--nodes=2", "--ntasks-per-node=1", "--gpus-per-node=0", "--cpus-per-task=1"]
+    words = ["sbatch", "--wait", *sizes, "--output=batch.log", RECIPES / "slurm.sh"]
+    words += [RECIPES / "act_aloha.yaml", "run", *flags]
+    log = network.folder / "batch.log"
+    log.touch()
+    for stops, cancel in enumerate([["--signal=TERM"], []]):
+        job = network.start(0, *words, **slurm)
+        assert wait_until(
+            lambda n=stops: (
+                "step:" in "".join(log.read_text().split("started by srun")[n + 1 :])
+                or job.process.poll() is not None
+            )
+        )
+        network.start(0, "scancel", *cancel, "--name=sinew", **slurm).succeed()
+        job.wait()
+        assert_no_rank_is_left(network, 30)
+        assert log.read_text().count("Stopped after step") == stops + 1, job.log + log.read_text()
+    rows = (network.folder / "run/metrics.jsonl").read_text().splitlines()
+    assert [json.loads(row)["step"] for row in rows] == list(range(1, len(rows) + 1))
 
 
 @pytest.mark.parametrize("victim", [0, 1])
