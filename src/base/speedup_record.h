@@ -56,8 +56,11 @@ std::string why_not_applied(Speedup speedup);
 /// Whether a flag, an options file or the recipe switches it on, as opposed to a default, `all` or
 /// an earlier run.
 bool is_asked_for(Speedup speedup);
-/// Fails if an entry that was asked for has not been applied so far, unless its time is `to_come`.
-void require_named_speedups(std::span<const Speedup> to_come = {});
+/// Fails if an entry that was asked for has been neither applied nor excused so far.
+void require_named_speedups();
+/// Says that the entry suits this run, although it may get no work for a while. `reason` is a
+/// string literal, which the record gives until then.
+void excuse_speedup(Speedup speedup, const char* reason);
 
 /// The names of the entries that have been applied.
 std::vector<std::string_view> applied_speedups();

@@ -1,6 +1,5 @@
 #include "base/speedups.h"
 
-#include <algorithm>
 #include <atomic>
 #include <utility>
 
@@ -18,6 +17,7 @@ SpeedupOptions selection;
 struct SharedNotes {
   std::atomic<bool> is_applied = false;
   std::atomic<const char*> obstacle = nullptr;
+  std::atomic<const char*> excuse = nullptr;
 };
 std::array<SharedNotes, kSpeedupCount> shared_notes;
 std::atomic<unsigned> lacking_needs = 0;
@@ -64,6 +64,7 @@ void select_speedups(const SpeedupOptions& choice) {
   for (SharedNotes& notes : shared_notes) {
     notes.is_applied = false;
     notes.obstacle = nullptr;
+    notes.excuse = nullptr;
   }
 }
 
@@ -117,16 +118,21 @@ std::string why_not_applied(Speedup speedup) {
   if (const std::string_view reason = why_ruled_out(speedup); !reason.empty()) {
     return std::string(reason);
   }
+  if (const char* excuse = notes_for(speedup).excuse) return excuse;
   if (const char* obstacle = notes_on(speedup).obstacle) return obstacle;
   return fmt::format("nothing in this run uses it (it applies to {})", entry_of(speedup).limits);
 }
 
 bool is_asked_for(Speedup speedup) { return selection[speedup].value_or(false); }
 
-void require_named_speedups(std::span<const Speedup> to_come) {
-  refuse_unmet([&](Speedup speedup) {
-    return !notes_on(speedup).is_applied && std::ranges::find(to_come, speedup) == to_come.end();
+void require_named_speedups() {
+  refuse_unmet([](Speedup speedup) {
+    return !notes_for(speedup).is_applied && notes_for(speedup).excuse == nullptr;
   });
+}
+
+void excuse_speedup(Speedup speedup, const char* reason) {
+  if (!log::is_silenced()) notes_for(speedup).excuse = reason;
 }
 
 std::vector<std::string_view> applied_speedups() {

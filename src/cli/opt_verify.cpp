@@ -107,6 +107,27 @@ class Verifier {
     return result;
   }
 
+  /// The user's choice, with what held named and what exceeded off. Times decide nothing.
+  [[nodiscard]] SpeedupOptions recipe(const Verification& verification) const {
+    SpeedupOptions choice = own_.choice;
+    bool has_changed = false;
+    for (const SpeedupFinding& finding : verification.findings) {
+      if (!finding.speedup || !finding.is_chosen || !finding.is_measured()) continue;
+      choice[*finding.speedup] = finding.verdict == Verdict::kHolds;
+      has_changed = has_changed || finding.verdict == Verdict::kExceeds;
+    }
+    // A named entry that does not apply would stop the run, and one may need another that is now
+    // off.
+    const auto obstacles =
+        has_changed ? run_quietly({.choice = choice, .precision = own_.precision, .timed_steps = 0})
+                          .obstacles
+                    : first_.obstacles;
+    for (std::size_t i = 0; i < kSpeedupCount; ++i) {
+      if (choice.entries.at(i) == true && !obstacles.at(i).empty()) choice.entries.at(i).reset();
+    }
+    return choice;
+  }
+
  private:
   /// Those that need no trial come with their reason.
   [[nodiscard]] std::vector<SpeedupFinding> plan_findings() const {
@@ -184,9 +205,12 @@ class Verifier {
     if (!finding.reason.empty() && allowance.fidelity == Fidelity::kWithinRounding &&
         !allowance.covers_weights && !options_.tolerance) {
       if (!verification.sensitivity) verification.sensitivity = measure_sensitivity();
-      finding.is_excused =
-          verification.sensitivity->is_comparable &&
-          find_excess(finding.change, allowance, *verification.sensitivity).empty();
+      const TrialChange& nudged = *verification.sensitivity;
+      // The nudge is far larger than rounding, so only single tensors may do worse, by chance.
+      finding.is_excused = nudged.is_comparable &&
+                           finding.change.gradients.relative() <=
+                               std::max(allowance.tolerance, nudged.gradients.relative()) &&
+                           find_excess(finding.change, allowance, nudged).empty();
       if (finding.is_excused) finding.reason.clear();
     }
     finding.verdict = finding.reason.empty() ? Verdict::kHolds : Verdict::kExceeds;
@@ -207,17 +231,6 @@ class Verifier {
   FinishedTrial first_;
   std::optional<FinishedTrial> warm_;
 };
-
-/// The user's choice, with what held named and what exceeded off. Times decide nothing.
-SpeedupOptions recipe_from(SpeedupOptions choice, const Verification& verification) {
-  for (const SpeedupFinding& finding : verification.findings) {
-    if (!finding.speedup || !finding.is_chosen) continue;
-    std::optional<bool>& entry = choice[*finding.speedup];
-    if (finding.is_measured()) entry = finding.verdict == Verdict::kHolds;
-    if (finding.verdict == Verdict::kNotApplied) entry.reset();
-  }
-  return choice;
-}
 
 /// Logs each reason for status 1, and returns whether there is one.
 bool report_failures(const Verification& verification, const SpeedupOptions& asked) {
@@ -251,29 +264,31 @@ int verify_speedups(Arguments arguments) {
       .usage = "sinew opt verify TRAIN_FLAGS [FLAGS]",
       .summary =
           "Trains for a few steps with each speed-up on and off, on your own model, data and "
-          "device, "
-          "and reports the change in loss, gradients, time and memory. The status is 1 if one "
-          "exceeds its exactness class. Nothing is written to --output_dir.",
+          "device, and reports the change in loss, gradients, time and memory. The status is 1 if "
+          "one exceeds its exactness class. Nothing is written to --output_dir.",
       .more = "\nEvery other flag is read as by `sinew train`, --config_path and --nproc too.\n"};
   const auto [own_flags, train_flags] = separate_flags(arguments);
   if (!parse_or_help(options, own_flags, help)) return 0;
   TrainOptions train = *parse_train_options(train_flags, TrainOutput::kNone);
-  const bool writes_recipe = !chosen.write_recipe.empty() && world().is_leader();
-  if (writes_recipe) const AtomicFile can_write(chosen.write_recipe);  // Fails before the work.
+  if (!chosen.write_recipe.empty() && world().is_leader()) {
+    const AtomicFile can_write(chosen.write_recipe);  // Fails before the work.
+  }
 
   start_rank(train.runtime, train.launch, train.policy.device);
   train.runtime.threads = thread_count();
   const SpeedupOptions asked = selected_speedups();
-  const SpeedupOptions own_choice = settled_speedups();
-  const Verification verification = Verifier(std::move(train), chosen).run();
+  Verifier verifier(std::move(train), chosen);
+  const Verification verification = verifier.run();
   if (world().is_leader()) {
     fmt::print("{}", json ? dump_json(verification_as_json(verification)) + "\n"
                           : format_verification(verification));
   }
-  if (writes_recipe) {
-    write_speedup_recipe(chosen.write_recipe, recipe_from(own_choice, verification),
-                         "Verified for " + verification.subject);
-    log::info("Wrote {0}. Train with --opt.recipe={0}", chosen.write_recipe);
+  if (!chosen.write_recipe.empty()) {
+    const SpeedupOptions recipe = verifier.recipe(verification);
+    if (world().is_leader()) {
+      write_speedup_recipe(chosen.write_recipe, recipe, "Verified for " + verification.subject);
+      log::info("Wrote {0}. Train with --opt.recipe={0}", chosen.write_recipe);
+    }
   }
   return report_failures(verification, asked) ? 1 : 0;
 }

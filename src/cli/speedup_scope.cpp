@@ -1,7 +1,10 @@
 #include "cli/speedup_scope.h"
 
+#include <algorithm>
+
 #include "base/speedup_record.h"
 #include "cli/train_options.h"
+#include "data/dataset.h"
 #include "parallel/world.h"
 
 namespace sinew {
@@ -31,17 +34,6 @@ void rule_out_for_inference(const PolicyPlan* plan, const PolicyOptions& policy,
                     (plan != nullptr ? lacked_by_policy(&plan->spec(), policy) : need::kPolicy));
 }
 
-std::vector<Speedup> speedups_to_come(const TrainOptions& options) {
-  std::vector<Speedup> to_come;
-  if (will_roll_out(options)) {
-    to_come = {Speedup::kReuseTables, Speedup::kSkipUnusedActions, Speedup::kFoldBatchNorm,
-               Speedup::kFusedAttention, Speedup::kFastPhysics};
-  }
-  // The first batch need not have a sample of the dataset that lacks a camera.
-  if (options.dataset.is_mixture()) to_come.push_back(Speedup::kSkipMaskedCameras);
-  return to_come;
-}
-
 void rule_out_for_training(const TrainOptions& options, const PolicySpec* spec) {
   // The flags may be the same where the recipes that they name are not.
   Json switches;
@@ -56,6 +48,22 @@ void rule_out_for_training(const TrainOptions& options, const PolicySpec* spec) 
       (will_roll_out(options) ? lacked_by_env(&options.env) : need::kPredictions | need::kLibero) |
       (world().size() > 1 ? 0 : need::kRanks) |
       (options.parallel == "fsdp" ? 0 : need::kShardedWeights));
+}
+
+void excuse_for_mixture(const DatasetInfo& info) {
+  const auto cameras = [](const DatasetInfo& of) {
+    return std::ranges::count_if(of.features, &Feature::is_camera);
+  };
+  for (const DatasetPart& part : info.parts) {
+    if (cameras(part.dataset->info()) == cameras(info)) continue;
+    excuse_speedup(Speedup::kSkipMaskedCameras, "no sample has lacked a camera so far");
+  }
+}
+
+bool awaits_rollouts() {
+  return std::ranges::any_of(all_speedups(), [](Speedup speedup) {
+    return is_asked_for(speedup) && !notes_on(speedup).is_applied;
+  });
 }
 
 }  // namespace sinew

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <vector>
-
-#include "base/speedups.h"
 #include "policies/policy.h"
 #include "policies/registry.h"
 
@@ -10,6 +7,7 @@
 /// and cannot apply stops them there. See base/speedup_record.h.
 namespace sinew {
 
+struct DatasetInfo;
 struct EnvOptions;
 struct TrainOptions;
 
@@ -18,9 +16,11 @@ struct TrainOptions;
 void rule_out_for_inference(const PolicyPlan* plan, const PolicyOptions& policy,
                             const EnvOptions* env);
 
-/// The entries that may well apply only after a run's first step.
-std::vector<Speedup> speedups_to_come(const TrainOptions& options);
 /// `spec` is null until the policy has been planned.
 void rule_out_for_training(const TrainOptions& options, const PolicySpec* spec);
+/// The first batches of a mixture need not have a sample of the dataset that lacks a camera.
+void excuse_for_mixture(const DatasetInfo& info);
+/// Whether an entry was asked for that a training step has not used, so that only rollouts can.
+bool awaits_rollouts();
 
 }  // namespace sinew

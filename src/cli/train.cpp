@@ -30,18 +30,29 @@ class RolloutHook final : public Hook {
   RolloutHook(Policy& policy, const Simulator& simulator, const TrainOptions& options)
       : policy_(&policy), simulator_(&simulator), options_(&options) {}
 
+  void on_start(std::int64_t steps_done) override { first_step_ = steps_done + 1; }
+
   [[nodiscard]] bool reads_weights(const StepReport& report) const override {
-    return report.is_due(options_->env_eval_freq);
+    return report.is_due(options_->env_eval_freq) || report.step == first_step_;
   }
 
   void after_step(StepReport& report) override {
-    if (!report.is_due(options_->env_eval_freq) || world().any(stop_requested())) return;
+    const bool is_due = report.is_due(options_->env_eval_freq);
+    // A named speed-up that cannot apply must stop the run now, and not hours later.
+    const bool is_trial = !is_due && report.step == first_step_ && world().any(awaits_rollouts());
+    if (!(is_due || is_trial) || world().any(stop_requested())) return;
+    EvalOptions eval = options_->eval;
+    if (is_trial) {
+      log::info("One episode of each task will show whether the named speed-ups apply.");
+      eval.n_episodes = 1;
+      eval.max_episodes_rendered = 0;
+    }
     const profile::OpaqueRange range(phase::kEvaluation);
     const fs::path videos =
         options_->output_dir / "eval" / ("videos_step_" + step_name(report.step, options_->steps));
     const EvalResults results =
         evaluate(*simulator_, policy_,
-                 {.eval = options_->eval,
+                 {.eval = eval,
                   .seed = options_->seed,
                   .videos_dir = videos,
                   .placement = policy_->parameters().placement(),
@@ -50,7 +61,7 @@ class RolloutHook final : public Hook {
                   .around_episodes = [this](const std::function<void()>& episodes) {
                     Sharding::of(policy_->parameters()).run_apart(episodes);
                   }});
-    if (results.interrupted) return;
+    if (results.interrupted || is_trial) return;
     const Score overall = score(results.episodes);
     report.measurements["pc_success"] = overall.pc_success;
     report.measurements["avg_sum_reward"] = overall.avg_sum_reward;
@@ -60,6 +71,7 @@ class RolloutHook final : public Hook {
   Policy* policy_;
   const Simulator* simulator_;
   const TrainOptions* options_;
+  std::int64_t first_step_ = 0;
 };
 
 void log_run(const TrainOptions& options, Policy& policy, const EpisodeSplit& split,
@@ -81,6 +93,7 @@ class TrainJob : TrainingSetup {
  public:
   explicit TrainJob(TrainOptions chosen) : TrainingSetup(std::move(chosen)) {
     rule_out_for_training(options, &plan->spec());
+    excuse_for_mixture(dataset->info());
     if (options.eval_steps > 0 && split.held_out.empty()) {
       fail_usage("--eval_steps needs held-out episodes. Add --dataset.eval_split=0.1.");
     }
@@ -163,7 +176,7 @@ class TrainJob : TrainingSetup {
       hooks.push_back(std::make_unique<RolloutHook>(policy, *simulator_, options));
       if (average != nullptr) hooks.back() = average->apply_to(std::move(hooks.back()));
     }
-    hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir, speedups_to_come(options)));
+    hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir));
     hooks.push_back(std::make_unique<MetricsLog>(
         MetricsLog::Settings{.path = options.output_dir / "metrics.jsonl",
                              .period = options.log_freq,

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "base/progress.h"
-#include "base/speedups.h"
+#include "base/speedup_record.h"
 #include "base/system.h"
 #include "device/card.h"
 #include "device/rehearsal.h"
@@ -127,7 +127,13 @@ void FeatureCache::keep_in_memory(const Digest& key, const at::Tensor& values) {
 at::Tensor FeatureCache::find(const Digest& key) {
   if (const auto found = memory_.find(key); found != memory_.end()) return found->second;
   at::Tensor values = files_.read(key);
-  if (values.defined()) keep_in_memory(key, values);
+  if (!values.defined()) return values;
+  keep_in_memory(key, values);
+  // If an earlier run has left every sample here, the layers that use these never run.
+  for (const Speedup speedup :
+       {Speedup::kPackWeights, Speedup::kFastConvolution, Speedup::kFoldBatchNorm}) {
+    excuse_speedup(speedup, "the feature cache has had the output of the frozen layers so far");
+  }
   return values;
 }
 

@@ -8,16 +8,20 @@ namespace sinew {
 
 void SpeedupLog::after_step(StepReport& /*report*/) {
   if (!world().is_leader()) return;
-  const std::vector<std::string_view> applied = applied_speedups();
-  if (recorded_ == applied.size()) return;
+  std::size_t notes = 0;
+  for (const Speedup speedup : all_speedups()) {
+    if (notes_on(speedup).is_applied) ++notes;
+    if (notes_on(speedup).obstacle != nullptr) ++notes;
+  }
+  if (recorded_ == notes) return;
   const fs::path path = folder_ / kSpeedupRecordFile;
   if (!recorded_) {
-    require_named_speedups(to_come_);
-    log::info("{} of {} speed-ups apply. {} says which, and why the others do not.", applied.size(),
-              kSpeedupCount, path);
+    require_named_speedups();
+    log::info("{} of {} speed-ups apply. {} says which, and why the others do not.",
+              applied_speedups().size(), kSpeedupCount, path);
   }
   write_json(path, speedup_record());
-  recorded_ = applied.size();
+  recorded_ = notes;
 }
 
 }  // namespace sinew

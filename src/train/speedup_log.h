@@ -2,10 +2,9 @@
 
 #include <cstddef>
 #include <optional>
-#include <vector>
+#include <utility>
 
 #include "base/files.h"
-#include "base/speedups.h"
 #include "train/hook.h"
 
 namespace sinew {
@@ -14,17 +13,15 @@ namespace sinew {
 /// speed-up that was asked for by name has not applied. The leader speaks for all ranks.
 class SpeedupLog final : public Hook {
  public:
-  /// The entries `to_come` need not have applied by then. Put it after the hooks that evaluate.
-  SpeedupLog(fs::path folder, std::vector<Speedup> to_come)
-      : folder_(std::move(folder)), to_come_(std::move(to_come)) {}
+  /// Put it after the hooks that evaluate.
+  explicit SpeedupLog(fs::path folder) : folder_(std::move(folder)) {}
 
   [[nodiscard]] bool reads_weights(const StepReport& /*report*/) const override { return false; }
   void after_step(StepReport& report) override;
 
  private:
   fs::path folder_;
-  std::vector<Speedup> to_come_;
-  /// How many entries the file lists as applied.
+  /// How many notes the file reflects. None is ever taken back.
   std::optional<std::size_t> recorded_;
 };
 

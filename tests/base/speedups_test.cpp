@@ -43,7 +43,9 @@ TEST(Speedups, OnlyOneThatIsNamedMustApply) {
   choice[Speedup::kCudaGraphs] = true;
   const ScopedSpeedups speedups(choice);
   EXPECT_TRUE(fails_with([] { require_named_speedups(); }, {"--opt.cuda_graphs=true"}));
-  require_named_speedups(std::array{Speedup::kCudaGraphs});
+  excuse_speedup(Speedup::kCudaGraphs, "its time will come");
+  require_named_speedups();
+  EXPECT_EQ(why_not_applied(Speedup::kCudaGraphs), "its time will come");
   EXPECT_TRUE(fails_with([] { rule_out_speedups(speedup_need::kCard); }, {"cuda_graphs", "CPU"}));
 
   inherit_speedups(choice);

@@ -95,6 +95,20 @@ TEST_F(OptCommand, ANamedEntryThatCannotApplyStopsTheRun) {
   EXPECT_FALSE(fs::exists(folder_ / "late/checkpoints/last"));
 }
 
+TEST_F(OptCommand, ANamedEntryIsNotMissedIfTheFeatureCacheSparesItsLayers) {
+  const auto train_frozen = [&](const fs::path& output) {
+    Flags words = tiny({"train"}, output, {"--opt.pack_weights=true", "--save_checkpoint=false"});
+    std::erase_if(words, [](const std::string& word) { return word.starts_with("--policy."); });
+    words.insert(words.end(), {"--policy.type=act", "--policy.size=tiny", "--policy.device=cpu",
+                               "--policy.optimizer_lr_backbone=0"});
+    return run(words);
+  };
+  ASSERT_EQ(train_frozen("cold"), 0) << complaint();
+  EXPECT_EQ(record_of("cold")["pack_weights"]["applied"], true);
+  ASSERT_EQ(train_frozen("warm"), 0) << complaint();
+  EXPECT_TRUE(contains(dump_json(record_of("warm")["pack_weights"]), {"feature cache"}));
+}
+
 TEST_F(OptCommand, WhatAnEarlierRunNamedOnlyStepsAside) {
   ASSERT_EQ(train("run", {"--opt.all=true", "--opt.fused_norm=false"}), 0) << complaint();
   const fs::path saved = folder_ / "run/checkpoints/last/pretrained_model/sinew_train_config.json";
@@ -149,6 +163,20 @@ TEST_F(OptCommand, ARecipeTurnsOffWhatExceedsAndTrainTakesIt) {
       << complaint();
   EXPECT_EQ(record_of("run")["fuse_projections"]["enabled"], false);
   EXPECT_EQ(record_of("run")["fused_rope"]["enabled"], true);
+}
+
+TEST_F(OptCommand, ARecipeNamesNothingThatNeedsWhatItTurnsOff) {
+  const fs::path recipe = folder_ / "recipe.json";
+  Flags words = tiny({"opt", "verify", "--verify.steps=1", "--verify.tolerance=0",
+                      "--verify.only=[fused_attention]", "--opt.mask_free_attention=true",
+                      fmt::format("--verify.write_recipe={}", recipe)},
+                     "run", {});
+  std::erase_if(words, [](const std::string& word) {
+    return word == "--policy.type=pi05" || word.starts_with("--policy.image_resolution");
+  });
+  words.emplace_back("--policy.type=smolvla");
+  ASSERT_EQ(run(words), 1) << complaint();
+  EXPECT_EQ(dump_json(read_json(recipe)["opt"]), R"({"all":true,"fused_attention":false})");
 }
 
 TEST_F(OptCommand, BucketsInPlaceOfPackingChangeNoResult) {

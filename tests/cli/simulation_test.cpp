@@ -10,6 +10,7 @@
 #include "base/interrupt.h"
 #include "cli/commands.h"
 #include "data/dataset.h"
+#include "device/runtime.h"
 #include "eval/journal.h"
 #include "formats/safetensors.h"
 #include "policies/registry.h"
@@ -52,6 +53,24 @@ class SimulationCommands : public ::testing::Test {
   test::TemporaryFolder folder_;
   test::CapturedLog log_;
 };
+
+TEST_F(SimulationCommands, ASpeedupNamedForRolloutsIsTriedAfterTheFirstStep) {
+  run(record_command, {path_flag("dataset.root", "data"), "--dataset.num_episodes=1"});
+  const auto train = [&](const std::string& name) {
+    run(train_command,
+        {path_flag("dataset.root", "data"), path_flag("output_dir", name), "--policy.type=pi05",
+         "--policy.size=tiny", "--batch_size=1", "--steps=2", "--log_freq=1", "--threads=1",
+         "--eval.n_episodes=1", "--env.episode_length=2", "--save_checkpoint=false",
+         fmt::format("--opt.{}=true", name)});
+    return read_json_lines(folder_ / name / "metrics.jsonl");
+  };
+  EXPECT_TRUE(test::fails_with([&] { train("skip_unused_actions"); }, {"cannot apply"}));
+  EXPECT_FALSE(fs::exists(folder_ / "skip_unused_actions/metrics.jsonl"));
+  const std::vector<Json> lines = train("reuse_tables");
+  EXPECT_FALSE(lines.at(0).contains("pc_success"));
+  EXPECT_TRUE(lines.at(1).contains("pc_success"));
+  start_runtime({.threads = 1, .precision = "fp32"});
+}
 
 TEST_F(SimulationCommands, AnUndisturbedRecordingReplaysExactly) {
   run(record_command, {path_flag("dataset.root", "data"), "--dataset.num_episodes=2", "--seed=5",
