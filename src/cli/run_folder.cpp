@@ -57,7 +57,8 @@ std::vector<fs::path> look_for_checkpoint(const TrainOptions& flags, fs::path co
   if (!fs::exists(checkpoint / kStateFolder)) {
     fail(
         "{} is not in a checkpoint with a {} folder, so there is nothing to resume. To train "
-        "those weights in a new run, use --policy.path.",
+        "saved weights in a new run, use --policy.path. To go on with the run that a recipe "
+        "started, use --resume=auto.",
         config_path, kStateFolder);
   }
   return {checkpoint, folder_to_go_on_in(checkpoint, flags.output_dir)};
@@ -121,6 +122,9 @@ void choose_new_folder(TrainOptions& chosen) {
             : chosen.output_dir;
     RunLock::require_free(folder);
     require_unused_folder(folder, chosen.resumes_automatically());
+    if (fs::exists(folder / "metrics.jsonl")) {
+      log::warn("The run in {} has no checkpoint, so it starts again from step 0.", folder);
+    }
     return folder.string();
   });
 }

@@ -225,6 +225,7 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
     // The command's own file counts as its flags do.
     apply_own_file(options, chosen, flags, saved);
     options.apply(read_json(saved), saved.string());
+    if (!chosen.dataset.mixture.empty()) chosen.dataset.adopt_sources({});
   } else if (!saved.empty()) {
     config_path = saved;
     all.push_back(fmt::format("--config_path={}", saved));
@@ -233,7 +234,7 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   const bool has_saved_mixture = !chosen.dataset.mixture.empty();
   options.parse(all);
   // In LeRobot's file the first dataset stands for the mixture.
-  if (has_saved_mixture || (config_path.filename() == kLeRobotFile && flags.dataset.is_mixture())) {
+  if (config_path.filename() == kLeRobotFile && (has_saved_mixture || flags.dataset.is_mixture())) {
     chosen.dataset.adopt_sources(flags.dataset);
   }
   require_same_flags(options);

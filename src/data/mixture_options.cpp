@@ -11,6 +11,8 @@ namespace sinew {
 namespace {
 
 constexpr std::size_t kMostDatasets = 4096;
+/// Keeps the sum of the weights finite.
+constexpr double kLargestWeight = 1e18;
 
 std::string unquoted(std::string_view word) {
   word = trim(word);
@@ -123,15 +125,23 @@ void add_entries(Options& options, std::vector<MixtureEntry>& entries) {
               "weight, robot, episodes, eval_split, state, action and rename_map");
 }
 
-/// The entries as the lists in `root` and `repo_id` and the key `mixture` give them.
+/// The entries as the lists in `root` and `repo_id` and the key `mixture` give them. Beside
+/// `mixture`, which may be a resumed run's, a list says where its datasets are now.
 std::vector<MixtureEntry> listed_entries(const DatasetOptions& options) {
-  if (!options.mixture.empty() && !(options.repo_id.empty() && options.repo_ids.empty())) {
+  if (!options.mixture.empty() && !options.repo_id.empty()) {
     fail_usage(
         "--dataset.repo_id and --dataset.mixture both name the data. Leave one out, or pass "
         "--dataset.mixture=null.");
   }
   const std::size_t count =
       std::max({options.mixture.size(), options.roots.size(), options.repo_ids.size()});
+  if (!options.mixture.empty() && !options.repo_ids.empty() &&
+      options.repo_ids.size() != options.mixture.size()) {
+    fail_usage(
+        "--dataset.repo_id lists {} datasets, and --dataset.mixture {}. Name one for each, or pass "
+        "--dataset.mixture=null.",
+        options.repo_ids.size(), options.mixture.size());
+  }
   for (const std::size_t size :
        {options.mixture.size(), options.repo_ids.size(), options.roots.size()}) {
     if (size == 0 || size == count) continue;
@@ -142,7 +152,10 @@ std::vector<MixtureEntry> listed_entries(const DatasetOptions& options) {
   entries.resize(count);
   for (std::size_t i = 0; i < count; ++i) {
     MixtureEntry& entry = entries[i];
-    if (!options.repo_ids.empty()) entry.repo_id = options.repo_ids[i];
+    if (!options.repo_ids.empty()) {
+      entry.repo_id = options.repo_ids[i];
+      entry.root.clear();
+    }
     if (!options.roots.empty()) entry.root = options.roots[i];
     if (options.root.empty()) continue;
     if (entry.root.is_absolute()) {
@@ -169,7 +182,7 @@ void MixtureEntry::describe(Options& options) {
   options.add("repo_id", repo_id, "");
   options.add("revision", revision, "");
   options.add("name", name, "");
-  options.add("weight", weight, "").above(0);
+  options.add("weight", weight, "").above(0).at_most(kLargestWeight);
   options.add("robot", robot, "");
   options.add("episodes", episodes, "").at_least(0);
   options.add("eval_split", eval_split, "").at_least(0).at_most(1);
@@ -184,7 +197,8 @@ void DatasetOptions::describe_sources(Options& options) {
   options
       .add("weights", weights,
            "each dataset's share of the samples, on any scale; by default its number of frames")
-      .above(0);
+      .above(0)
+      .at_most(kLargestWeight);
   add_entries(options, mixture);
   composition.describe(options);
 }

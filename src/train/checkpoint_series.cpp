@@ -23,11 +23,19 @@ bool is_step_name(const std::string& name) {
   return std::ranges::all_of(name, [](unsigned char c) { return std::isdigit(c) != 0; });
 }
 
-/// In the order of their steps.
+/// In the order of their steps. A folder that cannot be read must not pass for an empty one, or the
+/// run would start again over its own checkpoints.
 std::vector<std::string> step_folders(const fs::path& folder) {
   std::vector<std::string> names;
   std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+  const fs::directory_iterator entries(folder, error);
+  const bool is_absent =
+      error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory;
+  if (std::error_code ignored; error && (!is_absent || fs::is_symlink(folder, ignored))) {
+    fail("Cannot read {}: {}. Check that its disk is mounted, and its permissions.", folder,
+         is_absent ? "it is a broken symbolic link" : error.message());
+  }
+  for (const fs::directory_entry& entry : entries) {
     std::string name = entry.path().filename().string();
     if (is_step_name(name) && entry.is_directory(error)) names.push_back(std::move(name));
   }

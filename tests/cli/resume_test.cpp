@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstring>
+#include <map>
 
 #include "cli/commands.h"
 #include "data/recordings.h"
@@ -109,6 +110,52 @@ TEST_F(ResumeAuto, GoesOnWithANewModelAFineTuneAndARecipe) {
                           "cooked");
 }
 
+TEST_F(ResumeAuto, GoesOnWithAMixtureHoweverItWasSpelled) {
+  record_toys(folder_ / "more", 4);
+  const Json listed = Json::array({"data", "more"});
+  const Json entries{{{"root", "data"}}, {{"root", "more"}}};
+  const Json places{{{"root", folder_ / "data"}}, {{"root", folder_ / "more"}}};
+  const std::map<std::string, Json> spellings{
+      {"names", {{"root", folder_ / ""}, {"repo_id", listed}, {"weights", {1, 3}}}},
+      {"relative", {{"root", folder_ / ""}, {"mixture", entries}}},
+      {"episodes", {{"episodes", {1}}, {"mixture", places}}}};
+  for (const auto& [name, dataset] : spellings) {
+    SCOPED_TRACE(name);
+    write_json(folder_ / "recipe.json", {{"dataset", dataset}});
+    Line line =
+        small(name, {"--steps=3", "--save_freq=2", "--config_path", folder_ / "recipe.json"});
+    std::erase_if(line, [](const std::string& word) { return word.starts_with("--dataset."); });
+    expect_to_go_on_exactly(line, name);
+  }
+}
+
+// Before there were ranks, a run had no lock, a checkpoint no record, and its options fewer keys.
+TEST_F(ResumeAuto, GoesOnExactlyWithARunOfTheFirstLayoutAndKeepsItsCheckpoints) {
+  ASSERT_EQ(status_of(small("straight", {"--steps=3", "--save_freq=1"})), 0);
+  const fs::path old = folder_ / "old/checkpoints/000001";
+  make_folder(old);
+  fs::copy(folder_ / "straight/checkpoints/000001", old, fs::copy_options::recursive);
+  fs::remove(old / "checkpoint.json");
+  replace_symlink(old.parent_path() / "last", old.filename());
+  write_json(old / "training_state/training_step.json",
+             {{"version", 1}, {"step", 1}, {"samples", 2}});
+  fs::copy(fixture("first_train_config.json"), old / "pretrained_model/sinew_train_config.json",
+           fs::copy_options::overwrite_existing);
+  Json lerobot = read_json(old / "pretrained_model/train_config.json");
+  lerobot.erase("peft");
+  write_json(old / "pretrained_model/train_config.json", lerobot);
+
+  ASSERT_EQ(status_of({"train", "--resume=true", "--output_dir", folder_ / "old", "--keep_last=1"}),
+            0)
+      << fmt::format("{}", log_.warnings);
+  for (const char* file : {"checkpoints/last/pretrained_model/model.safetensors",
+                           "checkpoints/last/training_state/optimizer_state.safetensors"}) {
+    EXPECT_TRUE(read_file(folder_ / "old" / file) == read_file(folder_ / "straight" / file));
+  }
+  EXPECT_TRUE(fs::exists(old));
+  EXPECT_FALSE(fs::exists(old.parent_path() / "000002"));
+}
+
 TEST_F(ResumeAuto, LeavesAFinishedRunAloneAndGoesOnForMoreSteps) {
   ASSERT_EQ(status_of(small("run", {"--steps=2"})), 0);
   const auto written = [&] { return fs::last_write_time(folder_ / "run/metrics.jsonl"); };
@@ -143,6 +190,11 @@ TEST_F(ResumeAuto, StartsAgainAfterAnEarlyKillButNeverInAnothersFolder) {
   ASSERT_EQ(curve("run").size(), 1);
   EXPECT_NE(curve("run").front(), 9);
   EXPECT_FALSE(fs::exists(folder_ / "run/checkpoints/.000002.7-0.tmp"));
+
+  fs::remove_all(folder_ / "run/checkpoints");
+  replace_symlink(folder_ / "run/checkpoints", folder_ / "unmounted");
+  EXPECT_TRUE(stops(small("run", {"--steps=2"}), 1, {"checkpoints", "broken symbolic link"}));
+  EXPECT_EQ(curve("run").size(), 1);
 }
 
 TEST_F(ResumeAuto, MistakesStopBeforeAnythingIsWritten) {

@@ -123,6 +123,9 @@ TEST_F(MixtureTest, EverySpellingOfAListGivesTheSameMembers) {
   EXPECT_EQ(roots(options_from({"--dataset.root=/d"},
                                {{"mixture", {{{"root", "a/x"}}, {{"repo_id", "b"}}}}})),
             expected);
+  EXPECT_EQ(roots(options_from({R"(--dataset.repo_id=["a/x","b"])", "--dataset.root=/d"},
+                               {{"mixture", {{{"root", "/old/x"}}, {{"root", "/old/b"}}}}})),
+            expected);
   EXPECT_FALSE(options_from({R"(--dataset.root=["/d"])"}).is_mixture());
 
   const auto refuses = [](const std::vector<std::string>& flags, const Json& file,
@@ -132,8 +135,11 @@ TEST_F(MixtureTest, EverySpellingOfAListGivesTheSameMembers) {
   const Json two{{"root", Json::array({"a", "b"})}};
   EXPECT_TRUE(refuses({"--dataset.weights=[1]"}, two, "1 numbers for 2 datasets"));
   EXPECT_TRUE(refuses({"--dataset.weights=[1,0]"}, two, "above 0"));
+  EXPECT_TRUE(refuses({"--dataset.weights=[1e308,1e308]"}, two, "at most"));
   EXPECT_TRUE(refuses({"--dataset.weights=[1,2]"}, {{"root", "a"}}, "for one dataset"));
   EXPECT_TRUE(refuses({R"(--dataset.repo_id=["x","y","z"])"}, two, "2 folders for 3 datasets"));
+  EXPECT_TRUE(refuses({R"(--dataset.repo_id=["x","y"])"}, {{"mixture", {{{"root", "a"}}}}},
+                      "lists 2 datasets, and --dataset.mixture 1"));
   EXPECT_TRUE(refuses({"--dataset.root=[]"}, {}, "one or more"));
   EXPECT_TRUE(refuses({}, two, "In the dataset a: There is no dataset at a"));
   EXPECT_TRUE(
