@@ -88,6 +88,17 @@ TEST(ProfileTally, FollowsTheCardAndCountsOnlyExposedCommunication) {
   EXPECT_EQ(tally.operators.at("mm").total.ns, 62);
 }
 
+// The numbers are those of libkineto::ActivityType.
+TEST(ProfileTrace, CountsACardsKernelsAndCopiesButNotItsAnnotationsOrDriver) {
+  for (const std::uint8_t copy_or_kernel : {3, 4, 5}) {
+    EXPECT_EQ(profile::kind_of_activity(copy_or_kernel, c10::kCUDA), Kind::kCardWork);
+  }
+  EXPECT_EQ(profile::kind_of_activity(2, c10::kCUDA), std::nullopt);
+  for (const std::uint8_t runtime_driver_or_overhead : {7, 8, 11}) {
+    EXPECT_EQ(profile::kind_of_activity(runtime_driver_or_overhead, c10::kCPU), std::nullopt);
+  }
+}
+
 TEST(ProfileTally, AgreesWithLookingAtEveryInstant) {
   constexpr std::array kNames{phase::kData, phase::kForward, phase::kBackward, phase::kOptimizer};
   for (int trial = 0; trial < 200; ++trial) {

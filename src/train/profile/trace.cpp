@@ -10,7 +10,6 @@
 #include <set>
 #include <system_error>
 #include <thread>
-#include <unordered_set>
 
 #include "base/log.h"
 #include "parallel/world.h"
@@ -52,7 +51,6 @@ std::string shapes_of(const kineto::KinetoEvent& event) {
 
 std::vector<Event> events_of(const kineto::ProfilerResult& result, c10::Device device) {
   std::vector<Event> events;
-  std::unordered_set<std::string> range_names;
   for (const kineto::KinetoEvent& source : result.events()) {
     Event event{.name = source.name(),
                 .start_ns = static_cast<std::int64_t>(source.startNs()),
@@ -63,28 +61,31 @@ std::vector<Event> events_of(const kineto::ProfilerResult& result, c10::Device d
       if (source.deviceType() != device.type()) continue;
       event.kind = Event::Kind::kAllocation;
       event.bytes = source.nBytes();
-    } else if (source.deviceType() != c10::kCPU) {
-      event.kind = Event::Kind::kCardWork;
-      event.id = source.linkedCorrelationId();
-    } else if (source.isAsync() || source.linkedCorrelationId() != 0) {
-      continue;  // A collective in the background, or a call of the card's driver.
-    } else if (source.scope() == static_cast<std::uint8_t>(at::RecordScope::USER_SCOPE) ||
-               !source.backend().empty()) {
-      range_names.insert(event.name);
     } else {
-      event.kind = Event::Kind::kOperator;
-      event.shapes = shapes_of(source);
+      const auto kind = kind_of_activity(source.activityType(), source.deviceType());
+      // An asynchronous one is a collective in the background.
+      if (!kind || source.isAsync()) continue;
+      event.kind = *kind;
     }
+    if (event.kind == Event::Kind::kCardWork) event.id = source.linkedCorrelationId();
+    if (event.kind == Event::Kind::kOperator) event.shapes = shapes_of(source);
     events.push_back(std::move(event));
   }
-  // Kineto repeats the host's ranges on the card's rows.
-  std::erase_if(events, [&](const Event& event) {
-    return event.kind == Event::Kind::kCardWork && range_names.contains(event.name);
-  });
   return events;
 }
 
 }  // namespace
+
+std::optional<Event::Kind> kind_of_activity(std::uint8_t type, c10::DeviceType place) {
+  // The first of libkineto::ActivityType, whose header not every LibTorch ships.
+  constexpr std::uint8_t kHostOperator = 0;
+  constexpr std::uint8_t kHostRange = 1;
+  constexpr std::uint8_t kRangeOnCard = 2;
+  if (type == kHostOperator) return Event::Kind::kOperator;
+  if (type == kHostRange) return Event::Kind::kRange;
+  if (type == kRangeOnCard || place == c10::kCPU) return std::nullopt;
+  return Event::Kind::kCardWork;
+}
 
 std::int64_t now_ns() { return c10::getTime(); }
 

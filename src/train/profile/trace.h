@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -41,6 +42,11 @@ struct Event {
   std::string shapes;
   std::int64_t bytes = 0;
 };
+
+/// What one of Kineto's activities counts as. Nothing for the calls of a card's driver, whose ids
+/// are not the operators', nor for the copies of the host's ranges on a card's rows, such as
+/// "nccl:all_reduce", which would hide the kernels that run beside them.
+std::optional<Event::Kind> kind_of_activity(std::uint8_t type, c10::DeviceType place);
 
 /// The clock of events.
 std::int64_t now_ns();
