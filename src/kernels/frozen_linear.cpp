@@ -49,7 +49,7 @@ void multiply_factors(const at::Tensor& c, const Factor& a, const Factor& b, sim
 }
 
 /// Sets c, which may be some columns of a wider matrix, to a b, or adds that to it.
-void thin_product(at::Tensor c, const Factor& a, const Factor& b, bool adds) {
+void thin_product(const at::Tensor& c, const Factor& a, const Factor& b, bool adds) {
   if (c.is_cpu()) {
     multiply_factors(c, a, b, adds ? input_rows(c) : simd::Input{});
   } else {

@@ -145,6 +145,7 @@ class Sharding::State {
     if (batch_buffers.empty()) return;
     std::vector<at::Tensor> values;
     std::vector<std::int64_t> sizes;
+    sizes.reserve(batch_buffers.size());
     for (const Parameter* buffer : batch_buffers) {
       sizes.push_back(values.emplace_back(buffer->value.view(-1)).numel());
     }

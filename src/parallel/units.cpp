@@ -141,20 +141,22 @@ std::int64_t bytes_of(std::int64_t count, at::ScalarType type) {
 }
 
 /// The backward pass of a group holds its weights, the next group's, its own gradients twice over
-/// while they are copied together, and the previous group's on their way.
-std::int64_t bytes_in_transit(const std::vector<Unit>& units, int ranks) {
+/// while they are copied together, and the previous group's on their way. Only a gradient that
+/// fills its unit is sent without a copy.
+std::int64_t bytes_in_transit(const std::vector<Unit>& units,
+                              std::span<const JoinedParameters* const> joined, int ranks) {
   std::map<std::size_t, std::int64_t> of_group;
   std::int64_t most = 0;
   for (const Unit& unit : units) {
     const std::int64_t count = unit.part_size * ranks;
     const std::int64_t gradient = unit.trains ? count * kFloatBytes : 0;
-    const bool is_one_tensor = unit.members.size() == 1;
-    if (unit.is_lent && !is_one_tensor) {
+    if (unit.is_lent && unit.members.size() > 1) {
       most =
           std::max(most, of_group[unit.group] += 2 * (bytes_of(count, unit.lent_type) + gradient));
     } else {
+      const bool is_filled = joined[unit.members.front().joined]->parts.front()->size() == count;
       most = std::max({most, unit.is_lent ? bytes_of(count, unit.lent_type) : 0,
-                       gradient * (is_one_tensor ? 1 : 2)});
+                       gradient * (is_filled ? 1 : 2)});
     }
   }
   return most;
@@ -198,7 +200,7 @@ HeldBytes held_bytes(const ParameterSet& parameters, const ParallelOptions& opti
 
   const bool is_sharded = options.mode != ParallelMode::kDdp;
   const std::vector<Unit> units = plan_units(parameters, all, options, ranks);
-  HeldBytes bytes{.in_transit = is_sharded ? bytes_in_transit(units, ranks) : 0};
+  HeldBytes bytes{.in_transit = is_sharded ? bytes_in_transit(units, all, ranks) : 0};
   for (const Unit& unit : units) {
     bytes.weights += bytes_of(unit.part_size * (unit.is_lent ? 1 : ranks), unit.held_type);
     if (unit.trains) bytes.moment += unit.part_size * (is_sharded ? 1 : ranks) * kFloatBytes;
@@ -207,11 +209,6 @@ HeldBytes held_bytes(const ParameterSet& parameters, const ParallelOptions& opti
   bytes.gradients = bytes.moment;
   for (const JoinedParameters* joined : all) {
     if (joined == nullptr || joined->parts.front()->presence == Presence::kListed) continue;
-    if (const at::ScalarType type = training_type(*joined, parameters.placement());
-        type != at::kFloat) {
-      bytes.weights += bytes_of(value_count(*joined), type);
-      continue;
-    }
     const at::ScalarType type = training_type(*joined, parameters.placement());
     const bool has_rounded_copy = type == at::kFloat && joined->role == WeightRole::kProduct &&
                                   parameters.placement().precision != Precision::kFp32;

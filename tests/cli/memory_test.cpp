@@ -78,6 +78,17 @@ TEST_F(MemoryCheck, ABatchWhoseValuesAreNotComputedPassesItsChecks) {
   EXPECT_NEAR(activations("--batch_size=40") / activations("--batch_size=4"), 10, 1.5);
 }
 
+TEST_F(MemoryCheck, TheVocabularySizesTheEmbeddingAndMustHoldTheTokenizers) {
+  const auto weights = [&](const char* vocabulary) {
+    expected_bytes({vocabulary, "--policy.sizes.backbone_width=64"});
+    return Json::parse(printed_)["parts"]["weights"].get<std::int64_t>();
+  };
+  EXPECT_EQ(weights("--policy.sizes.vocabulary=9000") - weights("--policy.sizes.vocabulary=8000"),
+            1000 * 64 * sizeof(float));
+  EXPECT_EQ(train({"--policy.sizes.vocabulary=5"}), 2);
+  EXPECT_TRUE(contains(log_.warnings.back(), {"vocabulary is 5", "Raise it"}));
+}
+
 TEST_F(MemoryCheck, WeightsThatNoDeviceHoldsNeedMoreRanks) {
   EXPECT_EQ(train({"--policy.sizes.backbone_width=8192", "--policy.sizes.depth=6",
                    "--policy.sizes.backbone_mlp_width=8192", "--policy.image_resolution=[8,8]",

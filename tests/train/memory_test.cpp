@@ -194,6 +194,18 @@ TEST(TensorHeap, BlocksNeverOverlapAndFreedMemoryIsReusedOrReturned) {
   EXPECT_FALSE(heap.release(&heap));
 }
 
+TEST(MemoryEstimate, AGradientThatDoesNotDivideEvenlyCountsWithItsCopy) {
+  ParameterSet parameters;
+  const Parameter& table = Scope(parameters).declare_lookup("table", {1024, 64}, constant(0));
+  const auto copies = [&](ParallelMode mode, int ranks) {
+    return held_bytes(parameters, {.mode = mode}, ranks).in_transit / (table.size() * 4);
+  };
+  for (const ParallelMode mode : {ParallelMode::kZero2, ParallelMode::kFsdp}) {
+    EXPECT_EQ(copies(mode, 2), 1);
+    EXPECT_EQ(copies(mode, 3), 2);
+  }
+}
+
 TEST(MemoryEstimate, GradientsComeAsActivationsGoUnlessTheyAccumulate) {
   const PassTrace trace{.moments = {{100, 0, 0}, {70, 40, 40}, {10, 80, 40}}, .gradient_bytes = 80};
   const HeldBytes whole{.weights = 80, .gradients = 80, .moment = 80};

@@ -46,6 +46,20 @@ class MazeBlock : public NamedBlock {
   Linear out_;
 };
 
+class BatchNormBlock : public NamedBlock {
+ public:
+  explicit BatchNormBlock(const Scope& scope)
+      : NamedBlock(scope),
+        unit_(scope / "conv", scope / "norm", {.inputs = 3, .outputs = 3}, ResNetNorm::kBatch) {}
+
+  [[nodiscard]] at::Tensor forward(const at::Tensor& x) const {
+    return unit_(x.view({-1, 2, 2, 3}), at::GradMode::is_enabled(), {}).flatten(1);
+  }
+
+ private:
+  ResNetUnit unit_;
+};
+
 /// Each sample takes the blocks that the digits of its instruction name, so no two ranks agree on
 /// what comes next, and some weights get no gradient on some. With a batch norm, all take them all.
 class MazePolicy final : public Policy {
@@ -54,10 +68,7 @@ class MazePolicy final : public Policy {
       : blocks_(make_blocks(Scope(parameters_) / "blocks", 4,
                             [](const Scope& scope, std::int64_t) { return MazeBlock(scope); })),
         offset_(&parameters_.declare("offset", {kWidth}, constant(0.1))) {
-    if (has_batch_norm) {
-      norm_.emplace(Scope(parameters_) / "conv", Scope(parameters_) / "norm",
-                    UnitShape{.inputs = 3, .outputs = 3}, ResNetNorm::kBatch);
-    }
+    if (has_batch_norm) norm_.emplace(Scope(parameters_) / "stem");
     parameters_.freeze("blocks.1.");
     parameters_.freeze("blocks.2.up.");
   }
@@ -89,7 +100,7 @@ class MazePolicy final : public Policy {
   [[nodiscard]] at::Tensor outputs(const Batch& batch) const {
     at::Tensor x = batch.at("x") + offset_->value;
     if (norm_) {
-      x = (*norm_)(x.view({-1, 2, 2, 3}), at::GradMode::is_enabled(), {}).flatten(1);
+      x = run_block(*norm_, x);
       for (const MazeBlock& block : blocks_) x = run_block(block, x);
       return x;
     }
@@ -104,7 +115,7 @@ class MazePolicy final : public Policy {
   ParameterSet parameters_;
   std::vector<MazeBlock> blocks_;
   const Parameter* offset_;
-  std::optional<ResNetUnit> norm_;
+  std::optional<BatchNormBlock> norm_;
 };
 
 struct Trial {

@@ -27,6 +27,7 @@ NOT_FOR_STUBS = (
     "-performance-trivially-destructible,-readability-convert-member-functions-to-static,"
     "-readability-make-member-function-const"
 )
+NEEDS_CUDA = re.compile("<c10/cuda/|ProcessGroupNCCL")
 
 
 @dataclass(frozen=True)
@@ -89,7 +90,7 @@ def batches(
         # What the build leaves out stands in for a missing library, and defines the same names.
         stubs = [source for source in shared if source not in compiled]
         # The exception is what needs CUDA's headers, which only a build with CUDA has.
-        stubs = [source for source in stubs if "<c10/cuda/" not in source.read_text("utf-8")]
+        stubs = [source for source in stubs if not NEEDS_CUDA.search(source.read_text("utf-8"))]
         built = [source for source in shared if source in compiled]
         reached = with_includes(sources)
         headers = [header for header in sorted((ROOT / top).rglob("*.h")) if header not in reached]
