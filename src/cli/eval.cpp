@@ -133,11 +133,7 @@ int eval_command(Arguments arguments) {
   }
   world().require_same("simulator", env_protocol(spec));
   require_same_checkpoint(flags.actor.policy);
-  if (plan) {
-    const ParameterSet& parameters = plan->parameters();
-    require_same_precision(parameters, WeightUse::kInference,
-                           Arithmetic::of(parameters.placement().device));
-  }
+  if (plan) require_same_precision(plan->parameters(), WeightUse::kInference);
   const std::unique_ptr<Policy> policy =
       plan ? plan->build(PolicyUse::kInference, run.seed) : nullptr;
   if (policy) run.placement = policy->parameters().placement();

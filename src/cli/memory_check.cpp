@@ -87,8 +87,8 @@ class MemoryAdviser {
         MemoryModel model(*setup_, policy, other, steps);
         if (!is_safely_below(model.estimate(given_).total(), expected)) return;
         try_with(model, given_, {flag}, remark);
-      } catch (
-          const std::exception&) {  // NOLINT(bugprone-empty-catch): this run cannot take the flag.
+      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+        // This run cannot take the flag.
       }
     };
     if (precision == Precision::kFp32) {

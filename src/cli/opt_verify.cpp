@@ -276,6 +276,7 @@ int verify_speedups(Arguments arguments) {
 
   start_rank(train.runtime, train.launch, train.policy.device);
   train.runtime.threads = thread_count();
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): the trials select others.
   const SpeedupOptions asked = selected_speedups();
   Verifier verifier(std::move(train), chosen);
   const Verification verification = verifier.run();

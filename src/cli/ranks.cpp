@@ -50,15 +50,17 @@ void require_same_checkpoint(const PolicyOptions& policy) {
 }
 
 void require_same_precision(const ParameterSet& parameters, WeightUse use,
-                            const Arithmetic& arithmetic) {
+                            const std::optional<Arithmetic>& arithmetic) {
   const std::optional<PrecisionRequest> request = requested_precision();
   if (world().size() == 1 || (request && request->named)) return;
-  const Precision own = choose_precision(std::nullopt, arithmetic, parameters, use).precision;
+  const Arithmetic able = arithmetic.value_or(Arithmetic::of(parameters.placement().device));
+  const Precision own = choose_precision(std::nullopt, able, parameters, use).precision;
   const std::vector<std::string> names = world().exchange(name_of(own));
   std::map<std::string, std::vector<int>> choosers;
   for (int rank = 0; rank < world().size(); ++rank) choosers[names[rank]].push_back(rank);
   if (choosers.size() == 1) return;
   std::vector<std::string> choices;
+  choices.reserve(choosers.size());
   for (const auto& [name, ranks] : choosers) {
     choices.push_back(fmt::format("{} on {}", name, name_ranks(ranks)));
   }
@@ -78,9 +80,7 @@ void require_same_inputs(const TrainingSetup& setup) {
     world().require_same("data's statistics", stored_statistics_of(dataset));
   }
   require_same_checkpoint(setup.options.policy);
-  const ParameterSet& parameters = setup.plan->parameters();
-  require_same_precision(parameters, WeightUse::kTraining,
-                         Arithmetic::of(parameters.placement().device));
+  require_same_precision(setup.plan->parameters(), WeightUse::kTraining);
 }
 
 }  // namespace sinew

@@ -17,9 +17,9 @@ void require_same_flags(const Options& options);
 /// The checkpoint that `policy` names, if any.
 void require_same_checkpoint(const PolicyOptions& policy);
 
-/// What `--precision=auto` means for these parameters on each rank's device.
+/// What `--precision=auto` means for these parameters on each rank's device, or with `arithmetic`.
 void require_same_precision(const ParameterSet& parameters, WeightUse use,
-                            const Arithmetic& arithmetic);
+                            const std::optional<Arithmetic>& arithmetic = {});
 
 /// The dataset, its statistics, the starting weights and their precision.
 void require_same_inputs(const TrainingSetup& setup);

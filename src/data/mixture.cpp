@@ -71,8 +71,10 @@ class Mixture final : public Dataset {
     choose_features();
     compare_rates();
     std::vector<double> weights;
-    for (const DatasetPart& part : info_.parts)
+    weights.reserve(info_.parts.size());
+    for (const DatasetPart& part : info_.parts) {
       weights.push_back(part.weight_for(part.dataset->info().frame_count()));
+    }
     blend_.emplace(0, weights);
   }
 

@@ -186,7 +186,7 @@ void check_continuable(const Adapter& adapter) {
 
 void warn_of_overruled(const PeftOptions& options, const Adapter& adapter) {
   const auto in_order = [](Json value) {
-    if (value.is_array()) std::sort(value.begin(), value.end());
+    if (value.is_array()) std::ranges::sort(value.get_ref<Json::array_t&>(), std::less());
     return value.empty() ? Json() : value;
   };
   const Json given = options.to_lerobot_json();

@@ -151,7 +151,7 @@ TEST(RanksOnOtherDevices, DoNotChooseOtherPrecisions) {
   ParameterSet parameters;
   const Linear wide(Scope(parameters) / "wide", 256, 256);
   const auto compare = [&](bool has_bf16) {
-    require_same_precision(parameters, WeightUse::kTraining, {.has_bf16 = has_bf16});
+    require_same_precision(parameters, WeightUse::kTraining, Arithmetic{.has_bf16 = has_bf16});
   };
   compare(true);
   EXPECT_TRUE(fails_with([&] { compare(world().is_leader()); },

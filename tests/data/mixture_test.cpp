@@ -48,7 +48,7 @@ TEST(Blend, MeetsAnySharesCloselyAndCountsEachSourceWithoutGaps) {
 }
 
 struct MixtureTest : ::testing::Test {
-  [[nodiscard]] std::unique_ptr<Dataset> open(const Json& entries) const {
+  static std::unique_ptr<Dataset> open(const Json& entries) {
     return open_dataset(options_from({}, {{"mixture", entries}}));
   }
 
@@ -213,6 +213,7 @@ TEST_F(MixtureTest, WithoutWeightsEveryPassHoldsEveryFrameOnce) {
   const Loader loader(*mixture, episodes, {.seed = 9});
   for (const std::int64_t pass : {0L, 1'000'000'000'000L}) {
     std::vector<std::int64_t> frames;
+    frames.reserve(loader.frame_count());
     for (std::int64_t i = 0; i < loader.frame_count(); ++i) {
       frames.push_back(loader.frame_at((pass * loader.frame_count()) + i));
     }

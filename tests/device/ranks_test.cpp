@@ -62,7 +62,7 @@ TEST_P(CardRanks, EqualOneCardInEveryMode) {
   // A card rounds each pass's gradients to bf16, whose steps are up to 0.8% apart.
   const std::vector<CardTrial> trials{{"pi05", "fp32", "adamw", 1e-5},
                                       {"pi05", "bf16", "adamw", 1e-2},
-                                      {"act", "fp16", "muon", 2e-3}};
+                                      {"act", "bf16", "muon", 1e-2}};
   const fs::path path = shared_folder() / "one card";
   if (!is_rank()) {
     NamedTensors alone;

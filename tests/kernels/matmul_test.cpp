@@ -126,6 +126,7 @@ TEST(FrozenLinear, EqualsTheMergedWeightsProduct) {
     }
     const auto updates_of = [&](const Tensors& in) {
       std::vector<kernels::LowRank> updates;
+      updates.reserve(firsts.size());
       for (std::size_t i = 0; i < firsts.size(); ++i) {
         updates.push_back(
             {in[1 + (2 * i)], in[2 + (2 * i)], firsts[i], 0.5 / (1.0 + static_cast<double>(i))});

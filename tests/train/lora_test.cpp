@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
-#include <set>
 
 #include "kernels/work.h"
 #include "policies/adapter.h"
@@ -191,7 +190,7 @@ TEST_F(Lora, StartsFromTheSeedAndAsTheBase) {
   // The deviations of PEFT's down factors, for 24 inputs and a rank of 16.
   for (const auto& [start, deviation] : {std::pair{Json(), 1 / std::sqrt(3 * 24.0)},
                                          {Json("gaussian"), 1 / 16.0},
-                                         {Json("orthogonal"), 0.1 / std::sqrt(2.0)}}) {
+                                         {Json("orthogonal"), 0.1 / std::numbers::sqrt2}}) {
     const Json flags{{"target_modules", R"(.*language_model.*\.0\..*(q|k|v|up|gate)_proj)"},
                      {"init_type", start}};
     const auto downs_from = [&](std::uint64_t seed) {

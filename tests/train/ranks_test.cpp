@@ -118,7 +118,7 @@ class MazePolicy final : public Policy {
   std::optional<BatchNormBlock> norm_;
 };
 
-struct Trial {
+struct RankTrial {
   std::string name;
   /// A policy's type, "maze" or "batch norm".
   std::string type;
@@ -129,7 +129,7 @@ struct Trial {
   bool has_lora = false;
 };
 
-TrainingData robot_for(const Trial& trial) {
+TrainingData robot_for(const RankTrial& trial) {
   TrainingData data{.features = {{.name = kState, .shape = {3}}, {.name = kAction, .shape = {3}}},
                     .tasks = {"pick up the red cube"}};
   if (trial.type == "act" || trial.type == "diffusion") {
@@ -163,7 +163,7 @@ Batch samples_for(const PolicySpec& spec) {
 /// A trial's policy in training on this process's ranks.
 class TrialRun {
  public:
-  TrialRun(const Trial& trial, ParallelMode mode, const SpeedupOptions& speedups = {})
+  TrialRun(const RankTrial& trial, ParallelMode mode, const SpeedupOptions& speedups = {})
       : is_undivided_(world().size() == 1 && trial.type != "batch norm") {
     start_runtime(
         {.threads = 1, .precision = std::string(name_of(trial.precision)), .opt = speedups});
@@ -224,7 +224,7 @@ class TrialRun {
   std::optional<Learner> learner;
 
  private:
-  void build(const Trial& trial, ParallelMode mode) {
+  void build(const RankTrial& trial, ParallelMode mode) {
     const bool is_maze = trial.type == "maze" || trial.type == "batch norm";
     const ParallelOptions options{.mode = mode, .bucket_values = is_maze ? 200 : 50'000};
     if (is_maze) {
@@ -253,16 +253,16 @@ class TrialRun {
   bool is_undivided_;
 };
 
-fs::path expected_path(const Trial& trial) { return shared_folder() / trial.name; }
+fs::path expected_path(const RankTrial& trial) { return shared_folder() / trial.name; }
 
-void record_one_process(const Trial& trial) {
+void record_one_process(const RankTrial& trial) {
   TrialRun run(trial, ParallelMode::kDdp);
   NamedTensors expected;
   for (const Piece& piece : run.train()) expected[piece.name] = piece.values;
   write_safetensors(expected_path(trial), expected);
 }
 
-void expect_as_one_process(const Trial& trial, const std::vector<Piece>& pieces) {
+void expect_as_one_process(const RankTrial& trial, const std::vector<Piece>& pieces) {
   const NamedTensors expected = SafetensorsFile(expected_path(trial)).read_all();
   // A step moves a weight by up to 1e-2. In 16 bits, a last bit before rounding shows after it.
   const double tolerance = trial.precision == Precision::kFp32 ? 1e-5 : 1e-3;
@@ -305,8 +305,8 @@ class Ranks : public ::testing::Test {
   CapturedLog log_;
 };
 
-void expect_agreement(const std::vector<Trial>& trials, bool repeats) {
-  for (const Trial& trial : trials) {
+void expect_agreement(const std::vector<RankTrial>& trials, bool repeats) {
+  for (const RankTrial& trial : trials) {
     for (const ParallelMode mode : kModes) {
       SCOPED_TRACE(fmt::format("{} under {} on {}", trial.name, name_of(mode), world().size()));
       const std::vector<Piece> pieces = TrialRun(trial, mode).train();
@@ -318,14 +318,14 @@ void expect_agreement(const std::vector<Trial>& trials, bool repeats) {
 }
 
 TEST_F(Ranks, OnDifferentPathsEqualOneProcessAndRepeatTheirBits) {
-  const std::vector<Trial> trials{
+  const std::vector<RankTrial> trials{
       {.name = "plain", .type = "maze"},
       {.name = "muon", .type = "maze", .optimizer = "muon", .recomputed_stride = 1},
       {.name = "bf16", .type = "maze", .precision = Precision::kBf16},
       {.name = "fp16", .type = "maze", .precision = Precision::kFp16, .recomputed_stride = 2},
       {.name = "batch norm", .type = "batch norm", .recomputed_stride = 2}};
   if (!is_rank()) {
-    for (const Trial& trial : trials) record_one_process(trial);
+    for (const RankTrial& trial : trials) record_one_process(trial);
     expect_agreement(trials, /*repeats=*/true);
   }
   if (!runs_as_rank(2) && !runs_as_rank(3)) return;
@@ -339,7 +339,7 @@ TEST_F(Ranks, OnDifferentPathsEqualOneProcessAndRepeatTheirBits) {
 }
 
 TEST_F(Ranks, EveryPolicyEqualsOneProcess) {
-  const std::vector<Trial> trials{
+  const std::vector<RankTrial> trials{
       {.name = "pi05", .type = "pi05", .recomputed_stride = 2},
       {.name = "lora", .type = "pi05", .precision = Precision::kBf16, .has_lora = true},
       {.name = "smolvla",
@@ -354,7 +354,7 @@ TEST_F(Ranks, EveryPolicyEqualsOneProcess) {
        .type = "diffusion",
        .settings = {{"do_mask_loss_for_padding", true}, {"num_inference_steps", 2}}}};
   if (!is_rank()) {
-    for (const Trial& trial : trials) record_one_process(trial);
+    for (const RankTrial& trial : trials) record_one_process(trial);
   }
   if (runs_as_rank(3)) expect_agreement(trials, /*repeats=*/false);
 }

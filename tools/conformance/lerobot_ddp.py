@@ -58,6 +58,6 @@ if __name__ == "__main__":
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     torch.set_num_threads(1)
     # Forking spares each rank the import of LeRobot.
-    torch.multiprocessing.start_processes(  # type: ignore[attr-defined, no-untyped-call]
+    torch.multiprocessing.start_processes(
         train, (sys.argv[1],), nprocs=len(TASKS), start_method="fork"
     )

@@ -21,7 +21,9 @@ def wait_until(condition: Callable[[], object], seconds: float = 120) -> bool:
 
 
 def can_unshare(flags: str) -> bool:
-    return subprocess.run(["unshare", flags, "true"], capture_output=True).returncode == 0
+    return (
+        subprocess.run(["unshare", flags, "true"], capture_output=True, check=False).returncode == 0
+    )
 
 
 def name_of(process: int) -> str:

@@ -203,7 +203,7 @@ def test_the_slurm_recipe_saves_when_signalled_and_goes_on(network, train, slurm
     for stops, cancel in enumerate([["--signal=TERM"], []]):
         job = network.start(0, *words, **slurm)
         assert wait_until(
-            lambda n=stops: (
+            lambda n=stops, job=job: (
                 "step:" in "".join(log.read_text().split("started by srun")[n + 1 :])
                 or job.process.poll() is not None
             )

@@ -155,7 +155,7 @@ def test_fsdp_needs_at_most_60_percent_of_ddps_memory(data, tmp_path):
 
     peaks = {}
     for mode in MODES:
-        words = command(data, tmp_path / mode, "pi05", 2, mode) + ["--steps=3", "--batch_size=1"]
+        words = [*command(data, tmp_path / mode, "pi05", 2, mode), "--steps=3", "--batch_size=1"]
         words = [word for word in words if not word.startswith(("--policy.type", "--policy.size"))]
         words.append(f"--policy.path={base / 'checkpoints/last/pretrained_model'}")
         peaks[mode] = peak_of_a_rank(words, tmp_path / "log")

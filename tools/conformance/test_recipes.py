@@ -22,7 +22,9 @@ def test_its_simulator_starts(recipe, tmp_path):
         env["assets"] = str(simulators.prepare())
     (tmp_path / "env.json").write_text(json.dumps({"env": env}))
     flags = [f"--config_path={tmp_path / 'env.json'}", "--render=false", "--seconds=0", "--json"]
-    result = subprocess.run([SINEW, "bench", "env", *flags], capture_output=True, text=True)
+    result = subprocess.run(
+        [SINEW, "bench", "env", *flags], capture_output=True, text=True, check=False
+    )
     assert result.returncode == 0, result.stderr
     assert json.loads(result.stdout)["per_s"] > 0
 

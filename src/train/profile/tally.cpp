@@ -80,7 +80,7 @@ std::string_view without_last_dot(std::string_view name) {
 /// The engine's own events carry the names of the functions that it calls.
 std::string operator_name(const std::string& name) {
   const bool is_engine =
-      name.starts_with("autograd::engine::") || name.find("CppNode") != name.npos;
+      name.starts_with("autograd::engine::") || name.find("CppNode") != std::string_view::npos;
   return is_engine ? "autograd engine" : name;
 }
 
