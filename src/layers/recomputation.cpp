@@ -10,6 +10,8 @@
 #include <utility>
 #include <vector>
 
+#include "kernels/work.h"
+
 namespace sinew {
 namespace {
 
@@ -68,6 +70,7 @@ void DroppedRun::recompute() {
   blocks_->tell_before(call);
   {
     const at::AutoGradMode records(/*enabled=*/true);
+    const kernels::RepeatedWork uncounted;
     const auto end = c10::make_scope_exit([] { second_run = nullptr; });
     second_run = this;
     try {

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "kernels/fast_path.h"
+#include "kernels/work.h"
 #include "layers/linear.h"
 #include "support/support.h"
 
@@ -116,6 +117,16 @@ TEST_F(Blocks, EveryKthIsRecomputedWithinItsBackwardPassAndKeepsNothing) {
                                    "a.R>", "a.B>"}));
   EXPECT_TRUE(a_.hidden_storage->expired());
   EXPECT_EQ(std::pair(a_.begun, a_.finished), std::pair(2, 1));
+}
+
+TEST_F(Blocks, RecomputationAddsNothingToTheWorkThatIsCounted) {
+  load();
+  set_.block_set().recompute_every(1);
+  const at::Tensor loss = run(a_, at::ones({2, 4})).main.sum();
+  const std::int64_t counted = kernels::requested_flops();
+  loss.backward();
+  EXPECT_EQ(a_.begun, 2);
+  EXPECT_EQ(kernels::requested_flops(), counted);
 }
 
 TEST_F(Blocks, RecomputationKeepsItsArgumentsAndCallsGradientHooksOnce) {

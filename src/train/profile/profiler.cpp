@@ -36,7 +36,6 @@ class BlockRanges final : public BlockObserver {
   void before(const BlockCall& call) override {
     if (call.pass == BlockPass::kBackward) backward_start_ns_ = profile::now_ns();
     if (call.pass != BlockPass::kRecomputation) return;
-    flops_before_ = kernels::requested_flops();
     phase_range_.emplace(phase::kRecomputation);
     block_range_.emplace(call.block.name);
   }
@@ -49,14 +48,12 @@ class BlockRanges final : public BlockObserver {
     } else if (call.pass == BlockPass::kRecomputation) {
       block_range_.reset();
       phase_range_.reset();
-      repeated_flops_ += kernels::requested_flops() - flops_before_;
     }
   }
 
   /// They begin within one of autograd's ranges and end within another, so they cannot share its
   /// row of a trace.
   [[nodiscard]] std::span<const profile::Event> backward_passes() const { return backward_passes_; }
-  [[nodiscard]] std::int64_t repeated_flops() const { return repeated_flops_; }
 
  private:
   BlockSet* blocks_;
@@ -64,8 +61,6 @@ class BlockRanges final : public BlockObserver {
   std::optional<ProfileRange> block_range_;
   std::int64_t backward_start_ns_ = 0;
   std::vector<profile::Event> backward_passes_;
-  std::int64_t flops_before_ = 0;
-  std::int64_t repeated_flops_ = 0;
 };
 
 /// The last hook. The next step begins when it returns.
@@ -179,8 +174,7 @@ class Profiler final : public Hook {
 
   /// With -1 before a step and 1 after it, what remains is the step's.
   void add_counters(std::int64_t sign) {
-    const std::int64_t repeated = block_ranges_ ? block_ranges_->repeated_flops() : 0;
-    measured_.flops += sign * (kernels::requested_flops() - repeated);
+    measured_.flops += sign * kernels::requested_flops();
     const Traffic traffic = world().traffic();
     for (const auto counter :
          {&Traffic::calls, &Traffic::all_reduce_bytes, &Traffic::reduce_scatter_bytes,
