@@ -41,9 +41,9 @@ enum class Speedup : std::uint8_t {
   kPrefetch,
   kOverlapReduce,
   kPrefetchWeights,
+  kGuessActions,
 };
-inline constexpr std::size_t kSpeedupCount =
-    static_cast<std::size_t>(Speedup::kPrefetchWeights) + 1;
+inline constexpr std::size_t kSpeedupCount = static_cast<std::size_t>(Speedup::kGuessActions) + 1;
 
 enum class Fidelity : std::uint8_t { kBitExact, kWithinRounding, kApproximate };
 

@@ -16,7 +16,8 @@ std::set<fs::path> policy_files(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
     if (name.ends_with(".safetensors") || name.starts_with("policy_") || name == "config.json" ||
-        name == "adapter_config.json" || name == "sinew.json") {
+        name == "adapter_config.json" || name == "sinew.json" ||
+        name == "preprocessor_config.json" || name == "dataset_statistics.json") {
       files.insert(entry.path());
     }
   }

@@ -8,6 +8,7 @@
 #include "cli/ranks.h"
 #include "cli/run_folder.h"
 #include "parallel/world.h"
+#include "policies/common_config.h"
 #include "storage/hub.h"
 #include "storage/hub_cache.h"
 #include "train/checkpoints.h"
@@ -119,7 +120,7 @@ void adopt_resumed_policy(TrainOptions& chosen, const TrainOptions& flags) {
   }
   // What only repeats the checkpoint's config is no override of its processors. The checkpoint has
   // its own copy of the tokenizer, and may have been saved on another device.
-  Json saved = read_json(chosen.resumed_checkpoint / kPolicyFolder / "config.json");
+  Json saved = saved_policy_flags(chosen.resumed_checkpoint / kPolicyFolder);
   if (const auto type = json_get_or(saved, "type", chosen.policy.type, "config.json");
       flags.resumes_automatically() && type != chosen.policy.type) {
     fail_usage("{} holds a run of {}, and --policy.type is {}. Name another --output_dir.",
@@ -279,7 +280,7 @@ void save_train_options(TrainOptions options, const fs::path& policy_folder) {
   for (const char* key : MemoryOptions::kKeys) own.erase(key);
 
   Json lerobot{{"dataset", options.dataset.to_lerobot_json()},
-               {"policy", read_json(policy_folder / "config.json")}};
+               {"policy", saved_policy_flags(policy_folder)}};
   if (const fs::path& base = options.policy.checkpoint(); !base.empty()) {
     lerobot["policy"]["pretrained_path"] = fs::exists(base) ? fs::absolute(base) : base;
   }

@@ -58,6 +58,7 @@ void ChunkPlayer::refill(std::span<ChunkState* const> states) {
       const float* values = chunks.const_data_ptr<float>() + (((i * chunks.size(1)) + row) * width);
       state.queued.emplace_back(values, values + width);
     }
+    if (policy_->spec().reads_previous_action) state.previous_action = state.queued.front();
   }
 }
 
@@ -74,6 +75,13 @@ Batch ChunkPlayer::batch_of(std::span<ChunkState* const> states) const {
   for (const auto& [name, values] : rows) {
     const at::Tensor stacked = at::stack(values);
     batch.tensors[name] = has_history ? stacked.unflatten(0, {batch.size(), -1}) : stacked;
+  }
+  if (policy_->spec().reads_previous_action) {
+    const at::Tensor previous = at::zeros({batch.size(), policy_->spec().action.value_count()});
+    for (std::int64_t i = 0; i < batch.size(); ++i) {
+      std::ranges::copy(states[i]->previous_action, previous[i].mutable_data_ptr<float>());
+    }
+    batch.tensors[kPreviousAction] = previous;
   }
   return batch;
 }

@@ -23,6 +23,8 @@ struct ChunkState {
   /// What the next call reads, oldest first: one frame, or as many as the policy's history has.
   std::deque<NamedTensors> frames;
   std::optional<TemporalEnsemble> ensemble;
+  /// The last row that was queued, for a policy that reads it.
+  std::vector<float> previous_action;
 };
 
 /// Turns episodes' observations into a policy's batches, and its chunks into their actions.

@@ -31,6 +31,8 @@ at::Tensor activate(const at::Tensor& x, std::int64_t columns, decltype(simd::Lo
 
 }  // namespace
 
+at::Tensor gelu(const at::Tensor& x) { return plain::gelu(x); }
+
 at::Tensor gelu_tanh(const at::Tensor& x) {
   const OperatorRange range("sinew::gelu_tanh", {&x});
   TORCH_CHECK(x.dim() == 2, "gelu_tanh: x is ", x.sizes());
@@ -64,6 +66,8 @@ at::Tensor gated_silu(const at::Tensor& gate_up) {
   return activate(gate_up, gate_up.size(1) / 2, simd::loops()->gated_silu,
                   simd::loops()->gated_silu_backward);
 }
+
+at::Tensor plain::gelu(const at::Tensor& x) { return at::gelu(x); }
 
 at::Tensor plain::gelu_tanh(const at::Tensor& x) { return at::gelu(x, "tanh"); }
 

@@ -4,6 +4,9 @@
 
 namespace sinew::kernels {
 
+/// GELU itself, x times the normal distribution function, of x [T, M].
+at::Tensor gelu(const at::Tensor& x);
+
 /// GELU in its tanh form, of x [T, M].
 at::Tensor gelu_tanh(const at::Tensor& x);
 
@@ -15,6 +18,7 @@ at::Tensor gated_silu(const at::Tensor& gate_up);
 
 namespace plain {
 
+at::Tensor gelu(const at::Tensor& x);
 at::Tensor gelu_tanh(const at::Tensor& x);
 at::Tensor gated_gelu_tanh(const at::Tensor& gate_up);
 at::Tensor gated_silu(const at::Tensor& gate_up);

@@ -8,6 +8,19 @@
 #include "kernels/norm.h"
 
 namespace sinew {
+namespace {
+
+Parameter* declare_token_table(const Scope& scope, std::int64_t vocabulary, std::int64_t width) {
+  return &scope.declare_lookup("embed_tokens.weight", {vocabulary, width},
+                               spread(1 / std::sqrt(static_cast<double>(width))));
+}
+
+at::Tensor look_up_tokens(const Parameter& embedding, const at::Tensor& ids) {
+  return embedding.use([&](const at::Tensor& table) { return at::embedding(table, ids); })
+      .to(at::kFloat);
+}
+
+}  // namespace
 
 RmsNorm::RmsNorm(const Scope& scope, const LlamaSizes& sizes)
     : parameters_(&scope.set()),
@@ -34,17 +47,29 @@ RotaryAttention::Result LlamaBlock::forward(const at::Tensor& x, const TokenLayo
                                             const kernels::KeyValues* context) const {
   RotaryAttention::Result result =
       attention_(kernels::apply_norm(x, attention_norm_.before_products()), layout, context);
-  if (!result.output.defined()) return result;
-  const auto [attended, normed] =
-      kernels::add_and_norm(x, result.output, {}, mlp_norm_.before_products());
-  result.output = attended + mlp_(normed);
+  if (result.output.defined()) result.output = add_mlp(x, result.output);
   return result;
+}
+
+at::Tensor LlamaBlock::forward(const at::Tensor& x, const TokenLayout& layout, const Attend& attend,
+                               const at::Tensor& rows) const {
+  const auto [queries, keys] =
+      attention_.project(kernels::apply_norm(x, attention_norm_.before_products()), layout);
+  const auto kept = [&](const at::Tensor& all) {
+    return rows.defined() ? all.index_select(0, rows) : all;
+  };
+  return add_mlp(kept(x), attention_.combine(kept(attend(queries, keys))));
+}
+
+at::Tensor LlamaBlock::add_mlp(const at::Tensor& x, const at::Tensor& attention) const {
+  const auto [attended, normed] =
+      kernels::add_and_norm(x, attention, {}, mlp_norm_.before_products());
+  return attended + mlp_(normed);
 }
 
 LlamaEncoder::LlamaEncoder(const Scope& scope, const LlamaSizes& sizes, std::int64_t vocabulary,
                            std::int64_t read_depth)
-    : embedding_(&scope.declare_lookup("embed_tokens.weight", {vocabulary, sizes.width},
-                                       spread(1 / std::sqrt(static_cast<double>(sizes.width))))) {
+    : embedding_(declare_token_table(scope, vocabulary, sizes.width)) {
   for (std::int64_t i = 0; i < sizes.depth; ++i) {
     const bool is_skipped = i + 1 == read_depth && applies(Speedup::kSkipUnreadLayer);
     LlamaBlock block((scope / "layers" / i).unread_if(i >= read_depth), sizes,
@@ -64,8 +89,7 @@ LlamaEncoder::LlamaEncoder(const Scope& scope, const LlamaSizes& sizes, std::int
 }
 
 at::Tensor LlamaEncoder::embed(const at::Tensor& ids) const {
-  return embedding_->use([&](const at::Tensor& table) { return at::embedding(table, ids); })
-      .to(at::kFloat);
+  return look_up_tokens(*embedding_, ids);
 }
 
 std::vector<kernels::KeyValues> LlamaEncoder::encode(
@@ -80,6 +104,35 @@ std::vector<kernels::KeyValues> LlamaEncoder::encode(
     cache.push_back(std::move(keys));
   }
   return cache;
+}
+
+LlamaDecoder::LlamaDecoder(const Scope& scope, const LlamaSizes& sizes, std::int64_t vocabulary,
+                           double rope_base)
+    : head_dim_(sizes.head_dim),
+      rope_base_(rope_base),
+      embedding_(declare_token_table(scope, vocabulary, sizes.width)),
+      blocks_(make_blocks(scope / "layers", sizes.depth,
+                          [&](const Scope& layer, std::int64_t /*index*/) {
+                            return LlamaBlock(layer, sizes, LayerUse::kOutput);
+                          })),
+      final_norm_(scope / "norm", sizes) {}
+
+at::Tensor LlamaDecoder::embed(const at::Tensor& ids) const {
+  return look_up_tokens(*embedding_, ids);
+}
+
+at::Tensor LlamaDecoder::operator()(at::Tensor x, const Tokens& tokens,
+                                    const Attend& attend) const {
+  TokenLayout layout(tokens.sequences, tokens.positions, head_dim_, Sight::kAll, rope_base_);
+  layout.begin_pass();
+  const bool has_unread = tokens.read_rows.defined();
+  const bool skips_unread = has_unread && applies(Speedup::kSkipUnreadLayer);
+  for (std::size_t i = 0; i < blocks_.size(); ++i) {
+    const bool is_narrowed = skips_unread && i + 1 == blocks_.size();
+    x = run_block(blocks_[i], x, layout, LlamaBlock::Attend(std::bind_front(attend, i)),
+                  is_narrowed ? tokens.read_rows : at::Tensor());
+  }
+  return final_norm_(has_unread && !skips_unread ? x.index_select(0, tokens.read_rows) : x);
 }
 
 }  // namespace sinew

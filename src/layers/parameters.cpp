@@ -207,7 +207,7 @@ void ParameterSet::check(const NamedShapes& stored, std::string_view source) con
   NamedShapes unclaimed = stored;
   for (const Parameter& parameter : parameters_) {
     const auto found = unclaimed.extract(parameter.name);
-    if (found.empty() && parameter.presence != Presence::kListed) {
+    if (found.empty() && parameter.presence != Presence::kListed && !parameter.is_new) {
       faults.push_back(fmt::format("missing:   {} {}", parameter.name, parameter.shape));
     } else if (!found.empty() && found.mapped() != parameter.shape) {
       faults.push_back(fmt::format("misshapen: {} is {}, expected {}", parameter.name,

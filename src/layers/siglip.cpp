@@ -2,37 +2,15 @@
 
 #include <ATen/ATen.h>
 
-#include <cmath>
-#include <numbers>
-
 #include "device/transfer.h"
 #include "kernels/activation.h"
 #include "kernels/norm.h"
+#include "layers/patches.h"
 
 namespace sinew {
 namespace {
 
-constexpr double kLayerNormEps = 1e-6;
 const LinearOptions kWithBias{.bias = true};
-
-/// Each channel starts as a slow wave across the picture. With little data, a model learns where
-/// things are far sooner from these than from independent draws.
-Initializer smooth_positions(std::int64_t grid) {
-  return [grid](const at::Tensor& table, Random& random) {
-    auto values = table.accessor<float, 2>();
-    for (std::int64_t channel = 0; channel < table.size(1); ++channel) {
-      const double per_row = random.normal() * std::numbers::pi / static_cast<double>(grid);
-      const double per_column = random.normal() * std::numbers::pi / static_cast<double>(grid);
-      const double phase = random.uniform(0, 2 * std::numbers::pi);
-      for (std::int64_t token = 0; token < table.size(0); ++token) {
-        const auto [row, column] = std::div(token, grid);
-        values[token][channel] =
-            static_cast<float>(0.5 * std::sin(phase + (per_row * static_cast<double>(row)) +
-                                              (per_column * static_cast<double>(column))));
-      }
-    }
-  };
-}
 
 std::int64_t table_side(const SiglipSizes& sizes) {
   return sizes.position_grid > 0 ? sizes.position_grid : sizes.grid();
@@ -53,30 +31,20 @@ at::Tensor fit_positions(const at::Tensor& table, const SiglipSizes& sizes) {
   return table.index_select(0, to_device(rows, table.device()));
 }
 
-/// [N, H, W, 3] to [N * tokens, 3 * patch * patch], in the order of a convolution's weight.
-at::Tensor cut_patches(const at::Tensor& pictures, const SiglipSizes& sizes) {
-  const std::int64_t grid = sizes.grid();
-  const std::int64_t patch = sizes.patch_size;
-  return pictures.narrow(1, 0, grid * patch)
-      .narrow(2, 0, grid * patch)
-      .reshape({-1, grid, patch, grid, patch, 3})
-      .permute({0, 1, 3, 5, 2, 4})
-      .reshape({-1, 3 * patch * patch});
-}
-
 }  // namespace
 
-LayerNorm::LayerNorm(const Scope& scope, std::int64_t width)
+LayerNorm::LayerNorm(const Scope& scope, std::int64_t width, double eps)
     : parameters_(&scope.set()),
       weight_(&scope.declare("weight", {width}, constant(1))),
-      bias_(&scope.declare("bias", {width}, constant(0))) {}
+      bias_(&scope.declare("bias", {width}, constant(0))),
+      eps_(eps) {}
 
 at::Tensor LayerNorm::operator()(const at::Tensor& x) const {
-  return kernels::layer_norm(x, weight_->value, bias_->value, kLayerNormEps);
+  return kernels::layer_norm(x, weight_->value, bias_->value, eps_);
 }
 
 kernels::Norm LayerNorm::before_products() const {
-  return {kernels::NormKind::kLayer, weight_->value, bias_->value, kLayerNormEps,
+  return {kernels::NormKind::kLayer, weight_->value, bias_->value, eps_,
           parameters_->placement().precision};
 }
 
@@ -123,7 +91,8 @@ Siglip::Siglip(const Scope& scope, const SiglipSizes& sizes)
 
 at::Tensor Siglip::operator()(const at::Tensor& pictures) const {
   const std::int64_t count = pictures.size(0);
-  const at::Tensor patches = patch_embedding_(cut_patches(pictures, sizes_));
+  const at::Tensor patches =
+      patch_embedding_(cut_patches(pictures, sizes_.grid(), sizes_.patch_size));
   const at::Tensor positions = fit_positions(position_embedding_->value, sizes_);
   at::Tensor x = (patches.unflatten(0, {count, -1}) + positions).flatten(0, 1);
   const auto sequences = kernels::Sequences::uniform(count, sizes_.tokens());

@@ -34,7 +34,7 @@ class LayerNorm {
  public:
   /// A placeholder, to be assigned.
   LayerNorm() = default;
-  LayerNorm(const Scope& scope, std::int64_t width);
+  LayerNorm(const Scope& scope, std::int64_t width, double eps = 1e-6);
   at::Tensor operator()(const at::Tensor& x) const;
   /// The same norm, where only the model's large products read its result.
   [[nodiscard]] kernels::Norm before_products() const;
@@ -43,6 +43,7 @@ class LayerNorm {
   const ParameterSet* parameters_ = nullptr;
   const Parameter* weight_ = nullptr;
   const Parameter* bias_ = nullptr;
+  double eps_ = 0;
 };
 
 class SiglipBlock : public NamedBlock {

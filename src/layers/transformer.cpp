@@ -7,26 +7,22 @@
 #include "kernels/decoder_attention.h"
 
 namespace sinew {
-namespace {
-
-constexpr double kRopeBase = 10000;
-
-}  // namespace
 
 Scope output_scope(const Scope& scope, LayerUse use) {
   return scope.unread_if(use == LayerUse::kKeysOnly);
 }
 
 TokenLayout::TokenLayout(kernels::Sequences sequences, at::Tensor positions, std::int64_t head_dim,
-                         Sight sight)
+                         Sight sight, double rope_base)
     : sequences_(std::move(sequences)),
       positions_(std::move(positions)),
       head_dim_(head_dim),
-      sight_(sight) {}
+      sight_(sight),
+      rope_base_(rope_base) {}
 
 void TokenLayout::begin_pass() {
   if (rope_.cos.defined() && applies(Speedup::kReuseTables)) return;
-  rope_ = kernels::make_rope_table(positions_, head_dim_, kRopeBase);
+  rope_ = kernels::make_rope_table(positions_, head_dim_, rope_base_);
 }
 
 at::Tensor TokenLayout::rotate(const at::Tensor& x) const { return kernels::apply_rope(x, rope_); }
@@ -39,17 +35,25 @@ RotaryAttention::RotaryAttention(const Scope& scope, const TransformerSizes& siz
            {sizes.width}),
       out_(output_scope(scope, use) / "o_proj", sizes.heads * head_dim_, sizes.width) {}
 
-RotaryAttention::Result RotaryAttention::operator()(const at::Tensor& x, const TokenLayout& layout,
-                                                    const kernels::KeyValues* context) const {
+RotaryAttention::Heads RotaryAttention::project(const at::Tensor& x,
+                                                const TokenLayout& layout) const {
   const auto heads = [this](const at::Tensor& y) { return y.unflatten(1, {-1, head_dim_}); };
   const std::vector<at::Tensor> qkv = qkv_.separately(x);
-  Result result{.keys = {.keys = layout.rotate(heads(qkv[1])),
-                         .values = heads(qkv[2]),
-                         .sequences = layout.sequences()}};
-  if (qkv[0].defined()) {
+  Heads result{.keys = {.keys = layout.rotate(heads(qkv[1])),
+                        .values = heads(qkv[2]),
+                        .sequences = layout.sequences()}};
+  if (qkv[0].defined()) result.queries = layout.rotate(heads(qkv[0]));
+  return result;
+}
+
+RotaryAttention::Result RotaryAttention::operator()(const at::Tensor& x, const TokenLayout& layout,
+                                                    const kernels::KeyValues* context) const {
+  auto [queries, keys] = project(x, layout);
+  Result result{.keys = std::move(keys)};
+  if (queries.defined()) {
     const auto attend =
         layout.sight() == Sight::kCausal ? kernels::decoder_attention : kernels::attention;
-    result.output = out_(attend(layout.rotate(heads(qkv[0])), result.keys, context));
+    result.output = combine(attend(queries, result.keys, context));
   }
   return result;
 }

@@ -29,7 +29,7 @@ class TokenLayout {
  public:
   /// `positions` is int64 [T].
   TokenLayout(kernels::Sequences sequences, at::Tensor positions, std::int64_t head_dim,
-              Sight sight = Sight::kAll);
+              Sight sight = Sight::kAll, double rope_base = 10000);
 
   [[nodiscard]] const kernels::Sequences& sequences() const { return sequences_; }
   [[nodiscard]] Sight sight() const { return sight_; }
@@ -44,6 +44,7 @@ class TokenLayout {
   at::Tensor positions_;
   std::int64_t head_dim_;
   Sight sight_;
+  double rope_base_;
   kernels::RopeTable rope_;
 };
 
@@ -69,6 +70,15 @@ class RotaryAttention {
   /// x [T, W] attends to itself, and to `context` if that is not null.
   Result operator()(const at::Tensor& x, const TokenLayout& layout,
                     const kernels::KeyValues* context) const;
+
+  /// The steps before and after the attention itself, for a caller that has its own.
+  struct Heads {
+    /// Undefined in a layer that gives only keys.
+    at::Tensor queries;
+    kernels::KeyValues keys;
+  };
+  [[nodiscard]] Heads project(const at::Tensor& x, const TokenLayout& layout) const;
+  [[nodiscard]] at::Tensor combine(const at::Tensor& mixed) const { return out_(mixed); }
 
  private:
   std::int64_t head_dim_;

@@ -12,6 +12,9 @@ sinew_library(policies
     smolvla/plan.cpp smolvla/policy.cpp
     diffusion/config.cpp diffusion/convolution.cpp diffusion/encoder.cpp
     diffusion/noise_schedule.cpp diffusion/plan.cpp diffusion/policy.cpp diffusion/unet.cpp
+    openvla/action_tokens.cpp openvla/config.cpp openvla/decoding.cpp openvla/layout.cpp
+    openvla/model.cpp openvla/oft.cpp openvla/pictures.cpp openvla/plan.cpp openvla/policy.cpp
+    openvla/prompt.cpp openvla/sequence.cpp openvla/sizes.cpp openvla/statistics.cpp
   USES formats layers storage)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

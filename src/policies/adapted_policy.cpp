@@ -23,6 +23,9 @@ class AdaptedPolicy final : public Policy {
   at::Tensor loss(const Batch& batch, std::span<Random> streams) override {
     return policy_->loss(batch, streams);
   }
+  MeasuredLoss measured_loss(const Batch& batch, std::span<Random> streams) override {
+    return policy_->measured_loss(batch, streams);
+  }
   void cache_features(const FeatureCacheOptions& options, std::int64_t frames) override {
     policy_->cache_features(options, frames);
   }

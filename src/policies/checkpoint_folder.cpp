@@ -12,11 +12,21 @@ constexpr std::array<std::string_view, 3> kPolicyPlaces{"", "pretrained_model/",
                                                         "checkpoints/last/pretrained_model/"};
 
 /// Leaves out what only training or people need, such as optimizer state and videos.
-constexpr std::array<std::string_view, 13> kPolicyFiles{
-    "*.safetensors", "*.safetensors.index.json",  "adapter_config.json", "policy_*.json",
-    "sinew*.json",   "assets/**norm_stats.json",  "tokenizer*",          "special_tokens_map.json",
-    "*/tokenizer*",  "*/special_tokens_map.json", "*/*.model",           "*/config.json",
-    "config.json"};
+constexpr std::array<std::string_view, 15> kPolicyFiles{"*.safetensors",
+                                                        "*.safetensors.index.json",
+                                                        "adapter_config.json",
+                                                        "policy_*.json",
+                                                        "sinew*.json",
+                                                        "assets/**norm_stats.json",
+                                                        "tokenizer*",
+                                                        "special_tokens_map.json",
+                                                        "*/tokenizer*",
+                                                        "*/special_tokens_map.json",
+                                                        "*/*.model",
+                                                        "*/config.json",
+                                                        "config.json",
+                                                        "preprocessor_config.json",
+                                                        "dataset_statistics.json"};
 
 bool holds(const fs::path& folder, const fs::path& name) {
   std::error_code error;
@@ -58,6 +68,9 @@ void CheckpointFolder::read_type() {
   const fs::path path = path_ / "config.json";
   const Json config = read_json(path);
   type_ = json_get_or<std::string>(config, "type", "", path.string());
+  if (type_.empty() && json_get_or<std::string>(config, "model_type", "", "") == "openvla") {
+    type_ = "openvla";
+  }
   is_openpi_ = type_.empty() && config.contains("action_horizon");
   if (is_openpi_) type_ = "pi05";
 }

@@ -60,6 +60,10 @@ void CommonConfig::describe_common(Options& options) {
   options.add("output_features", output_features, "the action; training takes the dataset's");
   options.add("normalization_mapping", normalization_mapping,
               "per feature type: IDENTITY, MEAN_STD, MIN_MAX, QUANTILES or QUANTILE10");
+  describe_unused_keys(options);
+}
+
+void describe_unused_keys(Options& options) {
   for (const auto& [name, advice] : kUnusedKeys) options.unused(name, advice);
 }
 
@@ -108,6 +112,17 @@ void read_extras(const fs::path& folder, const Describe& describe) {
 
 void write_extras(const fs::path& folder, const Describe& describe) {
   save_described({{"version", kExtrasVersion}}, folder / kExtrasFile, describe);
+}
+
+Json saved_policy_flags(const fs::path& folder) {
+  Json config = read_json(folder / "config.json");
+  if (config.contains("type") || !config.contains("model_type")) return config;
+  Json flags{{"type", config["model_type"]}};
+  if (fs::exists(folder / kExtrasFile)) {
+    flags.update(read_versioned_json(folder / kExtrasFile, kExtrasVersion));
+  }
+  flags.erase("version");
+  return flags;
 }
 
 }  // namespace sinew

@@ -15,9 +15,12 @@ struct CommonConfig {
   Json output_features = Json::object();
   NormalizationModes normalization_mapping;
 
-  /// Also declares the keys that have no effect here, such as `push_to_hub`.
+  /// Also declares the unused keys.
   void describe_common(Options& options);
 };
+
+/// LeRobot's keys that have no effect here, such as `push_to_hub`.
+void describe_unused_keys(Options& options);
 
 /// `optimizer_*` and `scheduler_*` as LeRobot's flow-matching policies name them.
 void describe_flow_training(Options& options, TrainingPreset& training);
@@ -33,5 +36,9 @@ void write_config(const fs::path& folder, std::string_view type, const Describe&
 /// The same for sinew.json, which holds the settings that LeRobot lacks, and may be absent.
 void read_extras(const fs::path& folder, const Describe& describe);
 void write_extras(const fs::path& folder, const Describe& describe);
+
+/// A saved policy's `type` and settings, as `--policy.*` takes them: its config.json or, where that
+/// is transformers' file, its sinew.json.
+Json saved_policy_flags(const fs::path& folder);
 
 }  // namespace sinew

@@ -187,7 +187,7 @@ void Planner::choose_trained_robot() {
   processors_.unnormalizer.choose_robot(robots.front().name);
 }
 
-void Planner::apply_flags(const CommonConfig& config) {
+void Planner::apply_flags() {
   // Neighbours from one source go together, so that a file's remarks make one line.
   Json pending = Json::object();
   std::string pending_source;
@@ -206,6 +206,10 @@ void Planner::apply_flags(const CommonConfig& config) {
   if (request_->rename_map) processors_.rename_map = *request_->rename_map;
   // A mixture has renamed its datasets already.
   if (request_->data != nullptr && !request_->data->robots.empty()) processors_.rename_map.clear();
+}
+
+void Planner::apply_flags(const CommonConfig& config) {
+  apply_flags();
   if (!given("normalization_mapping")) return;
   processors_.normalizer.set_modes(config.normalization_mapping);
   processors_.unnormalizer.set_modes(config.normalization_mapping);
@@ -262,9 +266,9 @@ void Planner::adopt_robots(const TrainingData& data) {
   processors_.robots.clear();
   if (data.robots.size() <= 1) return;
   std::vector<std::string> names;
-  for (const auto& [name, rename_map] : data.robots) {
-    processors_.robots.push_back({.name = name, .rename_map = rename_map});
-    names.push_back(name);
+  for (const TrainingRobot& robot : data.robots) {
+    processors_.robots.push_back({.name = robot.name, .rename_map = robot.rename_map});
+    names.push_back(robot.name);
   }
   if (traits_.is_vla) return;
   fail_usage(

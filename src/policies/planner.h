@@ -51,7 +51,8 @@ class Planner {
   void open_checkpoint();
   /// The part of that which needs no processors.
   void open_weights();
-  /// Applies the flags, to the processors too.
+  void apply_flags();
+  /// The same, and to the processors too.
   void apply_flags(const CommonConfig& config);
   /// Settles the inputs, the action and their statistics, and lists them in `config`. Fine-tuning
   /// takes the dataset's state and action, and keeps the checkpoint's cameras.

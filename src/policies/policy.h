@@ -57,6 +57,21 @@ struct PolicySpec {
   bool reads_instruction = true;
   /// Otherwise every camera must be given.
   bool masks_absent_cameras = true;
+  /// Its checkpoint names no cameras, so those on offer are given their places by their roles.
+  bool takes_any_cameras = false;
+  /// It is quicker if a batch has `kPreviousAction`.
+  bool reads_previous_action = false;
+  /// What `Policy::measured_loss` measures, such as "action_accuracy".
+  std::vector<std::string> figures;
+};
+
+/// [B, A]: the action that each sample's robot was given last. It never changes a prediction.
+inline constexpr const char* kPreviousAction = "previous_action";
+
+struct MeasuredLoss {
+  at::Tensor loss;
+  /// The batch's mean of each of `PolicySpec::figures`, on the device. Undefined if there are none.
+  at::Tensor figures;
 };
 
 /// How a policy is usually optimised: LeRobot's training preset.
@@ -99,6 +114,9 @@ class Policy {
   /// The scalar training loss, for a batch with `action` [B, chunk_size, A]. Tensors named `noise`
   /// and `time` in the batch replace those draws.
   virtual at::Tensor loss(const Batch& batch, std::span<Random> streams) = 0;
+  virtual MeasuredLoss measured_loss(const Batch& batch, std::span<Random> streams) {
+    return {.loss = loss(batch, streams)};
+  }
 
   /// Offers a cache for the output of frozen layers, for a run over `frames` distinct frames. A
   /// policy that has no such layers ignores it.

@@ -13,13 +13,14 @@ namespace {
   fail("After --rename_map two features are named \"{}\". Map each to a name of its own.", name);
 }
 
+bool is_wrist(const std::string& camera) {
+  return lower_case(camera).find("wrist") != std::string::npos;
+}
+
 /// Pairs wrist cameras with wrist cameras, and the rest in order.
 RenameMap propose_renaming(const std::vector<std::string>& unknown,
                            std::vector<std::string> absent) {
   RenameMap proposal;
-  const auto is_wrist = [](const std::string& name) {
-    return lower_case(name).find("wrist") != std::string::npos;
-  };
   for (const bool must_agree : {true, false}) {
     for (const std::string& name : unknown) {
       const auto match = std::ranges::find_if(absent, [&](const std::string& wanted) {
@@ -127,6 +128,52 @@ Json features_to_json(const Features& features) {
   return map;
 }
 
+std::string usual_camera_name(std::int64_t place) {
+  return "observation.images.image" + (place == 0 ? "" : std::to_string(place + 1));
+}
+
+std::vector<std::string> cameras_by_role(std::vector<std::string> names, std::int64_t count) {
+  std::ranges::sort(names);
+  if (const auto main = std::ranges::find_if_not(names, is_wrist); main != names.end()) {
+    std::rotate(names.begin(), main, main + 1);
+    std::stable_partition(names.begin() + 1, names.end(), is_wrist);
+  }
+  names.resize(std::min<std::size_t>(names.size(), count));
+  return names;
+}
+
+RenameMap renaming_for(const PolicySpec& spec, const Features& offered) {
+  RenameMap renaming = spec.rename_map;
+  if (!spec.takes_any_cameras) return renaming;
+  const Features wanted = features_of_type(spec.inputs, FeatureType::kVisual);
+  // Cameras that already have one of the policy's names keep their places.
+  std::vector<std::string> open = feature_names(wanted);
+  std::vector<std::string> unplaced;
+  for (const Feature& camera : features_of_type(offered, FeatureType::kVisual)) {
+    if (std::erase(open, renamed(camera.name, spec.rename_map)) == 0) {
+      unplaced.push_back(camera.name);
+    }
+  }
+  if (!open.empty() && open.front() != wanted.front().name) {
+    std::ranges::sort(unplaced);
+    std::ranges::stable_partition(unplaced, is_wrist);
+  } else {
+    unplaced = cameras_by_role(unplaced, std::ssize(open));
+  }
+  for (std::size_t i = 0; i < std::min(open.size(), unplaced.size()); ++i) {
+    renaming[unplaced[i]] = open[i];
+  }
+  return renaming;
+}
+
+RenameMap renaming_for(const PolicySpec& spec, const Batch& offered) {
+  Features cameras;
+  for (const auto& [name, tensor] : offered.tensors) {
+    if (tensor.dim() == 4) cameras.push_back({.name = name, .dtype = "image"});
+  }
+  return renaming_for(spec, cameras);
+}
+
 const std::string& renamed(const std::string& name, const RenameMap& rename_map) {
   const auto found = rename_map.find(name);
   return found == rename_map.end() ? name : found->second;
@@ -152,7 +199,14 @@ Batch renamed(const Batch& batch, const RenameMap& rename_map) {
 
 std::vector<std::string> match_inputs(const PolicySpec& spec, const Features& offered,
                                       std::string_view source) {
-  std::vector<std::string> names = match_cameras(spec, offered, source);
+  PolicySpec placed = spec;
+  placed.rename_map = renaming_for(spec, offered);
+  for (const auto& [camera, place] : placed.rename_map) {
+    if (renamed(camera, spec.rename_map) != place) {
+      log::info("The policy takes {} as its {}. --rename_map chooses another.", camera, place);
+    }
+  }
+  std::vector<std::string> names = match_cameras(placed, offered, source);
   for (const Feature& input : spec.inputs) {
     if (input.is_camera()) continue;
     const auto given = std::ranges::find_if(offered, [&](const Feature& feature) {

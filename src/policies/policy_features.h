@@ -22,6 +22,15 @@ std::string_view lerobot_type_name(FeatureType type);
 Features features_from_json(const Json& map, std::string_view source);
 Json features_to_json(const Features& features);
 
+/// "observation.images.image", then "observation.images.image2" and so on, as LIBERO has them.
+std::string usual_camera_name(std::int64_t place);
+/// Up to `count` of the cameras, whatever their order: the first by name that is not on a wrist,
+/// then those that are, then the rest.
+std::vector<std::string> cameras_by_role(std::vector<std::string> names, std::int64_t count);
+/// The spec's `rename_map` and, if it takes any cameras, the places of those on offer.
+RenameMap renaming_for(const PolicySpec& spec, const Features& offered);
+RenameMap renaming_for(const PolicySpec& spec, const Batch& offered);
+
 const std::string& renamed(const std::string& name, const RenameMap& rename_map);
 /// These fail if two features would get the same name. A mixture's batch is left as it is.
 Features renamed(Features features, const RenameMap& rename_map);

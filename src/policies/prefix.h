@@ -51,6 +51,8 @@ class PrefixBuilder {
   /// The prompt, and masked padding up to `padded_length`.
   void add_prompt(std::span<const std::int64_t> ids, std::int64_t padded_length);
   void end_sample();
+  /// How many tokens there are so far, in all samples.
+  [[nodiscard]] std::int64_t rows() const { return std::ssize(sources_); }
 
   /// There is a mask only where a token needs one, unless `always_masks`.
   [[nodiscard]] PrefixLayout finish(bool always_masks) const;

@@ -13,6 +13,7 @@
 #include "policies/checkpoint_folder.h"
 #include "policies/diffusion/plan.h"
 #include "policies/merge.h"
+#include "policies/openvla/plan.h"
 #include "policies/pi05/plan.h"
 #include "policies/plan_request.h"
 #include "policies/smolvla/plan.h"
@@ -34,6 +35,7 @@ constexpr std::array kPolicyTypes{
     PolicyType{.name = "act", .plan = act::plan, .help = act::settings_help},
     PolicyType{.name = "smolvla", .plan = smolvla::plan, .help = smolvla::settings_help},
     PolicyType{.name = "diffusion", .plan = diffusion::plan, .help = diffusion::settings_help},
+    PolicyType{.name = "openvla", .plan = openvla::plan, .help = openvla::settings_help},
 };
 
 std::vector<std::string> policy_type_names() {
@@ -152,7 +154,8 @@ const PolicyType& adopt_checkpoint(const PolicyOptions& options, PlanRequest& re
        .revision = options.pretrained_revision});
   if (folder.type().empty()) {
     fail(
-        "{} names no policy type, so it is neither LeRobot's nor openpi's. This version of Sinew "
+        "{} names no policy type, so it is not LeRobot's, openpi's or OpenVLA's. This version of "
+        "Sinew "
         "runs only: {}.",
         folder.path() / "config.json", fmt::join(policy_type_names(), ", "));
   }

@@ -78,6 +78,8 @@ class PolicyPlan {
 struct TrainingRobot {
   std::string name;
   RenameMap rename_map;
+  /// As in `TrainingData`.
+  std::vector<bool> action_mask;
 };
 
 /// What a policy is about to be trained on, under the dataset's own names.
@@ -90,6 +92,10 @@ struct TrainingData {
   std::vector<TrainingRobot> robots;
   /// What to add to the message that the state or the action is missing.
   std::string advice;
+  /// The key under which OpenVLA saves the statistics.
+  std::string name = "dataset";
+  /// The action's values that OpenVLA normalises, or empty for all.
+  std::vector<bool> action_mask;
 };
 
 /// The checkpoint at `options.path`, with the statistics that it was trained with. `rename_map`,

@@ -68,7 +68,8 @@ void check_cameras(const PolicySpec& policy, const DatasetInfo& info, const Data
           "--policy.input_features, or train pi05 or smolvla.",
           part.name, name, policy.type, fmt::join(feature_names(offered), ", "));
     }
-    if (own->shape != camera.shape) {
+    // A VLA scales every picture.
+    if (own->shape != camera.shape && !policy.reads_instruction) {
       fail(
           "The pictures of {} are {} in the dataset {}, and {} in another, but {} takes one size. "
           "Leave that dataset out, or train pi05 or smolvla.",

@@ -44,6 +44,14 @@ StepFigures QueuedStep::figures() const {
   return figures;
 }
 
+std::map<std::string, double> QueuedStep::policy_figures() const {
+  const auto values = values_.values().accessor<double, 1>();
+  std::map<std::string, double> figures;
+  std::int64_t next = values.size(0) - std::ssize(figure_names_);
+  for (const std::string& name : figure_names_) figures[name] = values[next++];
+  return figures;
+}
+
 std::optional<double> QueuedStep::loss_scale() const {
   if (!is_scaled_) return std::nullopt;
   return values_.values().accessor<double, 1>()[2];
@@ -62,7 +70,8 @@ Learner::Learner(Policy& policy, const Recipe& recipe, std::int64_t total_steps,
 }
 
 at::Tensor Learner::accumulate(std::span<const Batch> batches, const StepSamples& samples) {
-  at::Tensor sum = at::zeros({}, at::TensorOptions(device()).dtype(at::kDouble));
+  at::Tensor sums = at::zeros({1 + std::ssize(policy_->spec().figures)},
+                              at::TensorOptions(device()).dtype(at::kDouble));
   const std::size_t passes = samples.offsets.size();
   for (std::size_t pass = 0; pass < passes; ++pass) {
     // A block that is recomputed in the backward pass may still refer to them.
@@ -73,20 +82,23 @@ at::Tensor Learner::accumulate(std::span<const Batch> batches, const StepSamples
       const std::int64_t first = position_.samples + samples.offsets[pass];
       streams = sample_streams(seed_, "training", first, batch.size());
       const double share = static_cast<double>(batch.size()) / static_cast<double>(samples.count);
-      const at::Tensor loss = policy_->loss(samples.as_part(batch), streams) * share;
-      sum += loss.detach();
+      const auto [mean, figures] = policy_->measured_loss(samples.as_part(batch), streams);
+      const at::Tensor loss = mean * share;
+      sums[0].add_(loss.detach());
+      if (figures.defined()) sums.slice(0, 1).add_(figures, share);
       return loss_scale_ ? loss * loss_scale_->value() : loss;
     };
     sharding_->run_pass(forward, /*is_last=*/pass + 1 == passes);
   }
-  world().all_reduce(sum.view(1)).wait();
-  return sum;
+  world().all_reduce(sums).wait();
+  return sums;
 }
 
 // The loss and the norm are sums over all ranks, so all come to the same verdict.
 QueuedStep Learner::queue_step(std::span<const Batch> batches) {
   const StepSamples samples = StepSamples::count_with_peers(batches);
-  const at::Tensor loss = accumulate(batches, samples);
+  const at::Tensor means = accumulate(batches, samples);
+  const at::Tensor loss = means[0];
   for (const auto& call : before_update_) call();
   const ProfileRange range(phase::kOptimizer);
   const at::Tensor scale = loss_scale_ ? loss_scale_->value().to(at::kDouble) : at::ones_like(loss);
@@ -95,8 +107,10 @@ QueuedStep Learner::queue_step(std::span<const Batch> batches) {
   const at::Tensor halts = has_halted_ | ~loss.isfinite() |
                            (loss_scale_ ? overflowed & loss_scale_->is_exhausted() : overflowed);
   const double lr = recipe_.schedule.rate(recipe_.optimizer.lr, position_.step, total_steps_);
-  QueuedStep queued(position_.step + 1, lr, loss_scale_.has_value(),
-                    at::stack({loss, norm, scale, halts.to(at::kDouble)}));
+  QueuedStep queued(
+      position_.step + 1, lr, loss_scale_.has_value(),
+      at::cat({at::stack({loss, norm, scale, halts.to(at::kDouble)}), means.slice(0, 1)}),
+      policy_->spec().figures);
   const at::Tensor skip = halts | overflowed;
   optimizer_.queue_update(lr, {.scale = scale, .norm = norm, .skip = skip});
   sharding_->end_step();

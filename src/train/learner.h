@@ -2,8 +2,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "device/transfer.h"
@@ -44,20 +46,29 @@ class QueuedStep {
  public:
   /// Fails if the loss or a gradient was not finite. No weight has changed since the step before.
   [[nodiscard]] StepFigures figures() const;
+  /// Those that `PolicySpec::figures` names.
+  [[nodiscard]] std::map<std::string, double> policy_figures() const;
   /// The factor on this step's loss, in float16.
   [[nodiscard]] std::optional<double> loss_scale() const;
 
  private:
   friend class Learner;
 
-  QueuedStep(std::int64_t number, double lr, bool is_scaled, const at::Tensor& values)
-      : number_(number), lr_(lr), is_scaled_(is_scaled), values_(values) {}
+  QueuedStep(std::int64_t number, double lr, bool is_scaled, const at::Tensor& values,
+             std::vector<std::string> figure_names)
+      : number_(number),
+        lr_(lr),
+        is_scaled_(is_scaled),
+        values_(values),
+        figure_names_(std::move(figure_names)) {}
 
   std::int64_t number_;
   double lr_;
   bool is_scaled_;
-  /// The loss, the gradients' norm, the scale, and whether training has halted.
+  /// The loss, the gradients' norm, the scale, whether training has halted, and the policy's
+  /// figures.
   Download values_;
+  std::vector<std::string> figure_names_;
 };
 
 /// The step of imitation learning: loss, gradients, clipping and update.
@@ -109,7 +120,7 @@ class Learner {
   void load_state(const fs::path& folder);
 
  private:
-  /// Adds up the gradients, and returns the mean loss.
+  /// Adds up the gradients, and returns the means of the loss and then of the policy's figures.
   at::Tensor accumulate(std::span<const Batch> batches, const StepSamples& samples);
 
   Policy* policy_;

@@ -22,6 +22,7 @@ struct UnreportedStep {
   void complete() {
     const StepFigures figures = queued.figures();
     report.lr = figures.lr;
+    report.figures.merge(queued.policy_figures());
     report.figures["loss"] = figures.loss;
     if (std::isfinite(figures.grad_norm)) report.figures["grad_norm"] = figures.grad_norm;
     if (const auto scale = queued.loss_scale()) report.figures["loss_scale"] = *scale;

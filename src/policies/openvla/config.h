@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/options.h"
+#include "policies/policy.h"
+
+namespace sinew::openvla {
+
+inline constexpr const char* kType = "openvla";
+
+/// What OpenVLA's scripts take as flags or constants, and its files do not hold. It is stored in
+/// sinew.json. The planner settles whatever is unset.
+struct Config {
+  /// "tokens" or "oft".
+  std::string variant = "tokens";
+  std::optional<std::int64_t> chunk_size;
+  std::optional<std::int64_t> n_action_steps;
+  std::optional<std::int64_t> num_images_in_input;
+  /// Empty in a published checkpoint, which takes whichever cameras it is offered.
+  std::vector<std::string> cameras;
+  std::optional<bool> use_proprio;
+  /// "bounds_q99" or "bounds".
+  std::optional<std::string> normalization_type;
+  std::string padding_side = "right";
+  std::int64_t vision_heads = 16;
+  bool freeze_vision_encoder = false;
+  /// The recipe for training all weights.
+  TrainingPreset training{.lr = 2e-5, .weight_decay = 0, .grad_clip_norm = 1, .scheduler = "none"};
+
+  /// What `--policy.size` names: "full" or "tiny".
+  static Config preset(std::string_view size);
+  void describe(Options& options);
+  [[nodiscard]] bool is_oft() const { return variant == "oft"; }
+
+  /// sinew.json may be absent.
+  void read(const fs::path& folder);
+  void write(const fs::path& folder) const;
+};
+
+}  // namespace sinew::openvla

@@ -1,0 +1,337 @@
+#include "policies/openvla/plan.h"
+
+#include <algorithm>
+
+#include "base/log.h"
+#include "base/text.h"
+#include "policies/openvla/policy.h"
+#include "policies/openvla/prompt.h"
+#include "policies/planner.h"
+#include "policies/policy_features.h"
+
+namespace sinew::openvla {
+namespace {
+
+/// Every linear layer of the published model, which is what its own script adapts.
+constexpr std::string_view kAllLinearLayers =
+    R"((vision_backbone\..*\.(qkv|(attn|attn_pool)\.proj|q|kv|fc[12])|projector\.fc[123])"
+    R"(|language_model\.(.*_proj|lm_head)))";
+
+constexpr PolicyTraits kOpenVla{.type = kType,
+                                .title = "OpenVLA",
+                                .steps = {.prompt = kType},
+                                .is_vla = true,
+                                .lora_targets = kAllLinearLayers};
+
+/// What OFT's code holds as constants for a kind of robot.
+struct RobotHabits {
+  std::int64_t chunk_size = 8;
+  std::int64_t cameras = 2;
+  const char* normalization_type = "bounds_q99";
+
+  static RobotHabits of(std::string_view dataset, std::int64_t action_size) {
+    constexpr std::int64_t kAlohaActionSize = 14;
+    if (action_size == kAlohaActionSize) {
+      return {.chunk_size = 25, .cameras = 3, .normalization_type = "bounds"};
+    }
+    if (lower_case(dataset).find("bridge") != std::string::npos) return {.chunk_size = 5};
+    return {};
+  }
+};
+
+struct OpenVlaFlags {
+  Config config;
+  SizeFlags sizes;
+  std::string tokenizer;
+
+  void describe(Options& options) {
+    config.describe(options);
+    options.group("sizes", sizes);
+    options.add("tokenizer", tokenizer,
+                "a folder, a Hub name or a tokenizer.json; by default the checkpoint's, and for a "
+                "new model one made from the dataset's words");
+  }
+};
+
+class OpenVlaPlanner : Planner {
+ public:
+  /// LoRA's defaults are written into `request`.
+  explicit OpenVlaPlanner(PlanRequest& request)
+      : Planner(request, kOpenVla),
+        peft_(&request.peft),
+        flags_{.config = Config::preset(request.size)},
+        blueprint_{.layout = {.sizes = Sizes::preset(request.size)}} {
+    options().group("policy", flags_);
+  }
+
+  std::unique_ptr<PolicyPlan> run() {
+    if (has_checkpoint()) read_checkpoint();
+    apply_flags();
+    flags_.sizes.apply_to(sizes());
+    for (VitSizes& tower : sizes().towers) tower.heads = config().vision_heads;
+    if (data() != nullptr) offered_ = renamed(data()->features, processors().rename_map);
+    choose_statistics();
+    choose_habits();
+    blueprint_.config = config();
+    const DatasetBounds bounds = blueprint_.bounds(blueprint_.unnorm_key);
+    fit_oft_modules(bounds);
+    const Tokenizer tokenizer = choose_tokenizer();
+    sizes().check(config_source());
+    if (peft_->is_given() && has_checkpoint() && !weights().adapter()) choose_lora_defaults();
+    blueprint_.spec = describe_policy(bounds);
+    blueprint_.config = config();
+
+    auto policy = std::make_unique<OpenVlaPolicy>(blueprint_, tokenizer);
+    for (Parameter& parameter : policy->parameters().all()) {
+      parameter.is_new = std::ranges::any_of(
+          new_modules_, [&](const char* module) { return parameter.name.starts_with(module); });
+    }
+    return finish(std::move(policy));
+  }
+
+ private:
+  Config& config() { return flags_.config; }
+  Sizes& sizes() { return blueprint_.layout.sizes; }
+  NormStats& statistics() { return blueprint_.layout.statistics; }
+  [[nodiscard]] const TrainingData* data() const { return request().data; }
+
+  void read_checkpoint() {
+    blueprint_.layout = Layout::read(request().checkpoint);
+    config() = Config::preset("full");
+    config().read(request().checkpoint);
+    if (!request().uses_saved_config) config().training = Config::preset("full").training;
+    open_weights();
+    const Json text = json_get_or(blueprint_.layout.original, "text_config", Json::object(), "");
+    if (json_get_or(text, "tie_word_embeddings", false, config_source())) {
+      weights().tie(fmt::format("{}.weight", kLanguageHead),
+                    fmt::format("{}.embed_tokens.weight", kTextPrefix));
+    }
+    sizes().measure(weights());
+    if (sizes().head_actions > 0) config().variant = "oft";
+  }
+
+  void choose_statistics() {
+    if (data() == nullptr) {
+      blueprint_.unnorm_key = statistics().choose(request().unnorm_key);
+      return;
+    }
+    if (find_feature(offered_, kAction) == nullptr) {
+      fail(
+          "OpenVLA needs \"action\", which the dataset lacks. It has: {}. Name the right one with "
+          "--rename_map='{{\"NAME\": \"action\"}}', or compose it of several.{}",
+          fmt::join(feature_names(offered_), ", "), data()->advice);
+    }
+    Statistics known;
+    for (const auto& [name, values] : data()->statistics) {
+      known[renamed(name, processors().rename_map)] = values;
+    }
+    const auto add = [&](const std::string& key, const std::string& robot, const auto& mask) {
+      const auto state = known.find(statistics_key(robot, kState));
+      statistics().add(key, known[statistics_key(robot, kAction)],
+                       state == known.end() ? nullptr : &state->second, mask);
+    };
+    statistics() = {};
+    if (const std::vector<TrainingRobot>& robots = data()->robots; robots.size() > 1) {
+      for (const TrainingRobot& robot : robots) add(robot.name, robot.name, robot.action_mask);
+      blueprint_.unnorm_key = robots.front().name;
+      return;
+    }
+    blueprint_.unnorm_key = request().unnorm_key.empty() ? data()->name : request().unnorm_key;
+    add(blueprint_.unnorm_key, "", data()->action_mask);
+  }
+
+  /// Settles what depends on the variant and on the robot.
+  void choose_habits() {
+    Config& chosen = config();
+    const std::string& key = blueprint_.unnorm_key;
+    const RobotHabits habits =
+        chosen.is_oft()
+            ? RobotHabits::of(key,
+                              statistics().bounds(key, RangeKind::kQuantiles, false).action.size())
+            : RobotHabits{.chunk_size = 1, .cameras = 1};
+    if (given("variant") && chosen.is_oft() != (sizes().head_actions > 0)) forget_other_variant();
+    if (given("chunk_size") && !given("n_action_steps")) chosen.n_action_steps.reset();
+    chosen.chunk_size = chosen.chunk_size.value_or(habits.chunk_size);
+    if (!chosen.is_oft() && chosen.chunk_size != 1) {
+      fail_usage("OpenVLA predicts one action. For chunks, train with --policy.variant=oft.");
+    }
+    std::int64_t steps = chosen.n_action_steps.value_or(*chosen.chunk_size);
+    fit_action_steps(steps, *chosen.chunk_size);
+    chosen.n_action_steps = steps;
+    chosen.normalization_type = chosen.normalization_type.value_or(habits.normalization_type);
+    const bool has_state =
+        data() != nullptr ? find_feature(offered_, kState) != nullptr : sizes().state_size > 0;
+    chosen.use_proprio = chosen.use_proprio.value_or(chosen.is_oft() && has_state);
+    if (chosen.use_proprio == true && !has_state) {
+      fail_usage("--policy.use_proprio is true, but {}. Set it to false.",
+                 data() != nullptr ? "the dataset has no observation.state"
+                                   : "the checkpoint has no proprio_projector");
+    }
+    choose_cameras(habits.cameras);
+  }
+
+  /// What was saved with one variant says nothing of the other.
+  void forget_other_variant() {
+    Config& chosen = config();
+    if (!given("chunk_size")) chosen.chunk_size.reset();
+    if (!given("n_action_steps")) chosen.n_action_steps.reset();
+    if (!given("num_images_in_input")) chosen.num_images_in_input.reset();
+    if (!given("cameras")) chosen.cameras.clear();
+    if (!given("use_proprio")) chosen.use_proprio.reset();
+    if (!given("normalization_type")) chosen.normalization_type.reset();
+  }
+
+  void choose_cameras(std::int64_t usual_count) {
+    std::vector<std::string>& cameras = config().cameras;
+    std::optional<std::int64_t>& count = config().num_images_in_input;
+    if (given("cameras") && !cameras.empty()) {
+      if (given("num_images_in_input") && count != std::ssize(cameras)) {
+        fail_usage("--policy.cameras and --policy.num_images_in_input disagree. Give only one.");
+      }
+      count = std::ssize(cameras);
+      return;
+    }
+    const auto offered = feature_names(features_of_type(offered_, FeatureType::kVisual));
+    const auto is_offered = [&](const std::string& name) {
+      return data() == nullptr || std::ranges::count(offered, name) > 0;
+    };
+    if (count != std::ssize(cameras) || !std::ranges::all_of(cameras, is_offered)) cameras.clear();
+    count = count.value_or(data() != nullptr
+                               ? std::clamp<std::int64_t>(std::ssize(offered), 1, usual_count)
+                               : usual_count);
+    if (data() == nullptr || !cameras.empty()) return;
+    cameras = cameras_by_role(offered, *count);
+    if (std::ssize(cameras) < *count) {
+      fail("OpenVLA is to see {} cameras (--policy.num_images_in_input), and the dataset has {}.",
+           *count, offered);
+    }
+    log::info("OpenVLA sees {}. --policy.cameras names others.", fmt::join(cameras, ", "));
+  }
+
+  void fit_oft_modules(const DatasetBounds& bounds) {
+    const std::int64_t actions = config().is_oft() ? bounds.action.size() : 0;
+    const std::int64_t state = bounds.state ? bounds.state->size() : 0;
+    fit_module(kActionHead, sizes().head_actions, actions);
+    fit_module(kStateProjector, sizes().state_size, state);
+    if (data() == nullptr) return;
+    for (const std::string& key : statistics().keys()) {
+      const DatasetBounds other = blueprint_.bounds(key);
+      if ((actions > 0 && other.action.size() != actions) ||
+          (other.state && other.state->size() != state)) {
+        fail_usage(
+            "OFT's modules are built for one size of action and state, in which {} and {} differ. "
+            "Leave one out, or train with --policy.variant=tokens --policy.use_proprio=false.",
+            blueprint_.unnorm_key, key);
+      }
+    }
+  }
+
+  /// A module of the checkpoint that is for another size, or not wanted, is left behind.
+  void fit_module(const char* module, std::int64_t& size, std::int64_t wanted) {
+    const std::int64_t stored = std::exchange(size, wanted);
+    if (!has_checkpoint() || stored == wanted) return;
+    if (data() == nullptr && (wanted > 0 || std::string_view(module) == kActionHead)) {
+      fail(
+          "{} has {}, but its settings and the statistics of {} call for {}. Check "
+          "--policy.variant and --policy.unnorm_key, and that no file of the checkpoint is "
+          "missing.",
+          request().checkpoint,
+          stored > 0 ? fmt::format("its {} for {} values", module, stored)
+                     : fmt::format("no {}", module),
+          blueprint_.unnorm_key, wanted > 0 ? fmt::format("one for {} values", wanted) : "none");
+    }
+    weights().rename([&](const std::string& name) { return name.starts_with(module) ? "" : name; });
+    if (wanted == 0) return;
+    log::info("The {} for {} values starts at random.", module, wanted);
+    new_modules_.push_back(module);
+  }
+
+  Tokenizer choose_tokenizer() {
+    const bool is_named = !flags_.tokenizer.empty();
+    if (!is_named && !has_checkpoint()) {
+      std::vector<std::string> prompts{prompt_for("")};
+      for (const std::string& task : data()->tasks) prompts.push_back(prompt_for(task));
+      Tokenizer words = Tokenizer::from_words(prompts);
+      sizes().end_token = 1;
+      blueprint_.layout.original["text_config"]["bos_token_id"] = 2;
+      sizes().vocabulary = std::max(
+          sizes().vocabulary, words.vocabulary_size() + sizes().action_bins + sizes().spare_tokens);
+      return words;
+    }
+    const fs::path place =
+        is_named ? options_detail::expand_home(flags_.tokenizer) : request().checkpoint;
+    Tokenizer tokenizer = find_tokenizer(place.string(), {});
+    if (sizes().vocabulary == 0) {
+      sizes().vocabulary = tokenizer.vocabulary_size() + sizes().action_bins + sizes().spare_tokens;
+    }
+    check_vocabulary(tokenizer, sizes().vocabulary, config_source());
+    return tokenizer;
+  }
+
+  /// Those of OpenVLA's finetune.py, which has PyTorch's AdamW as it comes.
+  void choose_lora_defaults() {
+    constexpr std::int64_t kRank = 32;
+    constexpr std::int64_t kLargestAlpha = 16;
+    peft_->r = peft_->r.value_or(kRank);
+    peft_->lora_alpha = peft_->lora_alpha.value_or(std::min(*peft_->r, kLargestAlpha));
+    peft_->init_type = peft_->init_type.value_or("gaussian");
+    std::vector<std::string> whole =
+        peft_->full_training_modules.value_or(std::vector<std::string>{});
+    for (const auto& [module, size] :
+         {std::pair{kActionHead, sizes().head_actions}, {kStateProjector, sizes().state_size}}) {
+      if (size > 0 && std::ranges::count(whole, module) == 0) whole.emplace_back(module);
+    }
+    peft_->full_training_modules = whole;
+
+    TrainingPreset& training = config().training;
+    if (!given("optimizer_lr")) training.lr = 5e-4;
+    if (!given("optimizer_weight_decay")) training.weight_decay = 1e-2;
+    if (!given("optimizer_grad_clip_norm")) training.grad_clip_norm = 0;
+  }
+
+  PolicySpec describe_policy(const DatasetBounds& bounds) {
+    const Config& chosen = config();
+    PolicySpec described = spec();
+    const std::int64_t side = sizes().towers[0].image_size;
+    for (std::int64_t i = 0; i < chosen.num_images_in_input; ++i) {
+      described.inputs.push_back(
+          {.name = chosen.cameras.empty() ? usual_camera_name(i) : chosen.cameras[i],
+           .dtype = "image",
+           .shape = {side, side, 3}});
+    }
+    if (bounds.state) described.inputs.push_back({.name = kState, .shape = {bounds.state->size()}});
+    described.action = {.name = kAction, .shape = {bounds.action.size()}};
+    described.chunk_size = chosen.chunk_size.value_or(1);
+    described.n_action_steps = chosen.n_action_steps.value_or(1);
+    described.dropped_last_frames = described.chunk_size - 1;
+    described.masks_absent_cameras = false;
+    described.takes_any_cameras = chosen.cameras.empty();
+    described.reads_previous_action = !chosen.is_oft();
+    described.figures = chosen.is_oft() ? std::vector<std::string>{"l1_loss"}
+                                        : std::vector<std::string>{"action_accuracy", "l1_loss"};
+    return described;
+  }
+
+  PeftOptions* peft_;
+  OpenVlaFlags flags_;
+  Blueprint blueprint_;
+  /// The dataset's features, after renaming.
+  Features offered_;
+  std::vector<const char*> new_modules_;
+};
+
+}  // namespace
+
+std::unique_ptr<PolicyPlan> plan(const PlanRequest& request) {
+  PlanRequest own = request;
+  return OpenVlaPlanner(own).run();
+}
+
+std::string settings_help() {
+  OpenVlaFlags flags;
+  Options options;
+  options.group("policy", flags);
+  return options.help();
+}
+
+}  // namespace sinew::openvla
