@@ -30,6 +30,7 @@ dependencies:
       - nvidia-nvvm==13.0.88
       - torchcodec==0.11.1
       - transformers==5.5.4
+      - timm==1.0.31
       - tokenizers==0.22.2
       - sentencepiece==0.2.3
       - pytest==9.2.0
