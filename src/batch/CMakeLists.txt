@@ -1,1 +1,1 @@
-sinew_library(batch SOURCES batch.cpp features.cpp mixed.cpp USES device)
+sinew_library(batch SOURCES batch.cpp cropped_picture.cpp features.cpp mixed.cpp USES device)

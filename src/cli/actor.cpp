@@ -3,6 +3,7 @@
 #include <set>
 #include <system_error>
 
+#include "eval/conventions.h"
 #include "eval/evaluate.h"
 #include "policies/checkpoint_folder.h"
 #include "policies/digest.h"
@@ -11,18 +12,27 @@ namespace sinew {
 namespace {
 
 /// The weights, settings and statistics. Other files, such as results, may lie beside them.
-std::set<fs::path> policy_files(const fs::path& folder) {
-  std::set<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+std::set<fs::path> policy_files(const fs::path& checkpoint) {
+  // The set's order must not depend on how the checkpoint was named.
+  const fs::path whole = fs::absolute(checkpoint).lexically_normal();
+  std::set<fs::path> files{whole};
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator(run_folder_of(checkpoint), ignored)) {
     const std::string name = entry.path().filename().string();
-    if (name.ends_with(".safetensors") || name.starts_with("policy_") || name == "config.json" ||
-        name == "adapter_config.json" || name == "sinew.json" ||
-        name == "preprocessor_config.json" || name == "dataset_statistics.json") {
+    if (name == "dataset_statistics.json" ||
+        (fs::is_directory(checkpoint) && name.ends_with("_checkpoint.pt"))) {
       files.insert(entry.path());
     }
   }
-  std::error_code ignored;
-  for (const auto& entry : fs::recursive_directory_iterator(folder / "assets", ignored)) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(whole, ignored)) {
+    const std::string name = entry.path().filename().string();
+    if (name.ends_with(".safetensors") || name.starts_with("policy_") || name == "config.json" ||
+        name == "adapter_config.json" || name == "sinew.json" ||
+        name == "preprocessor_config.json") {
+      files.insert(entry.path());
+    }
+  }
+  for (const auto& entry : fs::recursive_directory_iterator(whole / "assets", ignored)) {
     if (entry.path().filename() == "norm_stats.json") files.insert(entry.path());
   }
   std::erase_if(files, [&](const fs::path& path) { return !fs::is_regular_file(path, ignored); });
@@ -72,18 +82,27 @@ void ActorFlags::describe(Options& options) {
   options.add("rename_map", rename_map, "from the simulator's feature names to the policy's");
 }
 
-std::unique_ptr<PolicyPlan> ActorFlags::plan(const EnvSpec& env) const {
+ActorFlags::Prepared ActorFlags::prepare(const EnvOptions& env) const {
+  // The simulator comes first, so that a mistake in its flags shows before weights are downloaded.
+  Prepared prepared{.simulator = make_simulator(env)};
   if (!policy.checkpoint().empty()) {
-    std::unique_ptr<PolicyPlan> planned = plan_policy(policy, rename_map);
-    check_policy_fits(planned->spec(), env);
-    return planned;
+    PolicyOptions deployed = policy;
+    deployed.deployment.simulator = env.type;
+    for (const EnvTask& task : prepared.simulator->spec().tasks) {
+      deployed.deployment.task_groups.insert(task.group);
+    }
+    prepared.plan = plan_policy(deployed, rename_map);
+    const EnvOptions suited = with_conventions_of(prepared.plan->spec(), env);
+    if (suited.settings != env.settings) prepared.simulator = make_simulator(suited);
+    check_policy_fits(prepared.plan->spec(), prepared.simulator->spec());
+    return prepared;
   }
   if (!policy.type.empty() || !policy.size.empty() || !policy.settings.empty() || rename_map) {
     fail_usage(
         "--policy.* and --rename_map need a checkpoint at --policy.path. Leave them out to run "
         "the scripted expert.");
   }
-  return nullptr;
+  return prepared;
 }
 
 Json ActorFlags::describe_checkpoint() const {

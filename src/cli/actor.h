@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "base/options.h"
-#include "envs/env.h"
+#include "envs/registry.h"
 #include "policies/registry.h"
 
 namespace sinew {
@@ -15,8 +15,13 @@ struct ActorFlags {
   std::optional<RenameMap> rename_map;
 
   void describe(Options& options);
-  /// The checkpoint, checked against the simulator but not yet loaded. Null for the expert.
-  [[nodiscard]] std::unique_ptr<PolicyPlan> plan(const EnvSpec& env) const;
+  struct Prepared {
+    std::unique_ptr<Simulator> simulator;
+    /// The checkpoint, checked against the simulator but not yet loaded. Null for the expert.
+    std::unique_ptr<PolicyPlan> plan;
+  };
+  /// Each of the two may settle what the other's flags leave open.
+  [[nodiscard]] Prepared prepare(const EnvOptions& env) const;
   /// Whether the user chose how many actions of a chunk are executed.
   [[nodiscard]] bool gives_action_steps() const {
     return policy.settings.contains("n_action_steps");

@@ -109,9 +109,8 @@ int eval_command(Arguments arguments) {
   std::optional<EvalJournal> journal;
   if (is_leader && fs::exists(flags.output_dir)) journal.emplace(flags.output_dir);
   world().barrier();
-  const std::unique_ptr<Simulator> simulator = make_simulator(flags.env);
+  const auto [simulator, plan] = flags.actor.prepare(flags.env);
   const EnvSpec& spec = simulator->spec();
-  const std::unique_ptr<PolicyPlan> plan = flags.actor.plan(spec);
   rule_out_for_inference(plan.get(), flags.actor.policy, &flags.env);
   if (!plan) policy_inputs(nullptr, spec);
   if (flags.output_dir.empty()) {

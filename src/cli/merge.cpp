@@ -16,6 +16,8 @@ int merge_command(Arguments arguments) {
   options.add("policy.pretrained_revision", policy.pretrained_revision,
               "the adapter's branch, tag or commit on the Hub");
   options.add("policy.adapter_base", policy.adapter_base, "where its base model is now");
+  options.add("policy.unnorm_key", policy.unnorm_key,
+              "OpenVLA with several sets of statistics: any of them, since all are kept");
   const CommandHelp help{
       .usage = "sinew merge ADAPTER OUTPUT_DIR [FLAGS]",
       .summary =

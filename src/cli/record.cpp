@@ -45,8 +45,7 @@ int record_command(Arguments arguments) {
 
   start_runtime(flags.runtime);
   require_new_folder(flags.record.dataset.root, "--dataset.root");
-  const std::unique_ptr<Simulator> simulator = make_simulator(flags.env);
-  const std::unique_ptr<PolicyPlan> plan = flags.actor.plan(simulator->spec());
+  const auto [simulator, plan] = flags.actor.prepare(flags.env);
   rule_out_for_inference(plan.get(), flags.actor.policy, &flags.env);
   const std::unique_ptr<Policy> policy =
       plan ? plan->build(PolicyUse::kInference, flags.record.seed) : nullptr;

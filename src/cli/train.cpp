@@ -10,6 +10,7 @@
 #include "cli/training_setup.h"
 #include "data/mixture_summary.h"
 #include "device/tensor_heap.h"
+#include "eval/conventions.h"
 #include "layers/parameters.h"
 #include "parallel/job.h"
 #include "parallel/sharding.h"
@@ -102,7 +103,7 @@ class TrainJob : TrainingSetup {
     if (has_env && options.env_eval_freq <= 0) {
       log::warn("--env.* has no effect, since --env_eval_freq is {}.", options.env_eval_freq);
     } else if (has_env) {
-      simulator_ = make_simulator(options.env);
+      simulator_ = make_simulator(with_conventions_of(plan->spec(), options.env));
       check_policy_fits(plan->spec(), simulator_->spec());
     }
     folder_.choose_metric(!split.held_out.empty(), simulator_ != nullptr);

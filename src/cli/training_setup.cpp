@@ -15,13 +15,14 @@ TrainingSetup::TrainingSetup(TrainOptions chosen)
     : options(std::move(chosen)),
       parallel{.mode = parse_parallel_mode(options.parallel)},
       division(divide_steps(options)),
-      dataset(open_for_training(options.dataset, options.rename_map)),
+      dataset(open_for_training(options.dataset, options.rename_map, options.policy)),
       split(split_episodes(dataset->info(), options.dataset)),
       plan(plan_again()),
       loading{.sample = sample_for(plan->spec(), dataset->info()),
               .batch_size = options.batch_size,
               .seed = options.seed,
               .image_transforms = options.dataset.image_transforms,
+              .crops_and_jitters = plan->spec().trains_on_crops,
               .threads = thread_count(),
               .dropped_last_frames = plan->spec().dropped_last_frames,
               .stride = division.global_size} {
@@ -67,8 +68,7 @@ void TrainingSetup::offer_feature_cache(Policy& policy) const {
     return;
   }
   const DatasetInfo& info = dataset->info();
-  const std::int64_t frames =
-      std::ssize(frames_of(info, split.train)) + std::ssize(frames_of(info, split.held_out));
+  const std::int64_t frames = info.frame_count(split.train) + info.frame_count(split.held_out);
   // The weights that a rank hashes depend on its free memory.
   Sharding::of(policy.parameters()).run_apart([&] {
     policy.cache_features(options.feature_cache, frames);

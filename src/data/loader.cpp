@@ -16,6 +16,7 @@
 #include "base/speedups.h"
 #include "batch/mixed.h"
 #include "data/augmentation.h"
+#include "data/crop_and_jitter.h"
 #include "data/fingerprint.h"
 #include "data/sample_order.h"
 
@@ -237,7 +238,7 @@ class Loader::Pipeline {
     std::vector<std::int64_t> frames(count);
     for (std::int64_t i = 0; i < count; ++i) frames[i] = frame_at(slot.position + first + i);
     dataset_.read_into(slot.batch, first, frames, settings_.sample);
-    if (!augmentation_.is_active()) return;
+    if (!augmentation_.is_active() && !settings_.crops_and_jitters) return;
     for (const Feature& camera : dataset_.info().features) {
       if (!camera.is_camera()) continue;
       for (std::int64_t row = first; row < first + count; ++row) {
@@ -248,6 +249,7 @@ class Loader::Pipeline {
              sample.dim() == 3 ? std::vector{sample} : sample.unbind()) {
           Random random(settings_.seed, "augment " + camera.name, 0, slot.position + row);
           augmentation_.apply(picture, random);
+          if (settings_.crops_and_jitters) CropAndJitter::draw(random).apply(picture);
         }
       }
     }

@@ -28,6 +28,8 @@ struct LoaderSettings {
   /// The position at which the stream ends, with a short batch if need be. Unset: never.
   std::optional<std::int64_t> end;
   ImageTransformOptions image_transforms;
+  /// After those, OpenVLA's augmentation: see `CropAndJitter`.
+  bool crops_and_jitters = false;
   int threads = 1;
   /// Frames at the end of each episode that are no sample, though other samples' windows see them.
   std::int64_t dropped_last_frames = 0;

@@ -32,6 +32,8 @@ struct EnvSpec {
   /// As a policy gets them, before normalisation. Cameras have the dtype "image".
   Features observations;
   Feature action;
+  /// Whether the action's last value is 1 to close a gripper and -1 to open it.
+  bool last_action_closes_gripper = false;
   /// Control steps per simulated second.
   int fps = 0;
   std::vector<EnvTask> tasks;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/speedup_record.h"
+#include "eval/conventions.h"
 #include "policies/non_finite.h"
 
 namespace sinew {
@@ -22,8 +23,12 @@ bool is_usable(const at::Tensor& observation) {
 
 }  // namespace
 
-ChunkPlayer::ChunkPlayer(Policy& policy, std::vector<std::string> inputs, std::int64_t rows)
-    : policy_(&policy), inputs_(std::move(inputs)), rows_(rows) {}
+ChunkPlayer::ChunkPlayer(Policy& policy, const EnvSpec& env, std::vector<std::string> inputs,
+                         std::int64_t rows)
+    : policy_(&policy),
+      inputs_(std::move(inputs)),
+      rows_(rows),
+      converts_gripper_(converts_gripper(policy.spec(), env)) {}
 
 void ChunkPlayer::observe_if_read(RunningEpisode& episode, ChunkState& state) const {
   const std::int64_t steps = policy_->spec().history_steps.value_or(1);
@@ -59,6 +64,7 @@ void ChunkPlayer::refill(std::span<ChunkState* const> states) {
       state.queued.emplace_back(values, values + width);
     }
     if (policy_->spec().reads_previous_action) state.previous_action = state.queued.front();
+    if (converts_gripper_) std::ranges::for_each(state.queued, convert_gripper);
   }
 }
 

@@ -23,15 +23,16 @@ struct ChunkState {
   /// What the next call reads, oldest first: one frame, or as many as the policy's history has.
   std::deque<NamedTensors> frames;
   std::optional<TemporalEnsemble> ensemble;
-  /// The last row that was queued, for a policy that reads it.
+  /// The last row that was queued, as the policy gave it, if the policy reads it.
   std::vector<float> previous_action;
 };
 
 /// Turns episodes' observations into a policy's batches, and its chunks into their actions.
 class ChunkPlayer {
  public:
-  /// `inputs` are the observations to make. Of each chunk, `rows` actions are executed.
-  ChunkPlayer(Policy& policy, std::vector<std::string> inputs, std::int64_t rows);
+  /// `inputs` are the observations to make. Of each chunk, `rows` actions are executed in `env`.
+  ChunkPlayer(Policy& policy, const EnvSpec& env, std::vector<std::string> inputs,
+              std::int64_t rows);
 
   /// Makes the present observation only if the next call is near enough to read it. An episode's
   /// first frame fills the whole history, as in LeRobot. Values that are not finite end the episode
@@ -48,6 +49,7 @@ class ChunkPlayer {
   Policy* policy_;
   std::vector<std::string> inputs_;
   std::int64_t rows_;
+  bool converts_gripper_;
 };
 
 }  // namespace sinew

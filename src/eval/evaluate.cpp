@@ -10,6 +10,7 @@
 #include "base/progress.h"
 #include "base/system.h"
 #include "eval/collector.h"
+#include "eval/conventions.h"
 #include "eval/filmer.h"
 #include "eval/journal.h"
 #include "eval/protocol.h"
@@ -31,8 +32,9 @@ RolloutPlan plan_evaluation(const EnvSpec& env, const PolicySpec* policy, const 
           .overlap = run.eval.overlap.value_or(!run.placement.device.is_cpu())};
 }
 
-Json policy_protocol(const PolicySpec* policy, const RolloutPlan& plan, const EvalRun& run) {
+Json policy_protocol(const PolicySpec* policy, const EnvSpec& env, const EvalRun& run) {
   if (policy == nullptr) return {{"type", "expert"}, {"n_action_steps", 1}};
+  const RolloutPlan plan = plan_evaluation(env, policy, run);
   Json protocol{{"type", policy->type},
                 {"chunk_size", policy->chunk_size},
                 {"n_action_steps", plan.actions_per_call.value_or(policy->n_action_steps)},
@@ -46,6 +48,11 @@ Json policy_protocol(const PolicySpec* policy, const RolloutPlan& plan, const Ev
                 {"speedups", applicable_speedups(*policy, run.placement)},
                 {"device", run.placement.device.str()},
                 {"precision", name_of(run.placement.precision)}};
+  if (!policy->unnorm_key.empty()) {
+    protocol.update({{"unnorm_key", policy->unnorm_key},
+                     {"center_crop", policy->crops_centre},
+                     {"gripper_converted", converts_gripper(*policy, env)}});
+  }
   protocol.update(run.checkpoint);
   return protocol;
 }
@@ -142,7 +149,7 @@ Json eval_protocol(const EnvSpec& env, const PolicySpec* policy, const EvalRun& 
           {"n_episodes", run.eval.n_episodes},
           {"max_episodes_rendered", run.eval.max_episodes_rendered},
           {"env", env_protocol(env)},
-          {"policy", policy_protocol(policy, plan_evaluation(env, policy, run), run)}};
+          {"policy", policy_protocol(policy, env, run)}};
 }
 
 EvalResults evaluate(const Simulator& simulator, Policy* policy, const EvalRun& run) {

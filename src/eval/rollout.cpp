@@ -99,7 +99,7 @@ class Rollouts {
     std::vector<std::string> inputs =
         policy_inputs(policy != nullptr ? &policy->spec() : nullptr, simulator.spec());
     if (policy != nullptr) {
-      player_.emplace(*policy, std::move(inputs),
+      player_.emplace(*policy, simulator.spec(), std::move(inputs),
                       plan.actions_per_call.value_or(policy->spec().n_action_steps));
     }
     for (Lane& lane : lanes_) {
@@ -292,6 +292,8 @@ std::int64_t episodes_in_progress(const RolloutPlan& plan, bool has_policy) {
 std::optional<std::int64_t> protocol_actions_per_call(const PolicySpec* policy,
                                                       const EnvSpec& env) {
   if (policy == nullptr || policy->ensemble_coefficient || !env.actions_per_call) return {};
+  // OpenVLA's script executes its one action, and OFT's the whole chunk.
+  if (env.protocol.value("protocol", "") == policy->type) return {};
   return std::min(*env.actions_per_call, policy->chunk_size);
 }
 

@@ -78,7 +78,8 @@ std::int64_t rollout_batch_size(const RolloutPlan& plan);
 std::int64_t episodes_in_progress(const RolloutPlan& plan, bool has_policy);
 
 /// The actions of a chunk that the simulator's protocol has executed, as far as the policy's chunk
-/// reaches. Empty where the protocol is silent, for the expert, and under temporal ensembling.
+/// reaches. Empty where the protocol is silent or is the policy's own, for the expert, and under
+/// temporal ensembling.
 std::optional<std::int64_t> protocol_actions_per_call(const PolicySpec* policy, const EnvSpec& env);
 
 /// Fails unless the simulator gives what the policy reads and takes the actions that it gives, or,

@@ -1,4 +1,5 @@
 sinew_library(formats SOURCES pickle.cpp safetensors.cpp saved_array.cpp USES batch)
+target_sources(sinew_formats PRIVATE mapped_tensors.cpp stored_zip.cpp torch_file.cpp)
 add_subdirectory(tokenizer)
 
 # Tables, pictures and video. Each library is found by its files, so that nothing else it ships
@@ -27,6 +28,11 @@ sinew_optional_format(SINEW_WITH_IMAGE_CODECS image_stub.cpp
   HEADERS png.h turbojpeg.h
   LIBRARIES png turbojpeg)
 sinew_optional_format(SINEW_WITH_ZIP zip_stub.cpp SOURCES zip.cpp HEADERS zip.h LIBRARIES zip)
+target_sources(sinew_formats PRIVATE tf_example.cpp tfrecord.cpp)
+sinew_optional_format(SINEW_WITH_TFRECORD record_codecs_stub.cpp
+  SOURCES record_codecs.cpp
+  HEADERS crc32c/crc32c.h zlib.h
+  LIBRARIES crc32c z)
 sinew_optional_format(SINEW_WITH_FFMPEG video_stub.cpp
   SOURCES video_decoder.cpp video_ffmpeg.cpp video_index.cpp video_writer.cpp
   HEADERS libavformat/avformat.h libavcodec/avcodec.h libswscale/swscale.h libavutil/frame.h

@@ -29,10 +29,8 @@ void check_picture_size(std::int64_t height, std::int64_t width, std::string_vie
   }
 }
 
-at::Tensor new_picture(std::int64_t height, std::int64_t width, std::string_view source) {
-  check_picture_size(height, width, source);
-  return at::empty({height, width, 3}, at::kByte);
-}
+/// Gives room for the pixels of a picture of that height and width.
+using PixelRoom = std::function<std::uint8_t*(std::int64_t, std::int64_t)>;
 
 /// libpng asks that its error handler does not return; an exception unwinds it like its longjmp.
 [[noreturn]] void on_png_error(png_structp png, png_const_charp message) {
@@ -77,16 +75,7 @@ void read_png(std::string_view bytes, std::string_view source,
   png_read_image(png, rows.data());
 }
 
-at::Tensor decode_png(std::string_view bytes, std::string_view source) {
-  at::Tensor picture;
-  read_png(bytes, source, [&](PngSize size) {
-    picture = new_picture(size.height, size.width, source);
-    return picture.mutable_data_ptr<std::uint8_t>();
-  });
-  return picture;
-}
-
-at::Tensor decode_jpeg(std::string_view bytes, std::string_view source) {
+void read_jpeg(std::string_view bytes, std::string_view source, const PixelRoom& room) {
   const std::unique_ptr<void, decltype(&tj3Destroy)> handle(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
   if (!handle) throw std::bad_alloc();
   void* decoder = handle.get();
@@ -103,10 +92,21 @@ at::Tensor decode_jpeg(std::string_view bytes, std::string_view source) {
   check(tj3DecompressHeader(decoder, data, bytes.size()));
   const int height = tj3Get(decoder, TJPARAM_JPEGHEIGHT);
   if (height <= 0) fail_damaged_picture(source, "it holds no pixels");
-  at::Tensor picture = new_picture(height, tj3Get(decoder, TJPARAM_JPEGWIDTH), source);
-  check(tj3Decompress8(decoder, data, bytes.size(), picture.mutable_data_ptr<std::uint8_t>(), 0,
-                       TJPF_RGB));
-  return picture;
+  const int width = tj3Get(decoder, TJPARAM_JPEGWIDTH);
+  check_picture_size(height, width, source);
+  check(tj3Decompress8(decoder, data, bytes.size(), room(height, width), 0, TJPF_RGB));
+}
+
+void read_picture(std::string_view bytes, std::string_view source, const PixelRoom& room) {
+  if (bytes.starts_with("\x89PNG")) {
+    read_png(bytes, source, [&](PngSize size) { return room(size.height, size.width); });
+  } else if (bytes.starts_with("\xFF\xD8")) {
+    read_jpeg(bytes, source, room);
+  } else if (bytes.empty()) {
+    fail("{} is empty: the picture was never embedded.", source);
+  } else {
+    fail("{} is neither a PNG nor a JPEG picture. Convert it to one of those.", source);
+  }
 }
 
 }  // namespace
@@ -143,6 +143,28 @@ std::string encode_png(const at::Tensor& picture) {
   return bytes;
 }
 
+at::Tensor through_jpeg(const at::Tensor& picture) {
+  using Codec = std::unique_ptr<void, decltype(&tj3Destroy)>;
+  const Codec encoder(tj3Init(TJINIT_COMPRESS), tj3Destroy);
+  const Codec decoder(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
+  if (!encoder || !decoder) throw std::bad_alloc();
+  tj3Set(encoder.get(), TJPARAM_QUALITY, 95);
+  tj3Set(encoder.get(), TJPARAM_SUBSAMP, TJSAMP_420);
+  tj3Set(decoder.get(), TJPARAM_FASTDCT, 1);
+  at::Tensor pixels = picture.clone(at::MemoryFormat::Contiguous);
+  auto* levels = pixels.mutable_data_ptr<std::uint8_t>();
+  unsigned char* bytes = nullptr;
+  std::size_t size = 0;
+  const auto cleanup = c10::make_scope_exit([&] { tj3Free(bytes); });
+  const auto check = [](const Codec& codec, int status) {
+    if (status != 0) fail("A picture did not pass through JPEG: {}", tj3GetErrorStr(codec.get()));
+  };
+  check(encoder, tj3Compress8(encoder.get(), levels, static_cast<int>(pixels.size(1)), 0,
+                              static_cast<int>(pixels.size(0)), TJPF_RGB, &bytes, &size));
+  check(decoder, tj3Decompress8(decoder.get(), bytes, size, levels, 0, TJPF_RGB));
+  return pixels;
+}
+
 PngSize png_size(std::string_view bytes, std::string_view source) {
   PngSize found;
   read_png(bytes, source, [&](PngSize size) {
@@ -163,10 +185,25 @@ void decode_png_into(std::string_view bytes, std::string_view source,
 }
 
 at::Tensor decode_image(std::string_view bytes, std::string_view source) {
-  if (bytes.starts_with("\x89PNG")) return decode_png(bytes, source);
-  if (bytes.starts_with("\xFF\xD8")) return decode_jpeg(bytes, source);
-  if (bytes.empty()) fail("{} is empty: the picture was never embedded.", source);
-  fail("{} is neither a PNG nor a JPEG picture. Convert it to one of those.", source);
+  at::Tensor picture;
+  read_picture(bytes, source, [&](std::int64_t height, std::int64_t width) {
+    picture = at::empty({height, width, 3}, at::kByte);
+    return picture.mutable_data_ptr<std::uint8_t>();
+  });
+  return picture;
+}
+
+void decode_image_into(std::string_view bytes, std::string_view source, std::int64_t height,
+                       std::span<std::uint8_t> pixels) {
+  read_picture(bytes, source, [&](std::int64_t own_height, std::int64_t own_width) {
+    if (own_height != height || own_height * own_width * 3 != std::ssize(pixels)) {
+      fail(
+          "{} is {}x{} pixels, but the camera's are {}x{}. Leave that episode out with "
+          "--dataset.episodes.",
+          source, own_width, own_height, std::ssize(pixels) / 3 / height, height);
+    }
+    return pixels.data();
+  });
 }
 
 }  // namespace sinew

@@ -1,6 +1,5 @@
 #include "formats/safetensors.h"
 
-#include <ATen/ops/empty.h>
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
@@ -14,8 +13,6 @@ namespace {
 
 constexpr std::uint64_t kMaxHeaderBytes = 100'000'000;
 constexpr std::size_t kMaxRank = 16;
-/// A tensor is copied in pieces of this size, so that few of the file's pages are held at once.
-constexpr std::int64_t kPieceBytes = 16 << 20;
 
 constexpr std::array<std::pair<std::string_view, at::ScalarType>, 13> kTensorTypes{{
     {"F32", at::kFloat},
@@ -66,8 +63,8 @@ SafetensorsFile::Entry parse_tensor_entry(const Json& description, std::string_v
 
 }  // namespace
 
-SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(path) {
-  std::string_view bytes = file_.bytes();
+SafetensorsFile::SafetensorsFile(const fs::path& path) : MappedTensors(path) {
+  std::string_view bytes = file_bytes();
   std::uint64_t header_bytes = 0;
   if (bytes.size() < sizeof(header_bytes)) {
     fail_as_damaged(path, fmt::format("it has only {} bytes", bytes.size()));
@@ -82,57 +79,11 @@ SafetensorsFile::SafetensorsFile(const fs::path& path) : path_(path), file_(path
   if (!header.is_object()) fail_as_damaged(path, "its header is not a JSON object");
   for (const auto& [name, description] : header.items()) {
     if (name != "__metadata__") {
-      entries_.emplace(name,
-                       parse_tensor_entry(description, bytes.substr(header_bytes), path, name));
+      add(name, parse_tensor_entry(description, bytes.substr(header_bytes), path, name));
     } else if (!description.is_null()) {
       metadata_ = json_as<TensorMetadata>(description, source);
     }
   }
-}
-
-const SafetensorsFile::Entry& SafetensorsFile::entry(const std::string& name) const {
-  const auto found = entries_.find(name);
-  if (found == entries_.end()) fail("{} lacks the tensor {}. Restore the file.", path_, name);
-  return found->second;
-}
-
-at::Tensor SafetensorsFile::read(const std::string& name) const {
-  const Entry& stored = entry(name);
-  at::Tensor tensor = at::empty(stored.shape, stored.dtype);
-  read_into(name, tensor);
-  return tensor;
-}
-
-void SafetensorsFile::read_into(const std::string& name, const at::Tensor& destination) const {
-  read_part(name, destination.sizes(), 0, destination);
-}
-
-void SafetensorsFile::read_part(const std::string& name, at::IntArrayRef shape, std::int64_t begin,
-                                const at::Tensor& destination) const {
-  const Entry& stored = entry(name);
-  if (shape != at::IntArrayRef(stored.shape)) {
-    fail("{}: tensor {} has the shape {}, where {} was expected.", path_, name, stored.shape,
-         shape.vec());
-  }
-  const at::Tensor flat = destination.view(-1);
-  const auto element = static_cast<std::int64_t>(at::elementSize(stored.dtype));
-  const std::string_view wanted = stored.bytes.substr(begin * element, flat.numel() * element);
-  for (std::int64_t first = 0; first < flat.numel(); first += kPieceBytes / element) {
-    const std::string_view bytes = wanted.substr(first * element, kPieceBytes);
-    const at::Tensor part = flat.narrow(0, first, std::ssize(bytes) / element);
-    // The file's tensors need not be aligned, so they are never read in place.
-    const bool is_direct = part.is_cpu() && part.scalar_type() == stored.dtype;
-    const at::Tensor piece = is_direct ? part : at::empty(part.sizes(), stored.dtype);
-    std::memcpy(piece.data_ptr(), bytes.data(), bytes.size());
-    if (!is_direct) part.copy_(piece);
-    file_.release(bytes);
-  }
-}
-
-NamedTensors SafetensorsFile::read_all() const {
-  NamedTensors tensors;
-  for (const auto& [name, stored] : entries_) tensors[name] = read(name);
-  return tensors;
 }
 
 SafetensorsLayout::SafetensorsLayout(const fs::path& path, std::vector<Entry> tensors,

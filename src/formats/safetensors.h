@@ -10,42 +10,20 @@
 
 #include "base/files.h"
 #include "batch/batch.h"
+#include "formats/mapped_tensors.h"
 
 namespace sinew {
 
 using TensorMetadata = std::map<std::string, std::string>;
 
 /// A memory-mapped safetensors file. Opening it checks the whole header and reads no tensor.
-class SafetensorsFile {
+class SafetensorsFile : public MappedTensors {
  public:
-  struct Entry {
-    at::ScalarType dtype;
-    std::vector<std::int64_t> shape;
-    std::string_view bytes;
-  };
-
   explicit SafetensorsFile(const fs::path& path);
 
-  [[nodiscard]] const fs::path& path() const { return path_; }
-  [[nodiscard]] const std::map<std::string, Entry>& entries() const { return entries_; }
   [[nodiscard]] const TensorMetadata& metadata() const { return metadata_; }
 
-  /// A copy of one tensor. The file's pages are let go, so only the copy stays in memory.
-  [[nodiscard]] at::Tensor read(const std::string& name) const;
-  /// As `read`, converting into a tensor of the same shape that the caller owns.
-  void read_into(const std::string& name, const at::Tensor& destination) const;
-  /// As `read_into`, for as many consecutive values from `begin` on as `destination` has. Fails
-  /// unless the whole tensor has `shape`.
-  void read_part(const std::string& name, at::IntArrayRef shape, std::int64_t begin,
-                 const at::Tensor& destination) const;
-  [[nodiscard]] NamedTensors read_all() const;
-
  private:
-  [[nodiscard]] const Entry& entry(const std::string& name) const;
-
-  fs::path path_;
-  MappedFile file_;
-  std::map<std::string, Entry> entries_;
   TensorMetadata metadata_;
 };
 

@@ -15,6 +15,7 @@ sinew_library(policies
     openvla/action_tokens.cpp openvla/config.cpp openvla/decoding.cpp openvla/layout.cpp
     openvla/model.cpp openvla/oft.cpp openvla/pictures.cpp openvla/plan.cpp openvla/policy.cpp
     openvla/prompt.cpp openvla/sequence.cpp openvla/sizes.cpp openvla/statistics.cpp
+    openvla/oft_files.cpp openvla/prismatic.cpp
   USES formats layers storage)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

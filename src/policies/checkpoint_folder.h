@@ -10,7 +10,8 @@ namespace sinew {
 /// downloaded at first, so that a wrong type shows before the weights are.
 class CheckpointFolder {
  public:
-  /// `source` names that folder, or a checkpoint or a whole run that holds one.
+  /// `source` names that folder, or a checkpoint or a whole run that holds one. A checkpoint of
+  /// Prismatic, OpenVLA's training code, is a .pt file, and that is then the `path()`.
   explicit CheckpointFolder(ModelSource source);
 
   [[nodiscard]] const fs::path& path() const { return path_; }
@@ -24,12 +25,19 @@ class CheckpointFolder {
 
  private:
   void read_type();
+  /// Whether `top` holds an adapter that OpenVLA's or OFT's scripts saved, with no config.json.
+  bool find_bare_adapter(const fs::path& top);
 
   ModelSource source_;
   fs::path path_;
   std::string below_;
   std::string type_;
   bool is_openpi_ = false;
+  bool is_prismatic_run_ = false;
 };
+
+/// Where the statistics of such a `path()` are: for RUN/checkpoints/NAME.pt and for OFT's
+/// RUN/lora_adapter that is RUN, and otherwise the folder itself.
+fs::path run_folder_of(const fs::path& checkpoint);
 
 }  // namespace sinew

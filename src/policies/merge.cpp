@@ -33,6 +33,7 @@ void stream_weights(const WeightFile& file, const ParameterSet::Fill& fill,
     progress.advance();
   }
   output.commit();
+  file.write_torch_files(folder);
 }
 
 }  // namespace sinew

@@ -12,7 +12,7 @@ namespace sinew {
 
 /// What the registry hands to a policy type, once the common options are checked.
 struct PlanRequest {
-  /// The folder whose weights and processors are loaded, or empty for a new model.
+  /// The folder whose weights and processors are loaded, or a .pt file. Empty for a new model.
   fs::path checkpoint;
   /// Whether its config.json is loaded too: `--policy.path` as opposed to `pretrained_path`.
   bool uses_saved_config = false;
@@ -34,6 +34,7 @@ struct PlanRequest {
   PeftOptions peft;
   /// What the user called the checkpoint: a path, or a name on the Hub.
   std::string checkpoint_name;
+  Deployment deployment;
 };
 
 /// The plan of a policy whose parameters are declared but not loaded. `fill` reads the weights, or

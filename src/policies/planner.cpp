@@ -36,12 +36,14 @@ bool Planner::given(std::string_view name) const {
 }
 
 std::string Planner::config_source() const {
-  return has_checkpoint() ? (request_->checkpoint / "config.json").string() : "--policy";
+  if (!has_checkpoint()) return "--policy";
+  const fs::path config = request_->checkpoint / "config.json";
+  return (fs::exists(config) ? config : request_->checkpoint).string();
 }
 
-void Planner::open_weights() {
+void Planner::open_weights(const PrepareWeights& prepare) {
   if (Adapter::is_used_in(request_->checkpoint)) {
-    open_adapted_weights();
+    open_adapted_weights(prepare);
     return;
   }
   const PeftOptions& peft = request_->peft;
@@ -57,6 +59,7 @@ void Planner::open_weights() {
   }
   weights_ = std::make_shared<StoredWeights>(request_->checkpoint);
   weights_->rename(without_compile_wrapper);
+  if (prepare) prepare(*weights_, request_->checkpoint);
   if (peft.is_given()) {
     base_ = describe_base(request_->checkpoint_name, request_->checkpoint, *weights_);
   }
@@ -83,7 +86,7 @@ void Planner::check_base(const Adapter& adapter) const {
       base_.name, request_->checkpoint);
 }
 
-void Planner::open_adapted_weights() {
+void Planner::open_adapted_weights(const PrepareWeights& prepare) {
   const auto adapter = std::make_shared<const Adapter>(request_->checkpoint);
   CheckpointFolder base(
       request_->adapter_base.empty()
@@ -102,6 +105,7 @@ void Planner::open_adapted_weights() {
   }
   weights_ = std::make_shared<StoredWeights>(base.path());
   weights_->rename(without_compile_wrapper);
+  if (prepare) prepare(*weights_, base.path());
   base_ = describe_base(request_->adapter_base.empty() ? adapter->base() : request_->adapter_base,
                         base.path(), *weights_);
   weights_->adapt(adapter);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -49,8 +50,10 @@ class Planner {
 
   /// With a checkpoint: reads its processors and the header of its weights.
   void open_checkpoint();
+  /// Is given the weights of a whole policy, before any adapter, and their folder or file.
+  using PrepareWeights = std::function<void(StoredWeights&, const fs::path&)>;
   /// The part of that which needs no processors.
-  void open_weights();
+  void open_weights(const PrepareWeights& prepare = {});
   void apply_flags();
   /// The same, and to the processors too.
   void apply_flags(const CommonConfig& config);
@@ -69,6 +72,8 @@ class Planner {
 
   [[nodiscard]] const PlanRequest& request() const { return *request_; }
   [[nodiscard]] bool has_checkpoint() const { return !request_->checkpoint.empty(); }
+  /// Whether the checkpoint's adapter is trained further, as opposed to merged.
+  [[nodiscard]] bool continues_adapter() const;
   /// Whether `--policy.NAME` was given.
   [[nodiscard]] bool given(std::string_view name) const;
   /// Where the settings came from, for messages.
@@ -82,9 +87,7 @@ class Planner {
   [[nodiscard]] std::int64_t widest(std::string_view feature) const;
 
  private:
-  void open_adapted_weights();
-  /// Whether the checkpoint's adapter is trained further, as opposed to merged.
-  [[nodiscard]] bool continues_adapter() const;
+  void open_adapted_weights(const PrepareWeights& prepare);
   void check_base(const Adapter& adapter) const;
   void choose_robot(bool is_embedded);
   void choose_trained_robot();

@@ -61,6 +61,14 @@ struct PolicySpec {
   bool takes_any_cameras = false;
   /// It is quicker if a batch has `kPreviousAction`.
   bool reads_previous_action = false;
+  /// In training, its pictures get OpenVLA's crop and changes of colour.
+  bool trains_on_crops = false;
+  /// `predict` crops the centre of its pictures to match.
+  bool crops_centre = false;
+  /// The last value of its action is 1 for an open gripper and 0 for a closed one.
+  bool gripper_is_openness = false;
+  /// The name of its statistics, where a checkpoint names them all, as OpenVLA's does.
+  std::string unnorm_key;
   /// What `Policy::measured_loss` measures, such as "action_accuracy".
   std::vector<std::string> figures;
 };

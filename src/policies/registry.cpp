@@ -53,6 +53,7 @@ void check_memory(const ParameterSet& parameters, WeightUse use, const PolicySpe
   const bool is_training = use == WeightUse::kTraining;
   const char* freeze =
       spec.reads_instruction ? "train only its expert (--policy.train_expert_only=true), " : "";
+  if (spec.type == "openvla") freeze = "train adapters (--peft.method_type=LORA), ";
   const char* narrower = card != nullptr ? "--precision=bf16" : "--precision=bf16 or int8";
   fail("The model does not fit in {}: {} need {}, and {} is available. Use a larger machine, {}.",
        card != nullptr ? "the memory of " + card->properties().name : "memory",
@@ -187,7 +188,8 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
                       .unnorm_key = options.unnorm_key,
                       .adapter_base = options.adapter_base,
                       .peft = options.peft,
-                      .checkpoint_name = options.checkpoint().string()};
+                      .checkpoint_name = options.checkpoint().string(),
+                      .deployment = options.deployment};
   if (request.settings.contains(kRecomputationKey)) request.settings.erase(kRecomputationKey);
   request.device = find_device(options.device);
   if (!options.checkpoint().empty()) return adopt_checkpoint(options, request).plan(request);

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "base/json.h"
@@ -13,6 +14,14 @@
 #include "policies/policy.h"
 
 namespace sinew {
+
+/// Where a policy is about to act, which may settle what its checkpoint leaves open.
+struct Deployment {
+  /// An `--env.type`, or empty.
+  std::string simulator;
+  /// The groups of its tasks, such as LIBERO's suites.
+  std::set<std::string> task_groups;
+};
 
 /// The `--policy.*` flags; declare them with `options.group("policy", policy)`.
 struct PolicyOptions {
@@ -37,6 +46,8 @@ struct PolicyOptions {
   PeftOptions peft;
   bool gradient_checkpointing = false;
   std::int64_t gradient_checkpointing_stride = 1;
+  /// No flag.
+  Deployment deployment;
 
   void describe(Options& options);
   /// For `BlockSet::recompute_every`.

@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "formats/torch_file.h"
 #include "policies/digest.h"
 
 namespace sinew {
@@ -17,17 +18,26 @@ constexpr const char* kShardIndex = "model.safetensors.index.json";
 /// No action depends on one, and a file may lack it, but all-linear adapts it.
 bool is_language_head(std::string_view name) { return name.ends_with(".lm_head.weight"); }
 
+bool names_weight_file(const fs::path& path) {
+  return (path.extension() == ".safetensors" || path.extension() == ".pt") &&
+         !fs::is_directory(path);
+}
+
+std::shared_ptr<const MappedTensors> open_weight_file(const fs::path& path) {
+  if (path.extension() == ".pt") return std::make_shared<const TorchFile>(path, "model");
+  return std::make_shared<const SafetensorsFile>(path);
+}
+
 }  // namespace
 
 StoredWeights::StoredWeights(const fs::path& path)
-    : path_(path.extension() == ".safetensors" && !fs::is_directory(path) ? path
-                                                                          : path / kWholeFile) {
+    : path_(names_weight_file(path) ? path : path / kWholeFile) {
   if (!fs::exists(path_) && fs::exists(path / kShardIndex)) {
     path_ = path / kShardIndex;
     open_shards();
     return;
   }
-  const auto file = std::make_shared<const SafetensorsFile>(path_);
+  const std::shared_ptr<const MappedTensors> file = open_weight_file(path_);
   for (const auto& [name, entry] : file->entries()) add(file, name);
 }
 
@@ -51,9 +61,8 @@ void StoredWeights::open_shards() {
   }
 }
 
-void StoredWeights::add(const std::shared_ptr<const SafetensorsFile>& file,
-                        const std::string& name) {
-  const SafetensorsFile::Entry& entry = file->entries().at(name);
+void StoredWeights::add(const std::shared_ptr<const MappedTensors>& file, const std::string& name) {
+  const MappedTensors::Entry& entry = file->entries().at(name);
   // A batch norm's count of batches is the one integer that PyTorch models store.
   if (!at::isFloatingType(entry.dtype) && !name.ends_with("num_batches_tracked")) {
     fail("{}: tensor {} holds integers. Use a checkpoint that is not quantised.", file->path(),
@@ -64,22 +73,31 @@ void StoredWeights::add(const std::shared_ptr<const SafetensorsFile>& file,
 }
 
 at::ScalarType StoredWeights::type_of(const std::string& name) const {
-  const auto& [file, stored_name, change] = sources_.at(name);
-  const at::ScalarType type =
-      change == nullptr ? file->entries().at(stored_name).dtype : at::kFloat;
+  const Source& source = sources_.at(name);
+  if (source.change != nullptr || !source.file) return at::kFloat;
+  const at::ScalarType type = source.file->entries().at(source.name).dtype;
   return type == at::kBFloat16 || type == at::kHalf ? type : at::kFloat;
 }
 
+void StoredWeights::Source::read_unchanged(const at::Tensor& destination) const {
+  if (file) {
+    file->read_into(name, destination);
+  } else {
+    destination.copy_(value);
+  }
+}
+
 void StoredWeights::read_into(const std::string& name, const at::Tensor& destination) const {
-  const auto& [file, stored_name, change] = sources_.at(name);
+  const Source& source = sources_.at(name);
+  const Adapter::Change* change = source.change;
   if (change == nullptr) {
-    file->read_into(stored_name, destination);
+    source.read_unchanged(destination);
     return;
   }
   const bool is_direct = destination.is_cpu() && destination.scalar_type() == at::kFloat;
   const at::Tensor value = is_direct ? destination : at::empty(destination.sizes(), at::kFloat);
   if (change->replacement.empty()) {
-    file->read_into(stored_name, value);
+    source.read_unchanged(value);
   } else {
     adapter_->file().read_into(change->replacement, value);
   }
@@ -92,7 +110,7 @@ std::string StoredWeights::fingerprint() const {
   Digest digest;
   for (const auto& [name, source] : sources_) {
     if (!source.file || is_language_head(name)) continue;
-    const auto& [type, shape, bytes] = source.file->entries().at(source.name);
+    const auto& [type, shape, bytes, strides] = source.file->entries().at(source.name);
     const std::int64_t count = c10::multiply_integers(shape);
     const at::Tensor middle = at::empty({std::min(count, kSampledValues)}, type);
     if (count > 0) {
@@ -164,6 +182,18 @@ void StoredWeights::rename(const std::function<std::string(const std::string&)>&
   }
   shapes_ = std::move(shapes);
   sources_ = std::move(sources);
+}
+
+void StoredWeights::include(const StoredWeights& other) {
+  for (const auto& [name, source] : other.sources_) {
+    shapes_[name] = other.shapes_.at(name);
+    sources_[name] = source;
+  }
+}
+
+void StoredWeights::replace(const std::string& name, const at::Tensor& value) {
+  shapes_[name] = value.sizes().vec();
+  sources_[name] = {.name = name, .value = value};
 }
 
 void StoredWeights::tie(const std::string& name, const std::string& other) {

@@ -16,7 +16,8 @@ namespace sinew {
 /// A model's weights on disk, under the names that the model gives them. Opening reads no tensor.
 class StoredWeights {
  public:
-  /// A safetensors file, or a folder that holds model.safetensors or its shards.
+  /// A safetensors file, or a folder that holds model.safetensors or its shards. Or a .pt file of
+  /// `torch.save`, with a `state_dict` or with several under the key "model".
   explicit StoredWeights(const fs::path& path);
 
   [[nodiscard]] const fs::path& path() const { return path_; }
@@ -39,6 +40,10 @@ class StoredWeights {
 
   /// Gives every tensor the name that `rule` returns for it. An empty name drops it.
   void rename(const std::function<std::string(const std::string&)>& rule);
+  /// Adds the tensors of `other`, which has no adapter, in place of any with the same names.
+  void include(const StoredWeights& other);
+  /// From now on, this float32 tensor is read under that name.
+  void replace(const std::string& name, const at::Tensor& value);
   /// Tied tensors are stored once: if `name` is absent, `other` stands in for it.
   void tie(const std::string& name, const std::string& other);
 
@@ -56,14 +61,17 @@ class StoredWeights {
 
  private:
   struct Source {
-    /// Null for a tensor that only the adapter has.
-    std::shared_ptr<const SafetensorsFile> file;
+    /// Null for a tensor that only the adapter has, or that is held in `value`.
+    std::shared_ptr<const MappedTensors> file;
     std::string name;
     const Adapter::Change* change = nullptr;
+    at::Tensor value;
+
+    void read_unchanged(const at::Tensor& destination) const;
   };
 
   void open_shards();
-  void add(const std::shared_ptr<const SafetensorsFile>& file, const std::string& name);
+  void add(const std::shared_ptr<const MappedTensors>& file, const std::string& name);
   /// The name here of the tensor that an adapter calls `name`.
   [[nodiscard]] std::string adapted_name(const std::string& name) const;
   /// PEFT applies an update of an attention's `out_proj` only along with one of the attention.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "formats/safetensors.h"
+#include "formats/torch_file.h"
 #include "layers/parameters.h"
 #include "policies/policy.h"
 
@@ -34,6 +35,15 @@ void WeightFile::write(const fs::path& folder) const {
   NamedTensors values;
   for (const auto& [stored_name, tensor] : tensors) values[stored_name] = values_to_store(tensor);
   write_safetensors(folder / name, values, {{"format", "pt"}});
+  write_torch_files(folder);
+}
+
+void WeightFile::write_torch_files(const fs::path& folder) const {
+  for (const auto& [file, prefix] : torch_files) {
+    const auto first = tensors.lower_bound(prefix);
+    if (first == tensors.end() || !first->first.starts_with(prefix)) continue;
+    write_torch_file(folder / file, SafetensorsFile(folder / name), prefix);
+  }
 }
 
 WeightFile Policy::weight_file() const { return {}; }

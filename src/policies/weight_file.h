@@ -28,12 +28,17 @@ struct WeightFile {
   std::string name = "model.safetensors";
   /// By their names in the file.
   std::map<std::string, StoredTensor> tensors;
+  /// For a reference that reads some modules from files of `torch.save`: each file's name, and how
+  /// the names of its tensors begin. They are copies, and one without tensors is not written.
+  std::map<std::string, std::string> torch_files;
 
   /// Every parameter that training loads, under its own name.
   static WeightFile of(const ParameterSet& parameters);
 
   /// Writes `folder / name` from this process, which must hold all values, loaded for training.
   void write(const fs::path& folder) const;
+  /// Makes the `torch_files` of `folder / name`, once that is complete. `write` does so itself.
+  void write_torch_files(const fs::path& folder) const;
 };
 
 }  // namespace sinew

@@ -290,6 +290,7 @@ class CheckpointWriter::Job {
     }
     advance(Stage::kSynced);
     if (writers_ > 1) collect_receipts();
+    if (contents_.derive_files) contents_.derive_files(path_);
     contents_.commit(*checkpoint_, list_and_sync());
     checkpoint_.reset();
   }

@@ -37,7 +37,9 @@ class CheckpointWriter {
     std::vector<TensorFile> files;
     /// Called at once, by the leader alone, with the folder that is being filled.
     std::function<void(const fs::path&)> add_small_files;
-    /// Called in the leader's background, once all that the ranks wrote is on the disk.
+    /// Both are called in the leader's background, once all that the ranks wrote is on the disk.
+    /// The first may be empty, or add files to the folder that it makes of those.
+    std::function<void(const fs::path&)> derive_files;
     std::function<void(AtomicFolder&, FileSums)> commit;
   };
 

@@ -189,9 +189,14 @@ void Checkpointer::save(const StepReport& report, bool is_extra) {
         {.step = step, .is_extra = is_extra, .measurements = measured, .files = std::move(files)});
     log::info("Saved {}", path);
   };
+  const auto derive_files = [this](const fs::path& folder) {
+    weights_.write_torch_files(folder / kPolicyFolder);
+    if (settings_.average != nullptr) weights_.write_torch_files(folder / kAveragedPolicyFolder);
+  };
   writer_.start({.name = name,
                  .files = tensor_files(),
                  .add_small_files = [&](const fs::path& folder) { add_small_files(folder, path); },
+                 .derive_files = derive_files,
                  .commit = commit});
   saved_step_ = report.step;
   if (is_best_so_far(report)) best_value_ = report.measurements.at(settings_.series.metric);

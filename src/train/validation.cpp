@@ -22,6 +22,7 @@ LoaderSettings held_out_loading(LoaderSettings loader, std::int64_t frames,
   loader.dropped_last_frames = 0;
   loader.end = loader.shuffle ? max_samples : frames;
   loader.image_transforms.enable = false;
+  loader.crops_and_jitters = false;
   // Ranks take whole batches in turn, so their number does not change the figure.
   loader.stride = loader.batch_size * world().size();
   loader.parts = {{.offset = loader.batch_size * world().rank(), .size = loader.batch_size}};
@@ -39,13 +40,12 @@ Validation::Validation(Policy& policy, const Dataset& dataset,
   for (const auto& [number, own] : by_part) {
     const std::int64_t most =
         (settings.max_samples + std::ssize(by_part) - 1) / std::ssize(by_part);
-    parts_.push_back(
-        {.episodes = own,
-         .loader = held_out_loading(settings.loader, std::ssize(frames_of(info, own)), most)});
+    parts_.push_back({.episodes = own,
+                      .loader = held_out_loading(settings.loader, info.frame_count(own), most)});
     if (info.parts.empty()) continue;
     const DatasetPart& part = info.parts[number];
     parts_.back().name = part.name;
-    parts_.back().weight = part.weight_for(std::ssize(frames_of(info, part.split.train)));
+    parts_.back().weight = part.weight_for(info.frame_count(part.split.train));
   }
 }
 

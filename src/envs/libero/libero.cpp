@@ -14,6 +14,7 @@
 #include "envs/libero/fingerprint.h"
 #include "envs/libero/protocol.h"
 #include "envs/libero/world.h"
+#include "formats/image.h"
 #include "render/renderer.h"
 
 namespace sinew {
@@ -109,6 +110,7 @@ class LiberoEnv final : public Env {
     if (camera == protocol_->cameras.end()) fail("libero has no observation named '{}'.", name);
     at::Tensor picture = studio_->renderer.draw(
         world_->snapshot(), mujoco_id(*studio_->model, mjOBJ_CAMERA, camera->camera));
+    if (protocol_->passes_through_jpeg) picture = through_jpeg(picture);
     if (picture.size(0) == protocol_->height && picture.size(1) == protocol_->width) return picture;
     return resample(picture, protocol_->height, protocol_->width, protocol_->filter);
   }
@@ -158,6 +160,7 @@ EnvSpec describe_libero(const LiberoOptions& options, const Protocol& protocol,
                .action = {.name = kAction,
                           .shape = {kActionSize},
                           .names = {"x", "y", "z", "rx", "ry", "rz", "gripper"}},
+               .last_action_closes_gripper = true,
                .fps = options.fps,
                .has_expert = options.control_mode == "relative",
                .actions_per_call = protocol.actions_per_call,
@@ -165,6 +168,7 @@ EnvSpec describe_libero(const LiberoOptions& options, const Protocol& protocol,
                .expert_action_noise = kExpertActionNoise,
                .expert_varied_starts = kExpertVariedStarts,
                .protocol = describe_protocol(options, protocol, renderer)};
+  if (protocol.passes_through_jpeg) spec.protocol["through_jpeg"] = true;
   if (const Json own = own_task_fingerprints(tasks); !own.empty()) spec.protocol["own_tasks"] = own;
   for (const CameraFeature& camera : protocol.cameras) {
     spec.observations.push_back(

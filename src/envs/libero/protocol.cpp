@@ -134,6 +134,7 @@ Protocol resolve_protocol(const LiberoOptions& options) {
                     .height = options.observation_height.value_or(script->side),
                     .width = options.observation_width.value_or(script->side),
                     .filter = script->filter,
+                    .passes_through_jpeg = script->name == "openvla",
                     .actions_per_call = script->actions_per_call,
                     .episodes_per_task = script->episodes_per_task};
   const bool own_size = options.observation_height || options.observation_width;

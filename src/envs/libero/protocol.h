@@ -33,6 +33,8 @@ struct Protocol {
   int height = 0;
   int width = 0;
   Filter filter = Filter::kTriangle;
+  /// Before that, as the pictures of OpenVLA's datasets did.
+  bool passes_through_jpeg = false;
   std::optional<std::int64_t> actions_per_call;
   std::optional<std::int64_t> episodes_per_task;
 };

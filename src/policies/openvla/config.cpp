@@ -52,10 +52,25 @@ void Config::describe(Options& options) {
   options.add("vision_heads", vision_heads, "of each tower, which no published file states")
       .at_least(1);
   options.add("freeze_vision_encoder", freeze_vision_encoder, "do not train the two towers");
+  options.add(
+      "image_aug", image_aug,
+      "train on crops of 90% of the area, with jittered colours; by default for a new LoRA");
+  options.add("center_crop", center_crop,
+              "predict from the central 90%; by default after training with image_aug, and for a "
+              "published checkpoint in LIBERO");
+  options.add("gripper_is_openness", gripper_is_openness,
+              "the last value is 0 for closed and 1 for open, and is converted for LIBERO; by "
+              "default if the statistics leave it unscaled");
+  options.add("dino_weights", dino_weights,
+              "for a Prismatic .pt without towers: timm's DINOv2, as a Hub name, folder or file");
+  options.add("siglip_weights", siglip_weights, "the same for SigLIP");
   options.add("optimizer_type", training.optimizer, "muon suits a model trained from scratch")
       .one_of({"adamw", "muon"});
-  options.add("scheduler_type", training.scheduler, "none keeps the rate constant")
-      .one_of({"none", "cosine_decay_with_warmup"});
+  options
+      .add("scheduler_type", training.scheduler,
+           "none keeps the rate constant; step_decay drops it to scheduler_decay_lr after "
+           "scheduler_decay_steps")
+      .one_of({"none", "cosine_decay_with_warmup", "step_decay"});
   describe_flow_training(options, training);
   options.fixed("use_film", false, "OFT's FiLM conditioning is not implemented.");
   options.fixed("use_diffusion", false, "of OFT's heads only the L1 head is implemented.");

@@ -29,6 +29,13 @@ struct Config {
   std::string padding_side = "right";
   std::int64_t vision_heads = 16;
   bool freeze_vision_encoder = false;
+  bool image_aug = false;
+  /// Both stay unset in a published checkpoint.
+  std::optional<bool> center_crop;
+  std::optional<bool> gripper_is_openness;
+  /// timm's weights of the towers, for a Prismatic file without them. Empty: the published ones.
+  std::string dino_weights;
+  std::string siglip_weights;
   /// The recipe for training all weights.
   TrainingPreset training{.lr = 2e-5, .weight_decay = 0, .grad_clip_norm = 1, .scheduler = "none"};
 

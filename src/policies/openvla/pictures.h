@@ -26,4 +26,7 @@ inline constexpr std::array kPublishedPixelScales{
 /// bicubic filter.
 at::Tensor stretch_to_square(const at::Tensor& pictures, std::int64_t size);
 
+/// Such pictures as uint8 of the same size, showing what OpenVLA's scripts crop from their centres.
+at::Tensor crop_centres(const at::Tensor& pictures);
+
 }  // namespace sinew::openvla

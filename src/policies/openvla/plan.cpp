@@ -4,7 +4,10 @@
 
 #include "base/log.h"
 #include "base/text.h"
+#include "policies/checkpoint_folder.h"
+#include "policies/openvla/oft_files.h"
 #include "policies/openvla/policy.h"
+#include "policies/openvla/prismatic.h"
 #include "policies/openvla/prompt.h"
 #include "policies/planner.h"
 #include "policies/policy_features.h"
@@ -12,9 +15,9 @@
 namespace sinew::openvla {
 namespace {
 
-/// Every linear layer of the published model, which is what its own script adapts.
+/// What "all-linear" means in OpenVLA's own PEFT: with the head and the patches' convolutions.
 constexpr std::string_view kAllLinearLayers =
-    R"((vision_backbone\..*\.(qkv|(attn|attn_pool)\.proj|q|kv|fc[12])|projector\.fc[123])"
+    R"((vision_backbone\..*\.(qkv|proj|q|kv|fc[12])|projector\.fc[123])"
     R"(|language_model\.(.*_proj|lm_head)))";
 
 constexpr PolicyTraits kOpenVla{.type = kType,
@@ -79,6 +82,7 @@ class OpenVlaPlanner : Planner {
     sizes().check(config_source());
     if (peft_->is_given() && has_checkpoint() && !weights().adapter()) choose_lora_defaults();
     blueprint_.spec = describe_policy(bounds);
+    choose_conventions(blueprint_.spec, bounds);
     blueprint_.config = config();
 
     auto policy = std::make_unique<OpenVlaPolicy>(blueprint_, tokenizer);
@@ -96,11 +100,11 @@ class OpenVlaPlanner : Planner {
   [[nodiscard]] const TrainingData* data() const { return request().data; }
 
   void read_checkpoint() {
-    blueprint_.layout = Layout::read(request().checkpoint);
     config() = Config::preset("full");
     config().read(request().checkpoint);
     if (!request().uses_saved_config) config().training = Config::preset("full").training;
-    open_weights();
+    open_weights([this](StoredWeights& whole, const fs::path& place) { read_whole(whole, place); });
+    if (weights().adapter()) complete_adapter();
     const Json text = json_get_or(blueprint_.layout.original, "text_config", Json::object(), "");
     if (json_get_or(text, "tie_word_embeddings", false, config_source())) {
       weights().tie(fmt::format("{}.weight", kLanguageHead),
@@ -110,9 +114,77 @@ class OpenVlaPlanner : Planner {
     if (sizes().head_actions > 0) config().variant = "oft";
   }
 
+  /// `place` is the checkpoint, or its base if it is an adapter.
+  void read_whole(StoredWeights& whole, const fs::path& place) {
+    const fs::path& checkpoint = request().checkpoint;
+    layout_source_ = fs::exists(checkpoint / "config.json") ? checkpoint : place;
+    blueprint_.layout = fs::is_directory(layout_source_) ? Layout::read(layout_source_)
+                                                         : read_prismatic_layout(layout_source_);
+    if (fs::is_directory(place)) {
+      add_oft_modules(whole, place);
+      return;
+    }
+    // The other flags can only be applied once the checkpoint has been read.
+    const auto flag = [&](const char* name, const std::string& saved) {
+      return json_get_or(request().settings, name, saved, "--policy");
+    };
+    convert_prismatic_weights(whole, {flag("dino_weights", config().dino_weights),
+                                      flag("siglip_weights", config().siglip_weights)});
+  }
+
+  void complete_adapter() {
+    const fs::path& checkpoint = request().checkpoint;
+    if (layout_source_ == checkpoint) {
+      // One that was trained here holds all of OFT's modules that it uses.
+      weights().rename([&](const std::string& name) {
+        const bool is_oft = name.starts_with(kActionHead) || name.starts_with(kStateProjector);
+        return is_oft && !weights().adapter()->changes().contains(name) ? "" : name;
+      });
+      return;
+    }
+    const fs::path run = run_folder_of(checkpoint);
+    if (add_oft_modules(weights(), run) && continues_adapter()) {
+      fail_usage(
+          "The adapter in {} cannot be trained further, since it lacks OFT's modules. Make a whole "
+          "policy with `sinew merge`, and start a new adapter on that.",
+          checkpoint);
+    }
+    if (const fs::path own = run / "dataset_statistics.json"; fs::exists(own)) {
+      statistics() = NormStats(read_json(own), own.string());
+    } else if (data() == nullptr) {
+      log::warn("{} is missing, so only the base's statistics are known. Copy it from the run.",
+                own);
+    }
+  }
+
+  /// `--policy.unnorm_key`, or as in OpenVLA's script the name of LIBERO's suite.
+  std::string wanted_statistics() {
+    const auto& [simulator, suites] = request().deployment;
+    if (!request().unnorm_key.empty() || simulator != "libero") return request().unnorm_key;
+    const std::vector<std::string> keys = statistics().keys();
+    const auto is_known = [&](const std::string& suite) {
+      return std::ranges::count(keys, suite) + std::ranges::count(keys, suite + "_no_noops") > 0;
+    };
+    if (keys.size() == 1) {
+      if (keys.front().ends_with("_no_noops") && !std::ranges::all_of(suites, is_known)) {
+        log::warn("The policy's statistics are those of {}, and --env.task is {}.", keys.front(),
+                  fmt::join(suites, ","));
+      }
+      return "";
+    }
+    if (suites.empty() || !std::ranges::all_of(suites, is_known)) return "";
+    if (suites.size() > 1) {
+      fail_usage(
+          "{} has other statistics for each of {}. Give --env.task one suite at a time, or choose "
+          "for all with --policy.unnorm_key.",
+          request().checkpoint, fmt::join(suites, ", "));
+    }
+    return *suites.begin();
+  }
+
   void choose_statistics() {
     if (data() == nullptr) {
-      blueprint_.unnorm_key = statistics().choose(request().unnorm_key);
+      blueprint_.unnorm_key = statistics().choose(wanted_statistics());
       return;
     }
     if (find_feature(offered_, kAction) == nullptr) {
@@ -258,8 +330,8 @@ class OpenVlaPlanner : Planner {
           sizes().vocabulary, words.vocabulary_size() + sizes().action_bins + sizes().spare_tokens);
       return words;
     }
-    const fs::path place =
-        is_named ? options_detail::expand_home(flags_.tokenizer) : request().checkpoint;
+    fs::path place = is_named ? options_detail::expand_home(flags_.tokenizer) : layout_source_;
+    if (!is_named && !fs::is_directory(place)) place = kPublishedTokenizer;
     Tokenizer tokenizer = find_tokenizer(place.string(), {});
     if (sizes().vocabulary == 0) {
       sizes().vocabulary = tokenizer.vocabulary_size() + sizes().action_bins + sizes().spare_tokens;
@@ -283,6 +355,7 @@ class OpenVlaPlanner : Planner {
     }
     peft_->full_training_modules = whole;
 
+    if (!given("image_aug")) config().image_aug = true;
     TrainingPreset& training = config().training;
     if (!given("optimizer_lr")) training.lr = 5e-4;
     if (!given("optimizer_weight_decay")) training.weight_decay = 1e-2;
@@ -312,9 +385,31 @@ class OpenVlaPlanner : Planner {
     return described;
   }
 
+  /// What OpenVLA's scripts do around the model.
+  void choose_conventions(PolicySpec& described, const DatasetBounds& bounds) {
+    Config& chosen = config();
+    if ((data() != nullptr || given("image_aug")) && !given("center_crop")) {
+      chosen.center_crop = chosen.image_aug;
+    }
+    if (data() != nullptr && !given("gripper_is_openness")) chosen.gripper_is_openness.reset();
+    described.unnorm_key = blueprint_.unnorm_key;
+    described.trains_on_crops = chosen.image_aug;
+    described.gripper_is_openness =
+        chosen.gripper_is_openness.value_or(bounds.action.leaves_last_as_is());
+    // All the checkpoints that were published for LIBERO were trained on crops, and none says so.
+    described.crops_centre = chosen.center_crop.value_or(
+        described.gripper_is_openness && request().deployment.simulator == "libero");
+    // An adapter must find its base's towers again from any folder.
+    for (std::string* tower : {&chosen.dino_weights, &chosen.siglip_weights}) {
+      if (fs::exists(*tower)) *tower = fs::absolute(*tower).string();
+    }
+  }
+
   PeftOptions* peft_;
   OpenVlaFlags flags_;
   Blueprint blueprint_;
+  /// What gave the layout: the checkpoint, or the base of an adapter that has no config.json.
+  fs::path layout_source_;
   /// The dataset's features, after renaming.
   Features offered_;
   std::vector<const char*> new_modules_;

@@ -8,7 +8,7 @@
 #include "batch/mixed.h"
 #include "device/transfer.h"
 #include "policies/inputs.h"
-#include "policies/openvla/decoding.h"
+#include "policies/openvla/oft_files.h"
 #include "policies/openvla/prompt.h"
 #include "policies/policy_features.h"
 
@@ -126,14 +126,23 @@ std::vector<TokenIds> OpenVlaPolicy::answers_of(const Batch& batch) {
   return answers;
 }
 
-at::Tensor OpenVlaPolicy::decode(const Batch& batch) {
+Decoding OpenVlaPolicy::start_decoding(const Batch& batch) {
   const ActionTokens vocabulary = blueprint_.layout.sizes.action_tokens();
   const std::int64_t size = bounds_.action.size();
   const at::Tensor previous = batch.contains(kPreviousAction)
                                   ? values_of(batch, kPreviousAction, {size})
                                   : at::zeros({batch.size(), size});
-  Decoding decoding(model_, scene_of(batch), sequence_of(batch, {}),
-                    vocabulary.encode(bounds_.action.normalize(previous)));
+  return {model_, scene_of(batch), sequence_of(batch, {}),
+          vocabulary.encode(bounds_.action.normalize(previous))};
+}
+
+Decoding OpenVlaPolicy::prefill(const Batch& observations) {
+  return start_decoding(under_own_names(observations));
+}
+
+at::Tensor OpenVlaPolicy::decode(const Batch& batch) {
+  const ActionTokens vocabulary = blueprint_.layout.sizes.action_tokens();
+  Decoding decoding = start_decoding(batch);
   const at::Tensor tokens = decoding.finish();
   decoding_passes_ = decoding.passes();
   return vocabulary.decode(tokens).masked_fill((tokens < 0).any(1, /*keepdim=*/true), NAN);
@@ -141,7 +150,11 @@ at::Tensor OpenVlaPolicy::decode(const Batch& batch) {
 
 at::Tensor OpenVlaPolicy::predict(const Batch& observations, std::span<Random> /*streams*/) {
   const at::NoGradGuard no_gradients;
-  const Batch batch = under_own_names(observations);
+  Batch batch = under_own_names(observations);
+  for (const Feature& input : spec().inputs) {
+    if (!input.is_camera() || !spec().crops_centre) continue;
+    batch.tensors[input.name] = crop_centres(checked_pictures(batch, input.name));
+  }
   const at::Tensor normalized =
       blueprint_.config.is_oft()
           ? model_.action_chunks(scene_of(batch), sequence_of(batch, {})).cpu()
@@ -206,6 +219,7 @@ at::Tensor OpenVlaPolicy::loss(const Batch& samples, std::span<Random> streams) 
 WeightFile OpenVlaPolicy::weight_file() const {
   WeightFile file = WeightFile::of(parameters_);
   for (auto& [name, tensor] : file.tensors) tensor.may_narrow = !tensor.parameter->trainable;
+  file.torch_files = oft_file_prefixes();
   return file;
 }
 
