@@ -92,7 +92,7 @@ constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
      "training on several ranks with --parallel=fsdp", "", kTraining | kRanks | kShardedWeights},
     {"guess_actions", kWithinRounding,
      "one pass checks several guessed action tokens, and keeps those that greedy decoding gives",
-     "OpenVLA's predictions, up to a batch of 4 on the CPU or 64 on a card", "",
+     "OpenVLA's predictions, up to a batch of 3 on the CPU (1 in int8_weights) or 64 on a card", "",
      kLanguage | kPredictions},
 }};
 static_assert(!kCatalogue.back().name.empty(), "an enumerator has no entry");

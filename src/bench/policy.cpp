@@ -10,6 +10,7 @@
 #include "base/progress.h"
 #include "base/speedups.h"
 #include "base/system.h"
+#include "bench/decoding.h"
 #include "device/card.h"
 #include "device/graph_cache.h"
 #include "device/runtime.h"
@@ -33,8 +34,14 @@ std::vector<std::string> disabled_speedups() {
   return names;
 }
 
+struct TimedWork {
+  std::function<void()> run;
+  /// If set, gives further figures after the timed runs.
+  std::function<Json()> figures;
+};
+
 /// Gives the work to time, for a policy and a batch that outlive it.
-using PrepareWork = std::function<std::function<void()>(Policy&, const Batch&)>;
+using PrepareWork = std::function<TimedWork(Policy&, const Batch&)>;
 
 struct PolicyTiming {
   Json figures;
@@ -53,17 +60,18 @@ PolicyTiming time_policy(const PolicyBenchOptions& options, PolicyUse use,
   const Placement placement = policy->parameters().placement();
   synchronize(placement.device);
   const double load_s = loading.seconds();
-  const std::function<void()> work = prepare(*policy, workload.batch);
+  const TimedWork work = prepare(*policy, workload.batch);
 
   log::info("Timing {} on inputs from {}", policy->spec().type, workload.source);
+  const bool is_one_graph = use == PolicyUse::kInference && policy->spec().type != openvla::kType;
   std::int64_t flops = 0;
   const std::vector<double> times_ms = time_runs(options.timing, [&] {
     const std::int64_t before = kernels::requested_flops();
-    work();
+    work.run();
     synchronize(placement.device);
     // A replayed graph asks for no product: its count is that of the call which recorded it, and
     // that asked twice, as it rehearsed first.
-    const int passes = use == PolicyUse::kInference && replays_graphs(placement.device) ? 2 : 1;
+    const int passes = is_one_graph && replays_graphs(placement.device) ? 2 : 1;
     if (const auto asked = kernels::requested_flops() - before; asked > 0) flops = asked / passes;
   });
   const double median_ms = median_of_sorted(times_ms);
@@ -90,11 +98,12 @@ PolicyTiming time_policy(const PolicyBenchOptions& options, PolicyUse use,
                {"gflop", static_cast<double>(flops) / 1e9},
                {"gflop_per_s", static_cast<double>(flops) / 1e6 / median_ms}};
   if (card != nullptr) figures["peak_device_mb"] = static_cast<double>(card->peak_bytes()) / 1e6;
+  if (work.figures) figures.update(work.figures());
   profile_calls({.options = options.profile,
                  .output_dir = options.output_dir,
                  .placement = placement,
                  .blocks = &policy->parameters().block_set()},
-                work);
+                work.run);
   return {figures, placement};
 }
 
@@ -129,10 +138,14 @@ void PolicyBenchOptions::describe(Options& options) {
 
 Json bench_infer(const PolicyBenchOptions& options) {
   const auto prepare = [&](Policy& policy, const Batch& batch) {
-    return [&] {
+    if (const auto timer = DecodingTimer::of(policy, batch)) {
+      return TimedWork{.run = [timer] { timer->run(); },
+                       .figures = [timer, &options] { return timer->figures(options.timing); }};
+    }
+    return TimedWork{.run = [&] {
       std::vector<Random> streams = sample_streams(options.workload.seed, "bench", 0, batch.size());
       policy.predict_first(batch, streams, policy.spec().n_action_steps);
-    };
+    }};
   };
   return with_matrix_rate(time_policy(options, PolicyUse::kInference, prepare));
 }
@@ -144,10 +157,10 @@ Json bench_train(const PolicyBenchOptions& options) {
     const auto learner = std::make_shared<Learner>(policy, Recipe::from_preset(preset), kUsualSteps,
                                                    options.workload.seed);
     policy.cache_features({.disk_mb = 0}, batch.size());
-    return [learner, &batch, is_first = options.epoch == "first"] {
+    return TimedWork{.run = [learner, &batch, is_first = options.epoch == "first"] {
       if (is_first) renew_pictures(batch);
       learner->step({&batch, 1});
-    };
+    }};
   };
   return with_matrix_rate(time_policy(options, PolicyUse::kTraining, prepare));
 }

@@ -25,7 +25,7 @@ struct PolicyBenchOptions {
 
 /// Times one call, from raw observations to the unnormalised actions that are executed. Gives
 /// `median_ms`, `per_s` (chunks), `peak_rss_mb`, the products' share of the matrix rate, and what
-/// ran.
+/// ran. For action tokens it times `DecodingTimer::run`, and adds that timer's figures.
 Json bench_infer(const PolicyBenchOptions& options);
 
 /// As `bench_infer`, of one training step on a batch that is already loaded: loss, gradients and

@@ -7,6 +7,7 @@
 
 #include "data/dataset.h"
 #include "data/loader.h"
+#include "layers/parameters.h"
 #include "policies/policy_features.h"
 #include "train/examples.h"
 
@@ -86,7 +87,7 @@ Batch random_batch(const PolicySpec& spec, const std::string& task, const Worklo
 
 Workload dataset_workload(const WorkloadOptions& options, PolicyUse use) {
   const std::unique_ptr<Dataset> dataset =
-      open_for_training(options.dataset, options.rename_map.value_or(RenameMap{}));
+      open_for_training(options.dataset, options.rename_map.value_or(RenameMap{}), options.policy);
   const DatasetInfo& info = dataset->info();
   const TrainingData data =
       describe_for_training(*dataset, options.dataset, options.rename_map.value_or(RenameMap{}));
@@ -133,6 +134,11 @@ Workload make_workload(const WorkloadOptions& options, PolicyUse use) {
     workload.plan = plan_policy(options.policy, RenameMap{});
   } else {
     workload.plan = plan_policy(without_downloads(options.policy), RenameMap{}, data);
+    if (options.policy.type == "openvla" && use == PolicyUse::kInference) {
+      // As its weights are published. In float32 they would take 30 GB.
+      for (Parameter& weight : workload.plan->parameters().all())
+        weight.stored_type = at::kBFloat16;
+    }
   }
   // A checkpoint's tokenizer may know none of the longer instruction's words.
   workload.batch = random_batch(workload.plan->spec(),

@@ -11,13 +11,20 @@
 namespace sinew {
 
 /// The arithmetic of a model's large products. Everything else stays in float32.
-enum class Precision : std::uint8_t { kFp32, kBf16, kFp16, kInt8 };
+/// `kInt8Weights` quantises only the weights, and multiplies in float32.
+enum class Precision : std::uint8_t { kFp32, kBf16, kFp16, kInt8, kInt8Weights };
 
 /// As `--precision` spells them, in the order of `Precision`.
-inline constexpr std::array<std::string_view, 4> kPrecisionNames{"fp32", "bf16", "fp16", "int8"};
+inline constexpr std::array<std::string_view, 5> kPrecisionNames{"fp32", "bf16", "fp16", "int8",
+                                                                 "int8_weights"};
 
 constexpr std::string_view name_of(Precision precision) {
   return kPrecisionNames.at(static_cast<std::size_t>(precision));
+}
+
+/// Such a precision is for inference on the CPU.
+constexpr bool is_quantized(Precision precision) {
+  return precision == Precision::kInt8 || precision == Precision::kInt8Weights;
 }
 
 /// What a product's operands are rounded to. int8 is quantised from float32.

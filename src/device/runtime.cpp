@@ -34,9 +34,9 @@ void RuntimeOptions::describe(Options& options) {
       .at_most(4096);
   options
       .add("precision", precision,
-           "of large products: fp32 matches the reference, int8 is for inference, and auto is the "
-           "faster of fp32 and bf16")
-      .one_of({"auto", "fp32", "bf16", "fp16", "int8"});
+           "of large products: fp32 matches the reference, int8 and int8_weights (which leaves "
+           "activations in fp32) are for inference, and auto is the faster of fp32 and bf16")
+      .one_of({"auto", "fp32", "bf16", "fp16", "int8", "int8_weights"});
   options
       .add("deterministic", deterministic,
            "on a card too, the same command gives the same bits: fixed kernels, and no TF32")

@@ -31,7 +31,15 @@ at::Tensor activate(const at::Tensor& x, std::int64_t columns, decltype(simd::Lo
 
 }  // namespace
 
-at::Tensor gelu(const at::Tensor& x) { return plain::gelu(x); }
+at::Tensor gelu(const at::Tensor& x) {
+  const OperatorRange range("sinew::gelu", {&x});
+  TORCH_CHECK(x.dim() == 2, "gelu: x is ", x.sizes());
+  if (cuda::takes_kernels(Speedup::kFusedActivation, x)) {
+    return cuda::activate(cuda::Activation::kGelu, x);
+  }
+  if (!takes_fast_path(Speedup::kFusedActivation, x)) return plain::gelu(x);
+  return activate(x, x.size(1), simd::loops()->gelu, simd::loops()->gelu_backward);
+}
 
 at::Tensor gelu_tanh(const at::Tensor& x) {
   const OperatorRange range("sinew::gelu_tanh", {&x});
@@ -40,7 +48,7 @@ at::Tensor gelu_tanh(const at::Tensor& x) {
     return cuda::activate(cuda::Activation::kGeluTanh, x);
   }
   if (!takes_fast_path(Speedup::kFusedActivation, x)) return plain::gelu_tanh(x);
-  return activate(x, x.size(1), simd::loops()->gelu, simd::loops()->gelu_backward);
+  return activate(x, x.size(1), simd::loops()->gelu_tanh, simd::loops()->gelu_tanh_backward);
 }
 
 at::Tensor gated_gelu_tanh(const at::Tensor& gate_up) {

@@ -227,7 +227,7 @@ at::Tensor frozen_linear(const at::Tensor& x, const at::Tensor& weight, const at
                                         takes_fast_path(Speedup::kFastMatmul, {x, bias})
                                   : enabled(Speedup::kFastMatmul) &&
                                         (!updates.empty() || weight.scalar_type() != call.type);
-  if (!is_fast || precision == Precision::kInt8) {
+  if (!is_fast || is_quantized(precision)) {
     return plain::frozen_linear(x, weight, bias, updates, precision);
   }
   call.weight = weight.contiguous();

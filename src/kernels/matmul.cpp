@@ -147,6 +147,17 @@ at::Tensor rounded_to_int8(const at::Tensor& matrix, bool is_weight) {
   return ((groups / scales).round() * scales).flatten(1);
 }
 
+/// What `pack_as_bytes` makes of a weight.
+at::Tensor rounded_to_bytes(const at::Tensor& weight) {
+  Tensors runs = weight.to(at::kFloat).split(depth_step(weight.size(1)), 1);
+  for (at::Tensor& run : runs) {
+    const at::Tensor scales =
+        (run.abs().amax(1, /*keepdim=*/true) / simd::kInt8Peak).clamp_min(simd::kInt8LeastScale);
+    run = (run / scales).round() * scales;
+  }
+  return at::cat(runs, 1);
+}
+
 }  // namespace
 
 at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
@@ -158,7 +169,7 @@ at::Tensor linear(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
   const at::ScalarType type = operand_type(precision);
   const bool comes_rounded =
       weight.scalar_type() == type && !weight.requires_grad() && PackedMatrix::supports(weight);
-  if (precision == Precision::kInt8 ||
+  if (is_quantized(precision) ||
       !takes_fast_path(Speedup::kFastMatmul, {x, comes_rounded ? at::Tensor() : weight, bias})) {
     return plain::linear(x, weight, bias, precision);
   }
@@ -189,6 +200,8 @@ PackedMatrix::PackedMatrix(const at::Tensor& weight, Precision precision) {
     weight_ = pack_exactly(dense);
   } else if (precision == Precision::kInt8) {
     weight_ = pack_as_int8(dense, simd::int8_loops());
+  } else if (precision == Precision::kInt8Weights) {
+    weight_ = pack_as_bytes(dense);
   } else if (const at::Tensor rounded = dense.to(operand_type(precision));
              prefers_native_bf16(rounded)) {
     weight_ = pack_for_onednn(rounded);
@@ -219,9 +232,10 @@ bool PackedMatrix::supports(const at::Tensor& weight) {
 at::Tensor plain::linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                          Precision precision) {
   if (precision == Precision::kFp32) return at::linear(x.to(weight.scalar_type()), weight, bias);
-  if (precision == Precision::kInt8) {
+  if (is_quantized(precision)) {
     TORCH_CHECK(!at::GradMode::is_enabled() || !(x.requires_grad() || weight.requires_grad()),
                 "linear: int8 has no gradient");
+    if (precision == Precision::kInt8Weights) return at::linear(x, rounded_to_bytes(weight), bias);
     return at::linear(rounded_to_int8(x, /*is_weight=*/false),
                       rounded_to_int8(weight, /*is_weight=*/true), bias);
   }

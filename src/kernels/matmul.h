@@ -30,13 +30,16 @@ bool cpu_has_bf16();
 
 class PackedWeight;
 
+inline constexpr std::int64_t kIndependentRows = 8;
+
 /// A weight laid out once for this CPU's products. For inference: no gradient flows through it.
 class PackedMatrix {
  public:
   /// Copies `weight` [N, K], which `supports` must accept.
   explicit PackedMatrix(const at::Tensor& weight, Precision precision = Precision::kFp32);
 
-  /// As `linear`, for any T. Thread-safe.
+  /// As `linear`, for any T. Thread-safe. While T is at most `kIndependentRows`, no bit of a row's
+  /// result depends on T or on the other rows.
   [[nodiscard]] at::Tensor multiply(const at::Tensor& x, const at::Tensor& bias) const;
 
   /// Whether it is a float32, bfloat16 or float16 matrix on the CPU, in a build with Highway.

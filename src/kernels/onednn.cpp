@@ -1,10 +1,13 @@
 #include "kernels/onednn.h"
 
+#include <ATen/ATen.h>
+
 #include <oneapi/dnnl/dnnl.hpp>
 #include <unordered_map>
 
 #include "device/rehearsal.h"
 #include "kernels/fast_path.h"
+#include "kernels/matmul.h"
 
 namespace sinew::kernels {
 namespace {
@@ -80,7 +83,12 @@ class OneDnnWeight : public PackedWeight {
   }
 
   [[nodiscard]] at::Tensor multiply(const at::Tensor& x, const at::Tensor& bias) const override {
-    return run_product(x.detach().to(type_).contiguous(), packed_, bias);
+    const at::Tensor rows = x.detach().to(type_).contiguous();
+    const std::int64_t missing = kIndependentRows - x.size(0);
+    if (missing <= 0) return run_product(rows, packed_, bias);
+    // oneDNN chooses its code, and with it the order of the sums, by the number of rows.
+    return run_product(at::constant_pad_nd(rows, {0, 0, 0, missing}), packed_, bias)
+        .narrow(0, 0, x.size(0));
   }
 
  private:

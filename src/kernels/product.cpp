@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <numeric>
+#include <vector>
 
 #include "kernels/fast_path.h"
 
@@ -20,10 +21,8 @@ constexpr std::int64_t kMaxRows = 1024;
 constexpr std::int64_t kMaxDepthAcrossRows = 64;
 // From this many columns on, a is read often enough to repay copying it.
 constexpr std::int64_t kColumnsWorthCopying = 384;
-// From this many rows on, a block of 16-bit values is read often enough to repay widening it first.
+// From this many rows on, a block of narrow values is read often enough to repay widening it first.
 constexpr std::int64_t kRowsWorthWidening = 19;
-
-std::int64_t depth_step(std::int64_t depth) { return even_step(depth, kMaxDepth, 4); }
 
 void copy_matrix(simd::Extent extent, simd::Matrix from, simd::Output to) {
   if (from.column_stride == 1) {
@@ -72,13 +71,15 @@ void pack_block(simd::Extent extent, const Product& product, simd::Extent corner
 /// A b that was packed beforehand, as [depth step, panel, depth, panel width].
 class PackedBlocks {
  public:
-  explicit PackedBlocks(const at::Tensor& weight)
-      : type_(weight.scalar_type()),
-        value_bytes_(weight.element_size()),
+  /// `type` is the weight's own, or bytes.
+  PackedBlocks(const at::Tensor& weight, at::ScalarType type)
+      : type_(type),
+        value_bytes_(static_cast<std::int64_t>(at::elementSize(type))),
         depth_(weight.size(1)),
         step_(depth_step(depth_)),
         padded_columns_(round_up(weight.size(0), simd::loops()->panel_width)),
-        values_(allocate_for_weight(depth_ * padded_columns_ * value_bytes_)) {
+        values_(allocate_for_weight(depth_ * padded_columns_ * value_bytes_)),
+        scales_(type == at::kChar ? divide_up(depth_, step_) * padded_columns_ : 0) {
     const std::int64_t width = simd::loops()->panel_width;
     for_each_share({padded_columns_ / width, width * depth_}, [&](Range panels) {
       for (std::int64_t panel = panels.begin; panel < panels.end; ++panel) {
@@ -93,13 +94,24 @@ class PackedBlocks {
       block.b.data = at<float>(k, column);
       return;
     }
-    const simd::ShortFloats values{at<std::uint16_t>(k, column), type_ == at::kBFloat16};
-    if (block.extent.rows < kRowsWorthWidening) {
-      block.short_b = values;
+    const simd::Loops& loops = *simd::loops();
+    const bool is_widened = block.extent.rows >= kRowsWorthWidening;
+    const std::int64_t count = block.depth * round_up(block.extent.columns, loops.panel_width);
+    if (type_ == at::kChar) {
+      block.column_scales = &scales_[scales_index(k, column)];
+      if (is_widened) {
+        loops.widen_bytes(at<std::int8_t>(k, column), count, scratch);
+      } else {
+        block.byte_b = at<std::int8_t>(k, column);
+      }
       return;
     }
-    const simd::Loops& loops = *simd::loops();
-    loops.widen(values, block.depth * round_up(block.extent.columns, loops.panel_width), scratch);
+    const simd::ShortFloats values{at<std::uint16_t>(k, column), type_ == at::kBFloat16};
+    if (is_widened) {
+      loops.widen(values, count, scratch);
+    } else {
+      block.short_b = values;
+    }
   }
 
   /// The block that starts at this corner, or null past the last.
@@ -113,10 +125,29 @@ class PackedBlocks {
   [[nodiscard]] std::int64_t value_bytes() const { return value_bytes_; }
 
  private:
-  void pack_panel(const at::Tensor& weight, std::int64_t k, std::int64_t column) const {
+  [[nodiscard]] std::int64_t scales_index(std::int64_t k, std::int64_t column) const {
+    return (k / step_ * padded_columns_) + column;
+  }
+
+  void quantize_panel(const at::Tensor& weight, simd::Extent extent, simd::Extent corner) {
+    const bool is_short = weight.scalar_type() != at::kFloat;
+    const Product source{.b = {is_short ? nullptr : weight.const_data_ptr<float>(), 1, depth_},
+                         .short_b = is_short ? short_floats_of(weight) : simd::ShortFloats{}};
+    const std::int64_t size = extent.rows * simd::loops()->panel_width;
+    float* panel = thread_scratch(2 * size);
+    pack_block(extent, source, corner, panel + size, panel);
+    simd::loops()->round_to_bytes(extent.rows, panel, at<std::int8_t>(corner.rows, corner.columns),
+                                  &scales_[scales_index(corner.rows, corner.columns)]);
+  }
+
+  void pack_panel(const at::Tensor& weight, std::int64_t k, std::int64_t column) {
     const std::int64_t width = simd::loops()->panel_width;
     const std::int64_t depth = std::min(step_, depth_ - k);
     const std::int64_t columns = std::min(width, weight.size(0) - column);
+    if (type_ == at::kChar) {
+      quantize_panel(weight, {depth, columns}, {k, column});
+      return;
+    }
     if (type_ == at::kFloat) {
       pack_panels({depth, columns},
                   simd::Matrix::of(input_rows(weight).from(column, k)).transposed(),
@@ -135,6 +166,8 @@ class PackedBlocks {
   std::int64_t step_;
   std::int64_t padded_columns_;
   std::shared_ptr<std::byte> values_;
+  /// Of bytes: [depth step, column].
+  std::vector<float> scales_;
 };
 
 /// Has `block` fetch the part of b that will be packed next, which may be empty.
@@ -300,7 +333,8 @@ void multiply_by_depth(const Product& product, std::int64_t parts) {
 
 class PanelWeight : public PackedWeight {
  public:
-  explicit PanelWeight(const at::Tensor& weight) : PackedWeight(weight), blocks_(weight) {}
+  PanelWeight(const at::Tensor& weight, at::ScalarType type)
+      : PackedWeight(weight), blocks_(weight, type) {}
 
   [[nodiscard]] at::Tensor multiply(const at::Tensor& x, const at::Tensor& bias) const override {
     at::Tensor y = allocate({x.size(0), outputs()});
@@ -322,6 +356,8 @@ class PanelWeight : public PackedWeight {
 std::int64_t even_step(std::int64_t count, std::int64_t limit, std::int64_t unit) {
   return round_up(divide_up(count, divide_up(count, limit)), unit);
 }
+
+std::int64_t depth_step(std::int64_t depth) { return even_step(depth, kMaxDepth, 4); }
 
 void for_each_part_of_product(simd::Extent extent, std::int64_t depth, simd::Extent unit,
                               c10::function_ref<void(Range, Range)> work) {
@@ -358,7 +394,11 @@ void multiply(const Product& product) {
 }
 
 std::unique_ptr<PackedWeight> pack_into_panels(const at::Tensor& weight) {
-  return std::make_unique<PanelWeight>(weight);
+  return std::make_unique<PanelWeight>(weight, weight.scalar_type());
+}
+
+std::unique_ptr<PackedWeight> pack_as_bytes(const at::Tensor& weight) {
+  return std::make_unique<PanelWeight>(weight, at::kChar);
 }
 
 }  // namespace sinew::kernels

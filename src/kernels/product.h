@@ -34,6 +34,9 @@ bool prefers_native_bf16(const at::Tensor& weight);
 /// Equal steps of at most `limit`, rounded up to `unit`, that cover `count`.
 std::int64_t even_step(std::int64_t count, std::int64_t limit, std::int64_t unit);
 
+/// The steps in which a packed weight is read along its inputs.
+std::int64_t depth_step(std::int64_t depth);
+
 /// Divides a product's result among threads, at multiples of `unit`, and runs `work` on each part.
 void for_each_part_of_product(simd::Extent extent, std::int64_t depth, simd::Extent unit,
                               c10::function_ref<void(Range rows, Range columns)> work);
@@ -64,6 +67,9 @@ class PackedWeight {
 /// Packs a contiguous float32, bfloat16 or float16 weight into the panels of the vector loops. It
 /// keeps its type, which does not change the arithmetic: that is float32.
 std::unique_ptr<PackedWeight> pack_into_panels(const at::Tensor& weight);
+
+/// As `pack_into_panels`, but as signed bytes, with a scale for each output and `depth_step`.
+std::unique_ptr<PackedWeight> pack_as_bytes(const at::Tensor& weight);
 
 /// Quantises such a weight for `loops`, which must not be null.
 std::unique_ptr<PackedWeight> pack_as_int8(const at::Tensor& weight, const simd::Int8Loops* loops);

@@ -70,12 +70,13 @@ at::ScalarType held_type(const JoinedParameters& joined, WeightUse use,
 
 double inference_bytes_per_value(const JoinedParameters& joined, const Placement& placement) {
   constexpr double kInt8WithScales = 1.125;
+  constexpr double kBytesWithScales = 1 + (1.0 / 128);
   const auto held = at::elementSize(held_type(joined, WeightUse::kInference, placement));
   if (!joined.take || !placement.device.is_cpu() || !enabled(Speedup::kPackWeights)) {
     return static_cast<double>(held);
   }
-  if (joined.role == WeightRole::kProduct && placement.precision == Precision::kInt8) {
-    return kInt8WithScales;
+  if (joined.role == WeightRole::kProduct && is_quantized(placement.precision)) {
+    return placement.precision == Precision::kInt8 ? kInt8WithScales : kBytesWithScales;
   }
   const bool is_compact = joined.takes_stored_type && enabled(Speedup::kCompactWeights);
   return static_cast<double>(is_compact ? std::min(held, at::elementSize(stored_type(joined)))

@@ -44,17 +44,18 @@ PrecisionChoice fastest_precision(const Arithmetic& arithmetic, const ParameterS
                       arithmetic.device)};
 }
 
-void check_int8(const Arithmetic& arithmetic, WeightUse use) {
+void check_quantized(std::string_view name, const Arithmetic& arithmetic, WeightUse use) {
   if (use == WeightUse::kTraining) {
     fail_usage(
-        "--precision=int8 is for inference only, as quantised weights have no gradient. Train with "
-        "--precision=auto, bf16 or fp32, and run the checkpoint in int8 afterwards.");
+        "--precision={} is for inference only, as quantised weights have no gradient. Train with "
+        "--precision=auto, bf16 or fp32, and run the checkpoint in int8 afterwards.",
+        name);
   }
   if (!arithmetic.is_cpu) {
     fail(
-        "--precision=int8 runs only on the CPU, not on {}. Use --precision=auto, or "
+        "--precision={} runs only on the CPU, not on {}. Use --precision=auto, or "
         "--policy.device=cpu.",
-        arithmetic.device);
+        name, arithmetic.device);
   }
 }
 
@@ -76,7 +77,7 @@ PrecisionChoice choose_precision(std::optional<Precision> requested, const Arith
   if (!requested) return fastest_precision(arithmetic, parameters, use);
   const Precision precision = *requested;
   const std::string_view name = name_of(precision);
-  if (precision == Precision::kInt8) check_int8(arithmetic, use);
+  if (is_quantized(precision)) check_quantized(name, arithmetic, use);
   const bool is_lacking = (precision == Precision::kBf16 && !arithmetic.has_bf16) ||
                           (precision == Precision::kFp16 && !arithmetic.has_fp16);
   if (!is_lacking) return {precision, fmt::format("Precision: {}, as --precision asks.", name)};

@@ -6,6 +6,7 @@
 #include "kernels/attention.h"
 #include "kernels/matmul.h"
 #include "kernels/work.h"
+#include "layers/parameters.h"
 #include "support/support.h"
 
 namespace sinew::test {
@@ -101,6 +102,26 @@ TEST(BenchPolicy, TrainingCountsSamplesAndThePlainPathDoesMoreWork) {
   const Json plain = bench_train(tiny_bench(3));
   EXPECT_EQ(plain["speedups_off"].size(), kSpeedupCount);
   EXPECT_GT(plain["gflop"].get<double>(), 2 * tuned["gflop"].get<double>());
+}
+
+TEST(BenchPolicy, DecodesOneTokenAPassAndGivesTheBestCaseApart) {
+  const CapturedLog log;
+  PolicyBenchOptions options = tiny_bench(1);
+  options.workload.policy.type = "openvla";
+  options.timing.steps = 1;
+  const Json figures = bench_infer(options);
+  EXPECT_EQ(figures["decoding_passes"], 3);
+  EXPECT_EQ(figures["best_decoding_passes"], 1);
+  EXPECT_GT(figures["prompt_tokens"], 16);
+  EXPECT_LE(figures["prefill_ms"].get<double>() + figures["decoding_ms"].get<double>(),
+            figures["median_ms"].get<double>());
+  options.workload.policy.settings = {{"variant", "oft"}};
+  EXPECT_FALSE(bench_infer(options).contains("decoding_ms"));
+}
+
+TEST(BenchWorkload, HoldsOpenVlasWeightsAsTheyArePublished) {
+  const Workload workload = make_workload({.policy = {.type = "openvla"}}, PolicyUse::kInference);
+  EXPECT_NEAR(workload.plan->parameters().bytes_needed(WeightUse::kInference), 15e9, 0.1e9);
 }
 
 TEST(BenchCommand, PrintsOneObjectAndRefusesWrongUsage) {

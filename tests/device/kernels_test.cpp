@@ -172,7 +172,8 @@ TEST_P(CardKernels, AResidualAndItsNormAreOneKernelThatGivesTheProductsType) {
 TEST_P(CardKernels, Activations) {
   for_each_type(2, [&](at::ScalarType type) {
     const at::Tensor x = normal(random_, {5, width()}, type) * (index_ == 0 ? 30 : 2);
-    for (const auto& [fast, plain] : {std::pair{&kernels::gelu_tanh, &kernels::plain::gelu_tanh},
+    for (const auto& [fast, plain] : {std::pair{&kernels::gelu, &kernels::plain::gelu},
+                                      {&kernels::gelu_tanh, &kernels::plain::gelu_tanh},
                                       {&kernels::gated_gelu_tanh, &kernels::plain::gated_gelu_tanh},
                                       {&kernels::gated_silu, &kernels::plain::gated_silu}}) {
       expect_fused([f = fast](const Operands& in) { return f(in[0]); },

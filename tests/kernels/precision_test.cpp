@@ -178,6 +178,70 @@ TEST_F(Reduced, Int8ConfinesAnOutlierToItsGroupAndKeepsNaN) {
   });
 }
 
+TEST_F(Reduced, Int8WeightsEqualTheirTwin) {
+  for_each_case(24, [](Random& random) {
+    Operands in = random_operands(random);
+    if (random.below(2) == 0) in.x = in.x.slice(0, 0, between(random, 1, 2));
+    in.weight = in.weight.to(std::array{at::kFloat, at::kBFloat16, at::kHalf}.at(random.below(3)));
+    const at::Tensor y = PackedMatrix(in.weight, Precision::kInt8Weights).multiply(in.x, in.bias);
+    EXPECT_LT(relative_error(y, kernels::linear(in.x, in.weight, in.bias, Precision::kInt8Weights)),
+              1e-5);
+    EXPECT_LT(relative_error(y, at::linear(in.x, in.weight.to(at::kFloat), in.bias)), 0.02);
+  });
+}
+
+TEST_F(Reduced, Int8WeightsAreUnharmedByOutliersAndKeepNaN) {
+  for_each_case(1, [](Random& random) {
+    const at::Tensor x = scattered(random, {8, 4096}).contiguous();
+    const at::Tensor weight = scattered(random, {40, 4096}).contiguous();
+    x.slice(1, 0, 4096, 500).fill_(1e4);
+    weight.slice(1, 0, 4096, 500).zero_();
+    const auto product = [&](Precision precision) {
+      return PackedMatrix(weight, precision).multiply(x, {});
+    };
+    EXPECT_GT(relative_error(product(Precision::kInt8), at::linear(x, weight)), 0.2);
+    EXPECT_LT(relative_error(product(Precision::kInt8Weights), at::linear(x, weight)), 0.01);
+    weight[0].zero_();
+    weight[1][5] = NAN;
+    weight[2][4095] = INFINITY;
+    const at::Tensor y = product(Precision::kInt8Weights).t();
+    EXPECT_TRUE(y[0].equal(at::zeros({8})));
+    EXPECT_FALSE(y.slice(0, 1, 3).isfinite().any().item<bool>());
+    EXPECT_TRUE(y.slice(0, 3).isfinite().all().item<bool>());
+  });
+}
+
+/// Every run of rows must give what it gives among all of them.
+void expect_independent_rows(const at::Tensor& x,
+                             const std::function<at::Tensor(const at::Tensor&)>& multiply) {
+  const at::Tensor together = multiply(x);
+  for (std::int64_t count = 1; count < x.size(0); ++count) {
+    for (const std::int64_t first : {std::int64_t{0}, x.size(0) - count}) {
+      EXPECT_TRUE(multiply(x.narrow(0, first, count)).equal(together.narrow(0, first, count)))
+          << count << " rows from " << first;
+    }
+  }
+}
+
+TEST_F(Reduced, AmongFewRowsNoBitOfOneDependsOnTheOthers) {
+  for_each_case(6, [](Random& random) {
+    const std::int64_t inputs = between(random, 1, 2300);
+    const at::Tensor x = scattered(random, {kernels::kIndependentRows, inputs});
+    const at::Tensor weight = scattered(random, {between(random, 1, 300), inputs});
+    const at::Tensor bias = scattered(random, {weight.size(0)});
+    for (const at::ScalarType stored : {at::kFloat, at::kBFloat16}) {
+      for (std::size_t i = 0; i < kPrecisionNames.size(); ++i) {
+        SCOPED_TRACE(kPrecisionNames.at(i));
+        const PackedMatrix packed(weight.to(stored), static_cast<Precision>(i));
+        expect_independent_rows(x, [&](const auto& rows) { return packed.multiply(rows, bias); });
+      }
+    }
+    if (const auto packed = kernels::pack_for_onednn(weight.contiguous())) {
+      expect_independent_rows(x, [&](const auto& rows) { return packed->multiply(rows, {}); });
+    }
+  });
+}
+
 TEST(Int8, HasNoGradient) {
   EXPECT_THROW(
       kernels::linear(at::ones({1, 2}), at::ones({2, 2}).requires_grad_(), {}, Precision::kInt8),

@@ -77,6 +77,9 @@ TEST(Activation, EqualsItsTwin) {
     const at::Tensor x =
         scattered(random, {token_count(random), 2 * between(random, 1, 90)}).mul_(3);
     expect_twins(
+        random, [](const Tensors& in) { return kernels::gelu(in[0]); },
+        [](const Tensors& in) { return plain::gelu(in[0]); }, {x}, 1e-6);
+    expect_twins(
         random, [](const Tensors& in) { return kernels::gelu_tanh(in[0]); },
         [](const Tensors& in) { return plain::gelu_tanh(in[0]); }, {x}, 1e-6);
     expect_twins(
@@ -91,14 +94,17 @@ TEST(Activation, EqualsItsTwin) {
 TEST(Activation, IsAccurateOverTheWholeRangeAndKeepsNaN) {
   for_each_instruction_set([] {
     const at::Tensor magnitudes = at::logspace(-20, 15, 20001);
-    const at::Tensor x = at::stack({magnitudes, -magnitudes}).requires_grad_();
-    const at::Tensor exact = x.detach().to(at::kDouble).requires_grad_();
-    const at::Tensor y = kernels::gelu_tanh(x);
-    y.sum().backward();
-    plain::gelu_tanh(exact).sum().backward();
-    EXPECT_TRUE(close(y.to(at::kDouble), plain::gelu_tanh(exact), 1e-7, 4e-7));
-    EXPECT_TRUE(close(x.grad().to(at::kDouble), exact.grad(), 1e-6));
-    EXPECT_TRUE(kernels::gelu_tanh(at::full({1, 19}, NAN)).isnan().all().item<bool>());
+    for (const auto& [fast, twin] :
+         {std::pair{&kernels::gelu, &plain::gelu}, {&kernels::gelu_tanh, &plain::gelu_tanh}}) {
+      const at::Tensor x = at::stack({magnitudes, -magnitudes}).requires_grad_();
+      const at::Tensor exact = x.detach().to(at::kDouble).requires_grad_();
+      const at::Tensor y = fast(x);
+      y.sum().backward();
+      twin(exact).sum().backward();
+      EXPECT_TRUE(close(y.to(at::kDouble), twin(exact), 1e-7, 4e-7));
+      EXPECT_TRUE(close(x.grad().to(at::kDouble), exact.grad(), 1e-6));
+      EXPECT_TRUE(fast(at::full({1, 19}, NAN)).isnan().all().item<bool>());
+    }
   });
 }
 

@@ -49,7 +49,8 @@ TEST(Precision, ReachesEveryLinearButTheSensitiveOnes) {
     const ScopedSpeedups speedups({.all = is_tuned});
     for (const auto& [precision, expected] : {std::pair(Precision::kBf16, 1.3e-3),
                                               {Precision::kFp16, 1.6e-4},
-                                              {Precision::kInt8, 7e-3}}) {
+                                              {Precision::kInt8, 7e-3},
+                                              {Precision::kInt8Weights, 3e-3}}) {
       SCOPED_TRACE(name_of(precision));
       SmallModel model({.precision = precision});
       model.set.initialize(0, WeightUse::kInference);
@@ -124,6 +125,8 @@ TEST(Precision, DecidesTheMemoryThatIsNeeded) {
   EXPECT_EQ(all, 4 * (reducible + ((kRows + 2 + 8) * kWidth) + 1));
   EXPECT_EQ(needed(Precision::kBf16, WeightUse::kInference), all - (2 * reducible) - table);
   EXPECT_EQ(needed(Precision::kInt8, WeightUse::kInference), all - (reducible * 23 / 8) - table);
+  EXPECT_EQ(needed(Precision::kInt8Weights, WeightUse::kInference),
+            all - (reducible * 383 / 128) - table);
   EXPECT_EQ(needed(Precision::kBf16, WeightUse::kTraining), (4 * all) - 12);
 }
 
@@ -176,6 +179,8 @@ TEST(ChoosePrecision, GivesWhatIsNamedOrStops) {
   EXPECT_TRUE(contains(choose(Precision::kBf16, kOldCpu).explanation, {"bf16, emulated"}));
   EXPECT_TRUE(fails_with([&] { choose(Precision::kBf16, kOldCard); },
                          {"Tesla T4 has no bf16", "--precision=fp16"}));
+  EXPECT_TRUE(fails_with([&] { choose(Precision::kInt8Weights, kNewCpu, WeightUse::kTraining); },
+                         {"--precision=int8_weights is for inference"}));
   EXPECT_TRUE(fails_with([&] { choose(Precision::kInt8, kOldCard); }, {"--policy.device=cpu"}));
   EXPECT_TRUE(fails_with([&] { choose(Precision::kInt8, kNewCpu, WeightUse::kTraining); },
                          {"inference only", "--precision=auto"}));

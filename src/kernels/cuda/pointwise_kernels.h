@@ -7,14 +7,21 @@
 
 namespace sinew::kernels::cuda {
 
-enum class Activation : std::uint8_t { kGeluTanh, kSilu };
+enum class Activation : std::uint8_t { kGelu, kGeluTanh, kSilu };
 
-/// An activation at one point. Both kinds are x * sigmoid(p(x)) for an odd polynomial p.
+/// An activation at one point.
 struct Activated {
   float value;
   float slope;
 
   C10_HOST_DEVICE static Activated at(Activation activation, float x) {
+    if (activation == Activation::kGelu) {
+      constexpr float kRootOfHalf = 0.7071067812F;
+      constexpr float kDensityAtZero = 0.3989422804F;
+      const float below = 0.5F * erfcf(-x * kRootOfHalf);
+      return {x * below, below + (x * kDensityAtZero * expf(-0.5F * x * x))};
+    }
+    // The others are x * sigmoid(p(x)) for an odd polynomial p.
     constexpr float kGeluLinear = 1.5957691216F;
     constexpr float kGeluCubic = 0.044715F * kGeluLinear;
     const float linear = activation == Activation::kSilu ? 1 : kGeluLinear;

@@ -14,7 +14,24 @@ struct Activated {
   Vector slope;
 };
 
+/// The normal distribution's tail beyond |x| is exp(-x^2 / 2) times a polynomial in
+/// 1 / (1 + 0.33 |x|), which is fitted so that GELU is within 4e-9 before rounding.
 HWY_INLINE Activated gelu_at(Vector x) {
+  constexpr float kDensityAtZero = std::numbers::inv_sqrtpi_v<float> / std::numbers::sqrt2_v<float>;
+  const Vector bell = exp2_of_negative(x * x * splat(-kLog2E / 2));
+  const Vector t = splat(1) / hn::MulAdd(hn::Abs(x), splat(0.33F), splat(1));
+  Vector series = hn::MulAdd(splat(0.0446419157F), t, splat(-0.216292962F));
+  series = hn::MulAdd(series, t, splat(0.322820246F));
+  series = hn::MulAdd(series, t, splat(-0.0805788562F));
+  series = hn::MulAdd(series, t, splat(0.176001921F));
+  series = hn::MulAdd(series, t, splat(0.120981924F));
+  series = hn::MulAdd(series, t, splat(0.13242583F));
+  const Vector tail = series * t * bell;
+  const Vector below = hn::IfNegativeThenElse(x, tail, splat(1) - tail);
+  return {x * below, hn::MulAdd(x * bell, splat(kDensityAtZero), below)};
+}
+
+HWY_INLINE Activated gelu_tanh_at(Vector x) {
   const Vector square = x * x;
   const Vector tail = exp2_of_negative(
       hn::Abs(x) * hn::MulAdd(square, splat(-kLog2E * kGeluCubic), splat(-kLog2E * kGeluLinear)));
@@ -33,17 +50,19 @@ HWY_INLINE Activated silu_at(Vector x) {
   return {x * sigmoid, hn::MulAdd(x * lower, upper, sigmoid)};
 }
 
-void gelu(Extent extent, Input x, Output y) {
+template <Activated (*Activation)(Vector)>
+void ungated(Extent extent, Input x, Output y) {
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     along(extent.columns,
-          [&](auto lanes) HWY_ATTR { lanes.store(gelu_at(lanes.load(x[row])).value, y[row]); });
+          [&](auto lanes) HWY_ATTR { lanes.store(Activation(lanes.load(x[row])).value, y[row]); });
   }
 }
 
-void gelu_backward(Extent extent, Input grad, Input x, Output grad_x) {
+template <Activated (*Activation)(Vector)>
+void ungated_backward(Extent extent, Input grad, Input x, Output grad_x) {
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     along(extent.columns, [&](auto lanes) HWY_ATTR {
-      lanes.store(lanes.load(grad[row]) * gelu_at(lanes.load(x[row])).slope, grad_x[row]);
+      lanes.store(lanes.load(grad[row]) * Activation(lanes.load(x[row])).slope, grad_x[row]);
     });
   }
 }

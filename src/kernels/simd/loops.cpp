@@ -11,6 +11,8 @@
 #include <type_traits>
 #include <utility>
 
+#include "kernels/simd/int8.h"
+
 // The others would add compile time and no speed; those with vectors of unknown size cannot hold
 // them in arrays.
 #define HWY_DISABLED_TARGETS                                                         \
@@ -46,6 +48,8 @@ const Loops* target_loops() {
       .transpose = transpose<float>,
       .transpose_shorts = transpose<std::uint16_t>,
       .widen = widen,
+      .widen_bytes = widen_bytes,
+      .round_to_bytes = round_to_bytes,
       .softmax = softmax,
       .softmax_backward = softmax_backward,
       .scale_rows = scale_rows,
@@ -53,10 +57,12 @@ const Loops* target_loops() {
       .norm_backward = norm_backward,
       .gated_residual = gated_residual,
       .gated_residual_backward = gated_residual_backward,
-      .gelu = gelu,
-      .gelu_backward = gelu_backward,
-      .gated_gelu = gated<gelu_at>,
-      .gated_gelu_backward = gated_backward<gelu_at>,
+      .gelu = ungated<gelu_at>,
+      .gelu_backward = ungated_backward<gelu_at>,
+      .gelu_tanh = ungated<gelu_tanh_at>,
+      .gelu_tanh_backward = ungated_backward<gelu_tanh_at>,
+      .gated_gelu = gated<gelu_tanh_at>,
+      .gated_gelu_backward = gated_backward<gelu_tanh_at>,
       .gated_silu = gated<silu_at>,
       .gated_silu_backward = gated_backward<silu_at>,
       .group_norm_mish = group_norm_mish,

@@ -66,6 +66,9 @@ struct Block {
   Extent upcoming_extent;
   /// If not null, whole panels that are read in place of `b.data`. Quick only for a few rows.
   ShortFloats short_b;
+  const std::int8_t* byte_b = nullptr;
+  /// If not null, a factor for each column of a b, up to whole panels.
+  const float* column_scales = nullptr;
 };
 
 /// Each row, less its mean if `centered`, over its root mean square, times gain_offset + gain.
@@ -144,6 +147,11 @@ struct Loops {
   void (*transpose)(Extent extent, Input from, Output to);
   void (*transpose_shorts)(Extent extent, Rows<const std::uint16_t> from, Rows<std::uint16_t> to);
   void (*widen)(ShortFloats from, std::int64_t count, float* to);
+  /// `count` is a multiple of `lanes`.
+  void (*widen_bytes)(const std::int8_t* from, std::int64_t count, float* to);
+  /// A panel [depth, `panel_width`] as bytes times a scale for each column, which is NaN if a value
+  /// of the column is not finite.
+  void (*round_to_bytes)(std::int64_t depth, const float* panel, std::int8_t* bytes, float* scales);
 
   /// In place, of scale * scores, down each column, but for a last multiplication by the column's
   /// entry of `shares`. Rows and `shares` are touched up to a whole vector.
@@ -164,6 +172,8 @@ struct Loops {
 
   void (*gelu)(Extent extent, Input x, Output y);
   void (*gelu_backward)(Extent extent, Input grad, Input x, Output grad_x);
+  void (*gelu_tanh)(Extent extent, Input x, Output y);
+  void (*gelu_tanh_backward)(Extent extent, Input grad, Input x, Output grad_x);
   /// `extent` is that of the result, and `gate_up` has twice its columns.
   void (*gated_gelu)(Extent extent, Input gate_up, Output y);
   void (*gated_gelu_backward)(Extent extent, Input grad, Input gate_up, Output grad_gate_up);

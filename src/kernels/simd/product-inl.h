@@ -9,6 +9,9 @@ constexpr int kTileVectors = HWY_REGISTERS / 8;
 constexpr std::int64_t kPanelWidth = kTileVectors * kLanes;
 constexpr std::int64_t kCacheLineBytes = 64;
 
+constexpr hn::Rebind<std::int8_t, hn::ScalableTag<float>> kBytes;
+constexpr hn::ScalableTag<std::int32_t> kWholeNumbers;
+
 template <int Height, int Width>
 using Sums = std::array<std::array<Vector, Width>, Height>;
 
@@ -56,21 +59,25 @@ template <class T>
 HWY_INLINE Vector load_widened(const T* values) {
   if constexpr (std::is_same_v<T, float>) {
     return hn::LoadU(kFloats, values);
+  } else if constexpr (std::is_same_v<T, std::int8_t>) {
+    return hn::ConvertTo(kFloats, hn::PromoteTo(kWholeNumbers, hn::LoadU(kBytes, values)));
   } else {
     return hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<T, hn::ScalableTag<float>>(), values));
   }
 }
 
 template <int Height, int Width, class B>
-HWY_INLINE void add_outer_product(const float* a, std::int64_t a_stride, const B* b,
+HWY_INLINE void add_outer_product(const float* a, std::int64_t a_stride, Rows<const B> panels,
                                   Sums<Height, Width>& sums) {
   std::array<Vector, Width> right;
-#pragma GCC unroll 4
-  for (int j = 0; j < Width; ++j) right[j] = load_widened(b + (j * kLanes));
+#pragma GCC unroll 8
+  for (int j = 0; j < Width; ++j) {
+    right[j] = load_widened(panels[j / kTileVectors] + (j % kTileVectors * kLanes));
+  }
 #pragma GCC unroll 6
   for (int i = 0; i < Height; ++i) {
     const Vector left = splat(a[i * a_stride]);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int j = 0; j < Width; ++j) sums[i][j] = hn::MulAdd(left, right[j], sums[i][j]);
   }
 }
@@ -79,11 +86,31 @@ template <int Height, int Width>
 HWY_INLINE void store_tile(const Sums<Height, Width>& sums, Input start, Output c) {
 #pragma GCC unroll 6
   for (int i = 0; i < Height; ++i) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int j = 0; j < Width; ++j) {
       const WholeLanes lanes{j * kLanes};
       lanes.store(start.data == nullptr ? sums[i][j] : sums[i][j] + lanes.load(start[i]), c[i]);
     }
+  }
+}
+
+template <int Height, int Width>
+HWY_INLINE void scale_columns(const float* scales, Sums<Height, Width>& sums) {
+#pragma GCC unroll 6
+  for (int i = 0; i < Height; ++i) {
+#pragma GCC unroll 8
+    for (int j = 0; j < Width; ++j) sums[i][j] *= WholeLanes{j * kLanes}.load(scales);
+  }
+}
+
+template <class B>
+HWY_INLINE const B* first_panel(const Block& block) {
+  if constexpr (std::is_same_v<B, float>) {
+    return block.b.data;
+  } else if constexpr (std::is_same_v<B, std::int8_t>) {
+    return block.byte_b;
+  } else {
+    return reinterpret_cast<const B*>(block.short_b.data);
   }
 }
 
@@ -104,7 +131,7 @@ HWY_NOINLINE void multiply_tile(const Block& block, std::int64_t row, std::int64
   Sums<Height, Width> sums;
 #pragma GCC unroll 6
   for (int i = 0; i < Height; ++i) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
     for (int j = 0; j < Width; ++j) {
       sums[i][j] = splat(0);
       if (j * kLanes * sizeof(float) % kCacheLineBytes == 0) hwy::Prefetch(c[i] + (j * kLanes));
@@ -112,15 +139,13 @@ HWY_NOINLINE void multiply_tile(const Block& block, std::int64_t row, std::int64
   }
 
   const float* a = block.a.from(row, 0).data;
-  const void* first_panel =
-      std::is_same_v<B, float> ? static_cast<const void*>(block.b.data) : block.short_b.data;
-  const B* b = static_cast<const B*>(first_panel) + (panel * block.b_panel_stride);
+  const B* b = first_panel<B>(block) + (panel * block.b_panel_stride);
   Prefetcher ahead = prefetcher;
   // Not unrolled: compilers then load too early and spill the sums, which halves the speed.
 #pragma GCC unroll 1
   for (std::int64_t left = block.depth; left > 0; --left) {
     ahead.advance();
-    add_outer_product<Height, Width>(a, block.a.row_stride, b, sums);
+    add_outer_product<Height, Width, B>(a, block.a.row_stride, {b, block.b_panel_stride}, sums);
     a += block.a.column_stride;
     // Hides how `a` advances, or its rows are reached by a chain of additions and not by offsets.
     asm("" : "+r"(a));
@@ -128,18 +153,21 @@ HWY_NOINLINE void multiply_tile(const Block& block, std::int64_t row, std::int64
   }
   prefetcher = ahead;
 
+  if (block.column_scales != nullptr) {
+    scale_columns<Height, Width>(block.column_scales + column, sums);
+  }
   const std::int64_t columns = block.extent.columns - column;
   if (columns >= Width * kLanes) {
     store_tile<Height, Width>(sums, block.start.from(row, column), c);
   } else {
-    std::array<float, Height * kPanelWidth> spill;
-    store_tile<Height, Width>(sums, {}, {spill.data(), kPanelWidth});
-    store_ragged_tile({Height, columns}, {spill.data(), kPanelWidth}, block.start.from(row, column),
-                      c);
+    std::array<float, kLanes * Height * Width> memory;
+    const Output spill{memory.data(), Width * kLanes};
+    store_tile<Height, Width>(sums, {}, spill);
+    store_ragged_tile({Height, columns}, spill, block.start.from(row, column), c);
   }
 }
 
-/// By height, then width. A `B` of 16 bits has only tiles of the full width.
+/// By height, then width. A narrow `B` has only tiles of the full width.
 template <class B, int... Index>
 constexpr auto list_tiles(std::integer_sequence<int, Index...> /*indices*/) {
   constexpr int kLeastWidth = std::is_same_v<B, float> ? 1 : kTileVectors;
@@ -147,13 +175,29 @@ constexpr auto list_tiles(std::integer_sequence<int, Index...> /*indices*/) {
                                    std::max(kLeastWidth, (Index % kTileVectors) + 1), B>...};
 }
 
-void multiply(const Block& block) {
-  constexpr auto kShapes = std::make_integer_sequence<int, kTileRows * kTileVectors>();
-  static constexpr std::array kTilesOfType{list_tiles<float>(kShapes),
-                                           list_tiles<hwy::bfloat16_t>(kShapes),
-                                           list_tiles<hwy::float16_t>(kShapes)};
-  const auto& shapes =
-      kTilesOfType[block.short_b.data == nullptr ? 0 : (block.short_b.is_bf16 ? 1 : 2)];
+/// With one panel, one or two rows have so few sums that they would wait for each addition, and
+/// narrow weights would be read slower than memory gives them. So they take several at once, where
+/// the block is a whole number of those. Each sum is formed as in any other tile.
+template <int Height, class B>
+bool multiply_across_panels(const Block& block, std::int64_t panels, Prefetcher prefetcher) {
+  constexpr int kSums = 8;
+  constexpr int kSpan = std::min<int>(sizeof(float) / sizeof(B), kSums / (Height * kTileVectors));
+  if constexpr (kSpan > 1) {
+    if (block.extent.rows == Height && panels % kSpan == 0) {
+      prefetcher.step = std::min(kSpan * prefetcher.step, kCacheLineBytes);
+      for (std::int64_t panel = 0; panel < panels; panel += kSpan) {
+        multiply_tile<Height, kSpan * kTileVectors, B>(block, 0, panel, prefetcher);
+      }
+      return true;
+    }
+  }
+  return false;
+}
+
+template <class B>
+void multiply_by(const Block& block) {
+  static constexpr auto kShapes =
+      list_tiles<B>(std::make_integer_sequence<int, kTileRows * kTileVectors>());
   const std::int64_t tiles = hwy::DivCeil(block.extent.rows, kTileRows);
   const std::int64_t vectors = hwy::DivCeil(block.extent.columns, kLanes);
   const std::int64_t panels = hwy::DivCeil(vectors, kTileVectors);
@@ -162,6 +206,11 @@ void multiply(const Block& block) {
   if (block.upcoming != nullptr && block.depth > 0) {
     const std::int64_t pace = hwy::DivCeil(block.upcoming_bytes, tiles * panels * block.depth);
     prefetcher = {static_cast<const char*>(block.upcoming), std::min(pace, kCacheLineBytes)};
+  }
+
+  if (multiply_across_panels<1, B>(block, panels, prefetcher) ||
+      multiply_across_panels<2, B>(block, panels, prefetcher)) {
+    return;
   }
 
   RowPrefetcher row_prefetcher(block, tiles * panels);
@@ -175,9 +224,21 @@ void multiply(const Block& block) {
       const std::int64_t width =
           std::min<std::int64_t>(kTileVectors, vectors - (panel * kTileVectors));
       row_prefetcher.advance();
-      shapes[((height - 1) * kTileVectors) + width - 1](block, row, panel, prefetcher);
+      kShapes[((height - 1) * kTileVectors) + width - 1](block, row, panel, prefetcher);
     }
     row += height;
+  }
+}
+
+void multiply(const Block& block) {
+  if (block.byte_b != nullptr) {
+    multiply_by<std::int8_t>(block);
+  } else if (block.short_b.data == nullptr) {
+    multiply_by<float>(block);
+  } else if (block.short_b.is_bf16) {
+    multiply_by<hwy::bfloat16_t>(block);
+  } else {
+    multiply_by<hwy::float16_t>(block);
   }
 }
 
@@ -209,6 +270,30 @@ void widen(ShortFloats from, std::int64_t count, float* to) {
     widen_from(reinterpret_cast<const hwy::bfloat16_t*>(from.data), count, to);
   } else {
     widen_from(reinterpret_cast<const hwy::float16_t*>(from.data), count, to);
+  }
+}
+
+void widen_bytes(const std::int8_t* from, std::int64_t count, float* to) {
+#pragma GCC unroll 4
+  for (std::int64_t i = 0; i < count; i += kLanes) WholeLanes{i}.store(load_widened(from + i), to);
+}
+
+void round_to_bytes(std::int64_t depth, const float* panel, std::int8_t* bytes, float* scales) {
+  const Input rows{panel, kPanelWidth};
+  for (std::int64_t column = 0; column < kPanelWidth; column += kLanes) {
+    const WholeLanes lanes{column};
+    Vector peak = splat(0);
+    Vector zero_or_nan = splat(0);
+    for (std::int64_t k = 0; k < depth; ++k) {
+      peak = hn::Max(peak, hn::Abs(lanes.load(rows[k])));
+      zero_or_nan = hn::Or(zero_or_nan, lanes.load(rows[k]) * splat(0));
+    }
+    const Vector scale = hn::Max(peak / splat(kInt8Peak), splat(kInt8LeastScale));
+    lanes.store(scale + zero_or_nan, scales);
+    for (std::int64_t k = 0; k < depth; ++k) {
+      hn::StoreU(hn::DemoteTo(kBytes, hn::NearestInt(lanes.load(rows[k]) / scale)), kBytes,
+                 bytes + (k * kPanelWidth) + column);
+    }
   }
 }
 

@@ -7,14 +7,23 @@
 #include "base/speedups.h"
 #include "device/transfer.h"
 #include "kernels/decoder_attention.h"
+#include "kernels/matmul.h"
 
 namespace sinew::openvla {
 namespace {
 
 constexpr std::int64_t kNoToken = -1;
+
 /// Up to about so many rows, a pass waits for memory rather than for arithmetic.
-constexpr std::int64_t kFreeRowsOnCpu = 8;
-constexpr std::int64_t kFreeRowsOnCard = 128;
+std::int64_t free_rows_at(const Placement& placement) {
+  constexpr std::int64_t kFreeRowsOnCpu = 6;
+  constexpr std::int64_t kFreeRowsOnCard = 128;
+  // Bytes come from memory twice as fast as bfloat16, and take as long to multiply.
+  constexpr std::int64_t kFreeRowsWithBytes = 2;
+  static_assert(kFreeRowsOnCpu <= kernels::kIndependentRows);
+  if (!placement.device.is_cpu()) return kFreeRowsOnCard;
+  return placement.precision == Precision::kInt8Weights ? kFreeRowsWithBytes : kFreeRowsOnCpu;
+}
 
 at::Tensor best_tokens(const at::Tensor& logits) {
   const auto [best, tokens] = logits.max(1);
@@ -38,15 +47,25 @@ Decoding::Decoding(const Model& model, const Scene& scene, const Sequence& promp
   known_.assign(tokens_.size(0), 1);
 }
 
-at::Tensor Decoding::finish() {
-  for (auto places = choose_places(); !places.empty(); places = choose_places()) {
+at::Tensor Decoding::finish() { return run_passes(free_rows_at(model_->placement())); }
+
+at::Tensor Decoding::finish_without_guesses() { return run_passes(0); }
+
+void Decoding::rewind(const at::Tensor& guesses) {
+  tokens_ = at::cat({tokens_.slice(1, 0, 1), guesses.slice(1, 1)}, 1);
+  known_.assign(tokens_.size(0), 1);
+  passes_ = 0;
+}
+
+at::Tensor Decoding::run_passes(std::int64_t free_rows) {
+  for (auto places = choose_places(free_rows); !places.empty(); places = choose_places(free_rows)) {
     accept(places, run(places));
     ++passes_;
   }
   return tokens_;
 }
 
-std::vector<Decoding::Place> Decoding::choose_places() const {
+std::vector<Decoding::Place> Decoding::choose_places(std::int64_t free_rows) const {
   const auto tokens = tokens_.accessor<std::int64_t, 2>();
   const std::int64_t count = tokens_.size(1);
   std::vector<std::int64_t> open;
@@ -54,10 +73,10 @@ std::vector<Decoding::Place> Decoding::choose_places() const {
     if (known_[i] < count && tokens[i][known_[i] - 1] != kNoToken) open.push_back(i);
   }
   if (open.empty()) return {};
-  const std::int64_t room =
-      (prompt_lengths_.is_cpu() ? kFreeRowsOnCpu : kFreeRowsOnCard) / std::ssize(open);
-  const std::int64_t each =
-      applies(Speedup::kGuessActions, room > 1, "the batch alone fills a pass") ? room : 1;
+  const std::int64_t room = free_rows / std::ssize(open);
+  const bool guesses =
+      free_rows > 0 && applies(Speedup::kGuessActions, room > 1, "the batch alone fills a pass");
+  const std::int64_t each = guesses ? room : 1;
   std::vector<Place> places;
   for (const std::int64_t i : open) {
     for (std::int64_t token = known_[i] - 1; token < std::min(known_[i] - 1 + each, count - 1);

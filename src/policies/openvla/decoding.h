@@ -23,6 +23,13 @@ class Decoding {
 
   /// All tokens, int64 [B, tokens] on the CPU. A sample whose logits are not finite has -1.
   at::Tensor finish();
+  /// The same tokens from plain greedy decoding, one in each pass.
+  at::Tensor finish_without_guesses();
+  /// Goes back to where the prompts had just been run, with other guesses.
+  void rewind(const at::Tensor& guesses);
+
+  /// Of all the prompts, pictures included.
+  [[nodiscard]] std::int64_t prompt_tokens() const { return prompt_keys_.front().keys.size(0); }
   /// Those after the prompts' own.
   [[nodiscard]] std::int64_t passes() const { return passes_; }
 
@@ -33,7 +40,9 @@ class Decoding {
     std::int64_t token;
   };
 
-  [[nodiscard]] std::vector<Place> choose_places() const;
+  /// `free_rows` is what a pass is filled up to with guesses.
+  at::Tensor run_passes(std::int64_t free_rows);
+  [[nodiscard]] std::vector<Place> choose_places(std::int64_t free_rows) const;
   [[nodiscard]] at::Tensor run(const std::vector<Place>& places);
   void accept(const std::vector<Place>& places, const at::Tensor& predictions);
   at::Tensor attend(std::size_t layer, const at::Tensor& queries, const kernels::KeyValues& keys,

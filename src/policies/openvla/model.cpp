@@ -20,7 +20,8 @@ std::array<Linear, 3> make_projector(const Scope& scope, const Sizes& sizes) {
 }  // namespace
 
 Model::Model(ParameterSet& parameters, const Sizes& sizes)
-    : towers_{Vit(Scope(parameters) / kTowerPrefixes[0], sizes.towers[0]),
+    : parameters_(&parameters),
+      towers_{Vit(Scope(parameters) / kTowerPrefixes[0], sizes.towers[0]),
               Vit(Scope(parameters) / kTowerPrefixes[1], sizes.towers[1])},
       projector_(make_projector(Scope(parameters) / "projector", sizes)),
       llama_(Scope(parameters) / kTextPrefix, sizes.text, sizes.vocabulary, sizes.rope_base),

@@ -29,6 +29,7 @@ class Model {
 
   /// Llama's input, [T, W].
   [[nodiscard]] at::Tensor embed(const Scene& scene, const PrefixLayout& layout) const;
+  [[nodiscard]] const Placement& placement() const { return parameters_->placement(); }
   [[nodiscard]] const LlamaDecoder& llama() const { return llama_; }
   /// Final states [R, W] to float32 [R, vocabulary].
   [[nodiscard]] at::Tensor logits(const at::Tensor& states) const;
@@ -43,6 +44,7 @@ class Model {
   [[nodiscard]] at::Tensor final_states(const Scene& scene, const Sequence& sequence,
                                         const LlamaDecoder::Attend& attend) const;
 
+  const ParameterSet* parameters_;
   std::array<Vit, 2> towers_;
   std::array<Linear, 3> projector_;
   LlamaDecoder llama_;

@@ -7,6 +7,7 @@
 #include "formats/tokenizer/tokenizer.h"
 #include "layers/parameters.h"
 #include "policies/openvla/config.h"
+#include "policies/openvla/decoding.h"
 #include "policies/openvla/layout.h"
 #include "policies/openvla/model.h"
 #include "policies/policy.h"
@@ -42,6 +43,9 @@ class OpenVlaPolicy final : public Policy {
 
   /// What the loss is computed from: [B * (A + 1), vocabulary], for each action token and the end.
   at::Tensor labelled_logits(const Batch& samples);
+  /// The first part of `predict` without OFT, up to the pass over the prompts. Gradients must be
+  /// off.
+  Decoding prefill(const Batch& observations);
   /// How many passes the latest `predict` took after the one over its prompts.
   [[nodiscard]] std::int64_t decoding_passes() const { return decoding_passes_; }
 
@@ -54,6 +58,7 @@ class OpenVlaPolicy final : public Policy {
   /// Each sample's, normalised: [chunk, A].
   std::vector<at::Tensor> actions_of(const Batch& batch);
   std::vector<TokenIds> answers_of(const Batch& batch);
+  Decoding start_decoding(const Batch& batch);
   at::Tensor decode(const Batch& batch);
   MeasuredLoss token_loss(const Batch& batch);
   MeasuredLoss chunk_loss(const Batch& batch);
