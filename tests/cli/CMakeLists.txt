@@ -9,11 +9,14 @@ if(SINEW_WITH_MUJOCO AND SINEW_WITH_CURL)
 endif()
 
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS)
-  target_sources(cli_tests PRIVATE launching_test.cpp memory_test.cpp mixture_test.cpp opt_test.cpp resume_test.cpp train_test.cpp)
+  target_sources(cli_tests PRIVATE launching_test.cpp memory_test.cpp mixture_test.cpp openvla_test.cpp opt_test.cpp resume_test.cpp train_test.cpp)
   set_source_files_properties(train_test.cpp PROPERTIES
     COMPILE_DEFINITIONS "SINEW_PROGRAM=\"$<TARGET_FILE:sinew>\"")
   add_dependencies(cli_tests sinew)
   target_link_libraries(cli_tests PRIVATE sinew_test_ranks)
+  if(SINEW_WITH_MUJOCO)
+    target_sources(cli_tests PRIVATE openvla_conventions_test.cpp)
+  endif()
 endif()
 
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_FFMPEG)
@@ -22,4 +25,8 @@ endif()
 
 if(SINEW_WITH_YAML)
   target_sources(cli_tests PRIVATE recipes_test.cpp)
+endif()
+
+if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_TFRECORD AND SINEW_WITH_YAML)
+  target_sources(cli_tests PRIVATE rlds_test.cpp)
 endif()

@@ -142,10 +142,13 @@ TEST_F(LoaderTest, EachPassShowsTheChosenEpisodesOnceInANewOrder) {
 
 TEST_F(LoaderTest, TheStreamDependsOnSeedAndPositionAlone) {
   const Batch plain = load(settings);
+  settings.crops_and_jitters = true;
+  const Batch jittered = load(settings);
+  EXPECT_FALSE(jittered.at(kPngCamera).equal(plain.at(kPngCamera)));
   settings.image_transforms.enable = true;
   const Batch whole = load(settings);
   EXPECT_TRUE(whole.at("index").equal(plain.at("index")));
-  EXPECT_FALSE(whole.at(kPngCamera).equal(plain.at(kPngCamera)));
+  EXPECT_FALSE(whole.at(kPngCamera).equal(jittered.at(kPngCamera)));
 
   Random random(0, "loader");
   for (int trial = 0; trial < 6; ++trial) {

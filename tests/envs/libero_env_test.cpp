@@ -11,6 +11,7 @@
 #include "envs/libero/resample.h"
 #include "envs/libero/start.h"
 #include "envs/registry.h"
+#include "formats/image.h"
 #include "formats/safetensors.h"
 #include "support/tiny_libero.h"
 
@@ -262,6 +263,26 @@ TEST(LiberoResampleTest, HalvesAreRoundedAsPillowRoundsThem) {
   const at::Tensor picture = ((index * index).floor_divide(7) % 251).to(at::kByte);
   // The sum of Pillow's `resize((224, 224), BILINEAR)` of that picture.
   EXPECT_EQ(resample(picture, 224, 224, Filter::kTriangle).sum().item<std::int64_t>(), 18676455);
+}
+
+// See tools/fixtures/make_tensorflow_pictures.py.
+TEST(LiberoResampleTest, JpegAndLanczosAreTensorFlows) {
+  const SafetensorsFile file(test::fixture("pictures/tensorflow.safetensors"));
+  const at::Tensor decoded = through_jpeg(file.read("picture"));
+  EXPECT_TRUE(test::close(decoded, file.read("through_jpeg"), 0));
+  EXPECT_TRUE(test::close(resample(decoded, 32, 32, Filter::kLanczos3), file.read("shrunk"), 1));
+}
+
+TEST_F(LiberoEnvTest, OpenVlasPicturesPassThroughJpegBeforeTheyShrink) {
+  const auto first_picture = [](const Json& settings) {
+    const auto simulator = tiny_simulator("libero_object", {0}, settings);
+    const auto env = simulator->make_env();
+    env->reset({});
+    return env->observe(kFrontPicture);
+  };
+  const at::Tensor drawn = first_picture({{"observation_height", 256}, {"observation_width", 256}});
+  EXPECT_TRUE(first_picture({{"protocol", "openvla"}})
+                  .equal(resample(through_jpeg(drawn), 224, 224, Filter::kLanczos3)));
 }
 
 TEST(LiberoResampleTest, FiltersKeepRampsAndOnlyLanczosRings) {

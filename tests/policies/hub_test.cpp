@@ -1,4 +1,5 @@
 #include "storage/mock_hub.h"
+#include "support/tiny_openvla.h"
 #include "support/tiny_pi05.h"
 
 namespace sinew::test {
@@ -27,6 +28,29 @@ TEST_F(PolicyOnTheHub, RunsByNameAndRevisionWithoutItsTrainingState) {
   EXPECT_TRUE(hub_.server().requests("optimizer").empty());
   hub_.variables.set("HF_HUB_OFFLINE", "1");
   EXPECT_TRUE(runs({.path = "me/policy", .pretrained_revision = "v1"}, expected_));
+}
+
+TEST_F(PolicyOnTheHub, OftsModulesAreFetchedButNotItsAdapter) {
+  const TinyOpenVla published;
+  fs::copy(fixture("prismatic/proprio_projector--10_checkpoint.pt"), published.path());
+  MockHub::Files files = MockHub::files_of(published.path());
+  files["lora_adapter/adapter_model.safetensors"] = "large";
+  hub_.publish(files);
+  const auto plan = plan_policy({.path = "me/policy", .settings = {{"use_proprio", true}}}, {});
+  EXPECT_NE(find_feature(plan->spec().inputs, kState), nullptr);
+  EXPECT_TRUE(hub_.server().requests("adapter_model").empty());
+}
+
+TEST_F(PolicyOnTheHub, MayBeARunOfPrismatic) {
+  hub_.publish({{"config.json", R"({"vla": {"base_vlm": "prism-dinosiglip-224px+7b"}})"},
+                {"dataset_statistics.json",
+                 read_file(fixture("openvla/checkpoint/dataset_statistics.json"))},
+                {"checkpoints/step-000100-epoch-00-loss=0.2200.pt",
+                 read_file(fixture("prismatic/vla.pt"))}});
+  const Json settings{
+      {"tokenizer", fixture("openvla/checkpoint")}, {"vision_heads", 2}, {"sizes.heads", 2}};
+  EXPECT_EQ(plan_policy({.path = "me/policy", .settings = settings}, {})->spec().unnorm_key,
+            "libero_spatial_no_noops");
 }
 
 TEST_F(PolicyOnTheHub, OfAnotherTypeIsRefusedBeforeItsWeightsAreFetched) {
