@@ -21,12 +21,14 @@ double half_cosine(double progress) { return (1 + std::cos(std::numbers::pi * pr
 void Schedule::describe(Options& options) {
   options.add("type", type, "the shape of the schedule")
       .one_of({"cosine_decay_with_warmup", "cosine_annealing_with_warmup", "constant_with_warmup",
-               "diffuser", "none"});
+               "diffuser", "step_decay", "none"});
   options.add("name", name, "the shape, for the type diffuser")
       .one_of({"cosine", "cosine_with_restarts", "linear", "polynomial", "constant",
                "constant_with_warmup"});
   options.add("num_warmup_steps", num_warmup_steps, "steps of linear warm-up").at_least(0);
-  options.add("num_decay_steps", num_decay_steps, "steps of cosine decay").at_least(1);
+  options
+      .add("num_decay_steps", num_decay_steps, "steps of cosine decay, or until step_decay drops")
+      .at_least(1);
   options.add("peak_lr", peak_lr, "the decay ends at optimizer.lr * decay_lr / peak_lr").above(0);
   options.add("decay_lr", decay_lr, "see peak_lr").at_least(0);
 }
@@ -37,6 +39,7 @@ double Schedule::factor(std::int64_t step, std::int64_t total_steps) const {
   if (shape != "cosine_decay_with_warmup") {
     if (step < num_warmup_steps) return fraction(step, num_warmup_steps);
     if (shape == "constant_with_warmup") return 1;
+    if (shape == "step_decay") return step < num_decay_steps ? 1 : decay_lr / peak_lr;
     // LeRobot leaves the polynomial's power and the number of restarted cycles at 1.
     const double progress = fraction(step - num_warmup_steps, total_steps - num_warmup_steps);
     return shape == "linear" || shape == "polynomial" ? 1 - progress : half_cosine(progress);
@@ -60,7 +63,7 @@ Json Schedule::to_lerobot_json() const {
   if (type == "none") return nullptr;
   Json values{{"type", type}, {"num_warmup_steps", num_warmup_steps}};
   if (type == "diffuser") values["name"] = name;
-  if (type == "cosine_decay_with_warmup") {
+  if (type == "cosine_decay_with_warmup" || type == "step_decay") {
     values.update(
         {{"num_decay_steps", num_decay_steps}, {"peak_lr", peak_lr}, {"decay_lr", decay_lr}});
   }

@@ -30,8 +30,8 @@ TEST(Recipes, ParseWithoutAWarningAndDescribeAPolicy) {
     EXPECT_EQ(log.warnings, std::vector<std::string>{});
     pairs.insert(fmt::format("{} {}", options.policy.type, options.env.type));
   }
-  EXPECT_EQ(pairs, (std::set<std::string>{"act aloha", "diffusion pusht", "pi05 libero",
-                                          "smolvla libero"}));
+  EXPECT_EQ(pairs, (std::set<std::string>{"act aloha", "diffusion pusht", "openvla ",
+                                          "openvla libero", "pi05 libero", "smolvla libero"}));
 }
 
 }  // namespace

@@ -153,6 +153,15 @@ TEST(Schedule, FollowsLeRobotsShapes) {
   EXPECT_DOUBLE_EQ(Schedule{.type = "none"}.factor(0, 10), 1);
 }
 
+TEST(Schedule, DropsOnceAsMultiStepLrDoes) {
+  const Schedule drop{
+      .type = "step_decay", .num_warmup_steps = 0, .num_decay_steps = 3, .decay_lr = 0.1};
+  for (const auto& [step, factor] : {std::pair{0, 1.0}, {2, 1.0}, {3, 0.1}, {9, 0.1}}) {
+    EXPECT_DOUBLE_EQ(drop.factor(step, 10), factor);
+  }
+  EXPECT_EQ(drop.to_lerobot_json()["num_decay_steps"], 3);
+}
+
 TEST(Schedule, FollowsTheShapesOfDiffusers) {
   const auto rate = [](const std::string& name, std::int64_t step) {
     return Schedule{.type = "diffuser", .num_warmup_steps = 4, .name = name}.rate(1e-6, step, 10);

@@ -12,10 +12,11 @@ import yaml
 import simulators
 
 RECIPES = Path(__file__).parents[2] / "recipes"
+SIMULATED = [p for p in sorted(RECIPES.glob("*.yaml")) if "env" in yaml.safe_load(p.read_text())]
 SINEW = os.environ["SINEW"]
 
 
-@pytest.mark.parametrize("recipe", sorted(RECIPES.glob("*.yaml")), ids=lambda path: path.stem)
+@pytest.mark.parametrize("recipe", SIMULATED, ids=lambda path: path.stem)
 def test_its_simulator_starts(recipe, tmp_path):
     env = yaml.safe_load(recipe.read_text())["env"]
     if env["type"] != "pusht":
