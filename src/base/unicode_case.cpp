@@ -34,6 +34,17 @@ locale_t unicode_locale() {
   return found;
 }
 
+std::string as_utf8(char32_t code) {
+  if (code < 0x80) return {static_cast<char>(code)};
+  std::string bytes;
+  unsigned lead = 0x80;
+  for (char32_t room = 0x3F; code > room; room >>= 1U, code >>= 6U) {
+    bytes.insert(bytes.begin(), static_cast<char>(0x80U | (code & 0x3FU)));
+    lead = 0x80U | (lead >> 1U);
+  }
+  return static_cast<char>(lead | code) + bytes;
+}
+
 Character first_of(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text.front());
   const auto size = static_cast<std::size_t>(std::countl_one(lead));
@@ -45,18 +56,8 @@ Character first_of(std::string_view text) {
     if (std::countl_one(bits) != 1) return {kNoCharacter, text.substr(0, 1)};
     code = (code << 6U) | (bits & 0x3FU);
   }
-  return {code, text.substr(0, size)};
-}
-
-std::string as_utf8(char32_t code) {
-  if (code < 0x80) return {static_cast<char>(code)};
-  std::string bytes;
-  unsigned lead = 0x80;
-  for (char32_t room = 0x3F; code > room; room >>= 1U, code >>= 6U) {
-    bytes.insert(bytes.begin(), static_cast<char>(0x80U | (code & 0x3FU)));
-    lead = 0x80U | (lead >> 1U);
-  }
-  return static_cast<char>(lead | code) + bytes;
+  // An overlong form must not pass for a letter.
+  return {as_utf8(code).size() == size ? code : kNoCharacter, text.substr(0, size)};
 }
 
 /// Whether the first character that is neither an accent nor a mark within words has a case.

@@ -143,12 +143,14 @@ class Loader::Pipeline {
     if (first_frames_.empty()) {
       fail(
           "No episode of {} is longer than the {} frames that are dropped from its end. Lower "
-          "--policy.drop_n_last_frames.",
+          "--policy.drop_n_last_frames, or for OFT --policy.chunk_size.",
           dataset_.info().source, dropped);
     }
     if (const std::size_t lost = episodes.size() - first_frames_.size(); lost > 0) {
-      log::warn("{} of {} episodes give no sample, as --policy.drop_n_last_frames is {}.", lost,
-                episodes.size(), dropped);
+      log::warn(
+          "{} of {} episodes give no sample, as the last {} frames of each are dropped "
+          "(--policy.drop_n_last_frames, or OFT's chunk).",
+          lost, episodes.size(), dropped);
     }
   }
 

@@ -1,5 +1,7 @@
 #include "train/metrics_log.h"
 
+#include <algorithm>
+#include <array>
 #include <sstream>
 #include <utility>
 
@@ -9,6 +11,13 @@
 #include "parallel/world.h"
 
 namespace sinew {
+namespace {
+
+/// Any other figure is the policy's own.
+constexpr std::array<std::string_view, 5> kLoopFigures{"loss", "grad_norm", "loss_scale",
+                                                       "update_s", "data_s"};
+
+}  // namespace
 
 MetricsLog::MetricsLog(Settings settings) : settings_(std::move(settings)) {
   if (world().is_leader() && fs::exists(settings_.path)) drop_lines_after_resumed_step();
@@ -76,6 +85,9 @@ void MetricsLog::write_line(const StepReport& report) {
       "smp/s:{:.1f}",
       report.step, report.total_samples, epoch, means["loss"], norm, report.lr, means["update_s"],
       means["data_s"], rate);
+  for (const auto& [name, value] : means) {
+    if (std::ranges::count(kLoopFigures, name) == 0) line += fmt::format(" {}:{:.4g}", name, value);
+  }
   for (const auto& [name, value] : report.measurements) {
     row[name] = value;
     line += fmt::format(" {}:{:.4g}", name, value);

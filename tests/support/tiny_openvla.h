@@ -26,9 +26,9 @@ inline NamedTensors openvla_weights(bool is_oft = false) {
   return weights;
 }
 
-/// A fine-tuned model's folder, which a test may damage. It has the real vocabulary's size, 7 action
-/// values and 8 of state. dataset_statistics.json has libero_spatial_no_noops, and without that file
-/// config.json offers bridge_orig and taco_play.
+/// A fine-tuned model's folder, which a test may damage. It has the real vocabulary's size, 7
+/// action values and 8 of state. dataset_statistics.json has libero_spatial_no_noops, and without
+/// that file config.json offers bridge_orig and taco_play.
 class TinyOpenVla : public TinyCheckpoint {
  public:
   explicit TinyOpenVla(bool is_oft = false)

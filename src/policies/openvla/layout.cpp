@@ -166,6 +166,13 @@ Layout Layout::read(const fs::path& folder) {
                    source + ": text_config");
   require_setting(config, "use_fused_vision_backbone", true, source);
   require_setting(config, "timm_override_act_layers", {nullptr, nullptr}, source);
+  if (const auto name = json_get_or<std::string>(config, "llm_backbone_id", "", source);
+      name.starts_with("vicuna") || name.ends_with("-chat")) {
+    fail(
+        "{}: llm_backbone_id is {}, which was trained with a chat's prompt. Sinew has only that "
+        "of OpenVLA-7B.",
+        source, name);
+  }
   sizes.spare_tokens =
       number_from<std::int64_t>(config, "pad_to_multiple_of", sizes.spare_tokens, 0, source);
   sizes.action_bins =

@@ -78,6 +78,7 @@ class OpenVlaPlanner : Planner {
     blueprint_.config = config();
     const DatasetBounds bounds = blueprint_.bounds(blueprint_.unnorm_key);
     fit_oft_modules(bounds);
+    if (data() != nullptr) warn_of_collapsed_actions();
     const Tokenizer tokenizer = choose_tokenizer();
     sizes().check(config_source());
     if (peft_->is_given() && has_checkpoint() && !weights().adapter()) choose_lora_defaults();
@@ -103,6 +104,8 @@ class OpenVlaPlanner : Planner {
     config() = Config::preset("full");
     config().read(request().checkpoint);
     if (!request().uses_saved_config) config().training = Config::preset("full").training;
+    // Another architecture is refused before its weights are looked for.
+    if (fs::exists(request().checkpoint / "config.json")) Layout::read(request().checkpoint);
     open_weights([this](StoredWeights& whole, const fs::path& place) { read_whole(whole, place); });
     if (weights().adapter()) complete_adapter();
     const Json text = json_get_or(blueprint_.layout.original, "text_config", Json::object(), "");
@@ -278,6 +281,17 @@ class OpenVlaPlanner : Planner {
            *count, offered);
     }
     log::info("OpenVLA sees {}. --policy.cameras names others.", fmt::join(cameras, ", "));
+  }
+
+  void warn_of_collapsed_actions() {
+    for (const std::string& key : statistics().keys()) {
+      for (const std::int64_t i : blueprint_.bounds(key).action.collapsed_dimensions()) {
+        log::warn(
+            "action[{}] of {} varies, but its q01 and q99 are equal, so the policy will always "
+            "give that value. To learn it, train with --policy.normalization_type=bounds.",
+            i, key);
+      }
+    }
   }
 
   void fit_oft_modules(const DatasetBounds& bounds) {

@@ -9,6 +9,7 @@ namespace sinew::openvla {
 namespace {
 
 constexpr double kRangeEps = 1e-8;
+constexpr double kRoundingSlack = 1e-6;
 
 Json in_openvla_form(const FeatureStatistics& statistics) {
   Json described = Json::object();
@@ -34,7 +35,12 @@ Bounds::Bounds(const Json& described, RangeKind kind, std::string_view source) {
     return at::tensor(list, at::kDouble);
   };
   low_ = values(low_name);
-  high_ = values(is_quantiles ? "q99" : "max");
+  const char* high_name = is_quantiles ? "q99" : "max";
+  high_ = values(high_name);
+  // Averaging may leave the two ends of a constant a rounding apart.
+  if ((low_ - high_ > kRoundingSlack * (1 + high_.abs())).any().item<bool>()) {
+    fail("{}: {} has a value above {}. Restore the file.", source, low_name, high_name);
+  }
   is_constant_ = described.contains("min") && described.contains("max")
                      ? values("min") == values("max")
                      : at::zeros_like(low_, at::kBool);
@@ -48,6 +54,12 @@ Bounds::Bounds(const Json& described, RangeKind kind, std::string_view source) {
 }
 
 bool Bounds::leaves_last_as_is() const { return !is_scaled_[-1].item<bool>(); }
+
+std::vector<std::int64_t> Bounds::collapsed_dimensions() const {
+  const at::Tensor places = (is_scaled_ & ~is_constant_ & (low_ >= high_)).nonzero().contiguous();
+  const std::int64_t* first = places.const_data_ptr<std::int64_t>();
+  return {first, first + places.numel()};
+}
 
 at::Tensor Bounds::normalize(const at::Tensor& values) const {
   const at::Tensor range = (high_ - low_ + kRangeEps).to(at::kFloat);

@@ -26,6 +26,8 @@ class Bounds {
   [[nodiscard]] std::int64_t size() const { return low_.numel(); }
   /// As OpenVLA does a gripper's openness.
   [[nodiscard]] bool leaves_last_as_is() const;
+  /// The dimensions that vary, but whose range is empty, so that one value is all that comes back.
+  [[nodiscard]] std::vector<std::int64_t> collapsed_dimensions() const;
   /// float32, clipped. A dimension that was constant becomes 0.
   [[nodiscard]] at::Tensor normalize(const at::Tensor& values) const;
   [[nodiscard]] at::Tensor unnormalize(const at::Tensor& values) const;
