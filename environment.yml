@@ -21,6 +21,8 @@ dependencies:
   - ffmpeg=9.0.2=gpl*
   - libjpeg-turbo=3.2.0
   - libpng=1.6.59
+  - libcrc32c=1.1.2
+  - zlib=1.3.2
   # Downloads and hashes
   - libcurl=8.23.0
   - openssl=3.6.5

@@ -15,6 +15,7 @@ struct LoadingRate {
   double median_ms;
   double per_s;
   double passes;
+  bool is_rlds;
 };
 
 /// There is no warm-up: the first pass, which fills the cache, is part of the measurement.
@@ -46,7 +47,8 @@ LoadingRate measure_loading(const DataBenchOptions& options, const DatasetOption
   std::ranges::sort(batch_ms);
   return {.median_ms = batch_ms[batch_ms.size() / 2],
           .per_s = samples / elapsed_s,
-          .passes = samples / static_cast<double>(loader.frame_count())};
+          .passes = samples / static_cast<double>(loader.frame_count()),
+          .is_rlds = dataset->info().rlds.has_value()};
 }
 
 }  // namespace
@@ -60,10 +62,13 @@ void DataBenchOptions::describe(Options& options) {
 }
 
 Json bench_data(const DataBenchOptions& options) {
-  const std::int64_t budget = frame_cache_budget(options.dataset.cache_mb);
   DatasetOptions without_cache = options.dataset;
   without_cache.cache_mb = 0;
   const LoadingRate uncached = measure_loading(options, without_cache);
+  // RLDS has a frame cache only where one is asked for.
+  const std::int64_t budget = uncached.is_rlds && !options.dataset.cache_mb
+                                  ? 0
+                                  : frame_cache_budget(options.dataset.cache_mb);
   const LoadingRate rate = budget > 0 ? measure_loading(options, options.dataset) : uncached;
   return {{"median_ms", rate.median_ms},
           {"per_s", rate.per_s},

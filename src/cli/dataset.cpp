@@ -19,7 +19,7 @@ namespace {
 /// What every `sinew dataset` command takes.
 struct DatasetArgument {
   fs::path path;
-  Composition composition;
+  DatasetOptions dataset{.cache_mb = 0};
   RuntimeOptions runtime;
 
   void describe(Options& options) {
@@ -27,18 +27,24 @@ struct DatasetArgument {
         .alias("dataset.root")
         .positional()
         .required();
-    options.group("dataset", composition);
+    options.group("dataset", dataset.composition);
+    options.group("dataset", dataset.rlds);
+    options.add("dataset.index_dir", dataset.index_dir, "for RLDS indices");
     options.add("threads", runtime.threads, "CPU threads; 0 means all usable cores").at_least(0);
   }
 
-  /// These commands read each frame once, so they keep no frame cache.
+  /// These commands read each frame once, so they keep no frame cache. They show RLDS as it is
+  /// stored unless a mapping is named.
   [[nodiscard]] std::unique_ptr<Dataset> open() const {
     start_runtime(runtime);
+    DatasetOptions options = dataset;
+    if (options.rlds.mapping.is_null()) options.rlds.mapping = kStoredMapping;
     if (!fs::exists(path) && means_hub_repository(path.string())) {
-      return open_dataset(
-          DatasetOptions{.repo_id = path.string(), .cache_mb = 0, .composition = composition});
+      options.repo_id = path.string();
+    } else {
+      options.root = path;
     }
-    return open_dataset(DatasetOptions{.root = path, .cache_mb = 0, .composition = composition});
+    return open_dataset(options);
   }
 };
 
@@ -55,22 +61,55 @@ Json dataset_as_json(const DatasetInfo& info) {
                               {"shape", feature.shape},
                               {"names", feature.names.empty() ? Json() : Json(feature.names)}};
   }
-  return {{"path", info.source},
-          {"format", info.format},
-          {"robot_type", info.robot_type.empty() ? Json() : Json(info.robot_type)},
-          {"fps", info.fps ? Json(*info.fps) : Json()},
-          {"total_episodes", info.episodes.size()},
-          {"total_frames", info.frame_count()},
-          {"total_tasks", info.tasks.size()},
-          {"features", features},
-          {"tasks", info.tasks},
-          {"remarks", info.remarks}};
+  Json described{{"path", info.source},
+                 {"format", info.format},
+                 {"robot_type", info.robot_type.empty() ? Json() : Json(info.robot_type)},
+                 {"fps", info.fps ? Json(*info.fps) : Json()},
+                 {"total_episodes", info.episodes.size()},
+                 {"total_frames", info.frame_count()},
+                 {"total_tasks", info.tasks.size()},
+                 {"features", features},
+                 {"tasks", info.tasks},
+                 {"remarks", info.remarks}};
+  if (const auto& rlds = info.rlds) {
+    described.update(
+        {{"name", rlds->name},
+         {"split", rlds->split},
+         {"splits", rlds->splits},
+         {"episodes_without_instruction", rlds->episodes_without_instruction},
+         {"mapping", rlds->mapping},
+         {"mapping_origin", rlds->mapping_origin.empty() ? "proposal" : rlds->mapping_origin}});
+  }
+  return described;
+}
+
+/// As YAML, which can be saved as it is printed.
+void print_mapping(const RldsFacts& rlds) {
+  if (rlds.mapping_origin.empty()) {
+    fmt::print(
+        "\nProposed mapping. Check it, save it as a .yaml file, and train with "
+        "--dataset.mapping=FILE\n");
+  } else {
+    fmt::print("\nTraining reads it through {}\n", rlds.mapping_origin);
+  }
+  for (const auto& [key, value] : rlds.mapping.items()) {
+    const std::string text = replace_all(dump_json(value), "\":\"", "\": \"");
+    fmt::print("  {}: {}\n", key, replace_all(text, "\",\"", "\", \""));
+  }
 }
 
 void print_dataset(const DatasetInfo& info) {
   constexpr std::size_t kTasksShown = 10;
   const auto [shortest, longest] = std::ranges::minmax(info.episodes, {}, &Episode::length);
   fmt::print("{}\n  format    {}\n", info.source, info.format);
+  if (const auto& rlds = info.rlds) {
+    std::vector<std::string> splits;
+    for (const auto& [name, episodes] : rlds->splits) {
+      splits.push_back(fmt::format("{} ({} episodes)", name, episodes));
+    }
+    fmt::print("  name      {}\n  split     {}, of {}\n", rlds->name, rlds->split,
+               fmt::join(splits, ", "));
+  }
   if (!info.robot_type.empty()) fmt::print("  robot     {}\n", info.robot_type);
   fmt::print("  episodes  {}, of {} to {} frames\n  frames    {}{}\n\nFeatures\n",
              info.episodes.size(), shortest.length, longest.length, info.frame_count(),
@@ -89,7 +128,9 @@ void print_dataset(const DatasetInfo& info) {
   if (info.tasks.size() > kTasksShown)
     fmt::print("  and {} more\n", info.tasks.size() - kTasksShown);
   if (!info.remarks.empty()) fmt::print("\nRemarks\n  {}\n", fmt::join(info.remarks, "\n  "));
-  if (const std::string advice = composition_advice(info.features); !advice.empty()) {
+  if (info.rlds) {
+    print_mapping(*info.rlds);
+  } else if (const std::string advice = composition_advice(info.features); !advice.empty()) {
     fmt::print("\nTraining needs {} and {}.{}\n", kState, kAction, advice);
   }
 }
@@ -121,6 +162,7 @@ int dataset_check(Arguments arguments, const CommandHelp& help) {
   options.add("json", json, "print one JSON object");
   if (!parse_or_help(options, arguments, help)) return 0;
 
+  source.dataset.renews_index = true;
   Findings findings;
   try {
     findings = check_dataset(*source.open(), settings);
@@ -171,18 +213,39 @@ int dataset_export(Arguments arguments, const CommandHelp& help) {
   return 0;
 }
 
+/// LeRobot needs one, and RLDS states none.
+double assumed_fps(const DatasetInfo& info) {
+  constexpr double kCommonFps = 10;
+  const double fps = info.rlds->usual_fps.value_or(kCommonFps);
+  log::write(info.rlds->usual_fps ? log::Level::kInfo : log::Level::kWarning,
+             fmt::format("RLDS states no frame rate, so the copy says {:g} fps, {}. --fps gives "
+                         "another.",
+                         fps, info.rlds->usual_fps ? "its robot's" : "which is a guess"));
+  return fps;
+}
+
 int dataset_convert(Arguments arguments, const CommandHelp& help) {
   DatasetArgument source;
   fs::path destination;
+  ConvertSettings settings;
   Options options;
   source.describe(options);
   options.add("dest", destination, "a new folder for the result").positional().required();
+  options.add("fps", settings.fps, "the frame rate, which RLDS does not state")
+      .above(0)
+      .at_most(1e6);
+  options.add("features", settings.features, "only these; the default is all");
   if (!parse_or_help(options, arguments, help)) return 0;
 
   const auto dataset = source.open();
-  convert_dataset(*dataset, destination);
-  log::info("Wrote {} episodes of {} frames in all to {}", dataset->info().episodes.size(),
-            dataset->info().frame_count(), destination.string());
+  const DatasetInfo& info = dataset->info();
+  if (!info.rlds && settings.fps && settings.fps != info.fps) {
+    fail_usage("--fps is for RLDS. {} states its own frame rate.", info.source);
+  }
+  if (!settings.fps && !info.fps) settings.fps = assumed_fps(info);
+  convert_dataset(*dataset, destination, settings);
+  log::info("Wrote {} episodes of {} frames in all to {}", info.episodes.size(), info.frame_count(),
+            destination.string());
   return 0;
 }
 

@@ -35,6 +35,7 @@ void require_same_flags(const Options& options) {
                                     {"policy", "pretrained_path"},
                                     {"dataset", "root"},
                                     {"dataset", "mixture"},
+                                    {"dataset", "index_dir"},
                                     {"env", "assets"},
                                     {"feature_cache", "dir"}}) {
     if (values.contains(group)) values[group].erase(name);
@@ -71,11 +72,11 @@ void require_same_precision(const ParameterSet& parameters, WeightUse use,
 void require_same_inputs(const TrainingSetup& setup) {
   if (world().size() == 1) return;
   const Dataset& dataset = *setup.dataset;
-  world().require_same(
-      "data", {{"the number of episodes", setup.split.train.size()},
-               {"the number of frames", frames_of(dataset.info(), setup.split.train).size()},
-               {"the dataset's fingerprint",
-                data_fingerprint(dataset, setup.loading.sample, setup.split.train)}});
+  world().require_same("data",
+                       {{"the number of episodes", setup.split.train.size()},
+                        {"the number of frames", dataset.info().frame_count(setup.split.train)},
+                        {"the dataset's fingerprint",
+                         data_fingerprint(dataset, setup.loading.sample, setup.split.train)}});
   if (!setup.options.dataset.recompute_stats) {
     world().require_same("data's statistics", stored_statistics_of(dataset));
   }

@@ -4,13 +4,13 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <set>
 
 #include "base/error.h"
 #include "base/progress.h"
 #include "data/dataset_view.h"
-#include "data/statistics.h"
 
 namespace sinew {
 namespace {
@@ -132,14 +132,14 @@ class Checker {
       const FeatureType type = feature.type();
       if (type == FeatureType::kOther || feature.is_camera()) continue;
       if (!sound_.contains(feature.name)) continue;
-      const FeatureStatistics exact = compute_statistics(dataset_.column(feature));
+      const FeatureStatistics exact = exact_statistics(std::array{&dataset_}, feature.name);
       const FeatureStatistics& given = stored[feature.name];
       if (!given.contains("q01") || !given.contains("q99"))
         without_quantiles.push_back(feature.name);
       if (differs(given, exact)) stale.push_back(feature.name);
       check_flat_dimensions(feature, exact);
     }
-    if (!without_quantiles.empty()) {
+    if (!without_quantiles.empty() && !info_.rlds) {
       warn("No quantiles are stored for {}. They are computed from the table when needed.",
            fmt::join(without_quantiles, ", "));
     }
@@ -177,12 +177,15 @@ class Checker {
   }
 
   void check_trainable() {
-    if (find_feature(info_.features, kAction) == nullptr) {
+    const bool has_mapping = info_.rlds && !info_.rlds->mapping_origin.empty();
+    if (find_feature(info_.features, kAction) == nullptr && !has_mapping) {
       warn(
           "There is no feature named 'action'. To train, name one with --rename_map, or several "
           "columns with --dataset.action.{}",
           composition_advice(info_.features));
     }
+    // RLDS has a remark on that.
+    if (info_.rlds) return;
     const auto has_no_text = [&](const Episode& e) { return dataset_.task(e.first_frame).empty(); };
     if (const auto count = std::ranges::count_if(info_.episodes, has_no_text); count > 0) {
       warn("{} episodes have an empty task.", count);

@@ -18,6 +18,7 @@ namespace {
 constexpr const char* kRecordedTimestamp = "recorded_timestamp";
 constexpr std::int64_t kPicturesForStatistics = 24;
 constexpr std::int64_t kPicturesReadBack = 8;
+constexpr std::int64_t kFramesReadBackAtOnce = 10'000;
 
 bool is_index_feature(const Feature& feature) {
   return find_feature(lerobot::index_features(), feature.name) != nullptr;
@@ -33,16 +34,28 @@ std::vector<std::int64_t> spread_frames(std::int64_t first, std::int64_t length,
   return frames;
 }
 
+Features chosen_of(Features features, const ConvertSettings& settings) {
+  std::erase_if(features, [&](const Feature& feature) {
+    return settings.features && std::ranges::count(*settings.features, feature.name) == 0;
+  });
+  return features;
+}
+
 class Converter {
  public:
-  Converter(const Dataset& source, fs::path folder)
-      : source_(source), info_(source.info()), folder_(std::move(folder)) {
-    if (!info_.fps) fail("The dataset at {} states no frame rate.", info_.source);
-    settings_ = {.fps = *info_.fps, .robot_type = info_.robot_type};
-    std::ranges::remove_copy_if(info_.features, std::back_inserter(settings_.features),
-                                is_index_feature);
+  Converter(const Dataset& source, fs::path folder, const ConvertSettings& settings)
+      : source_(source),
+        info_(source.info()),
+        copied_(chosen_of(info_.features, settings)),
+        folder_(std::move(folder)) {
+    const std::optional<double> fps = settings.fps ? settings.fps : info_.fps;
+    if (!fps) fail("The dataset at {} states no frame rate. Give one.", info_.source);
+    settings_ = {.fps = *fps, .robot_type = info_.robot_type};
+    std::erase_if(copied_, is_index_feature);
+    settings_.features = copied_;
     std::vector<std::string> dropped;
-    for (const Feature& feature : info_.other_features) {
+    for (const Feature& feature : chosen_of(info_.other_features, settings)) {
+      if (info_.rlds && feature.name == kTask) continue;
       if (feature.dtype == "string") {
         settings_.features.push_back(feature);
       } else {
@@ -83,14 +96,17 @@ class Converter {
   void read_back() const {
     const auto result = open_dataset(DatasetOptions{.root = folder_, .cache_mb = 0});
     result->verify_files(feature_names(result->info().features), result->info().episode_indices());
-    for (const Feature& feature : info_.features) {
-      if (is_index_feature(feature) || reencoded_.contains(feature.name)) continue;
+    for (const Feature& feature : copied_) {
+      if (reencoded_.contains(feature.name)) continue;
       const std::int64_t count = feature.is_camera() ? kPicturesReadBack : info_.frame_count();
       const auto frames = spread_frames(0, info_.frame_count(), count);
-      const auto bytes_in = [&](const Dataset& dataset) {
-        return dataset.read(frames, {{feature.name}}).at(feature.name).flatten().view(at::kByte);
-      };
-      if (!bytes_in(source_).equal(bytes_in(*result))) {
+      for (std::int64_t first = 0; first < std::ssize(frames); first += kFramesReadBackAtOnce) {
+        const auto some = std::span(frames).subspan(
+            first, std::min(kFramesReadBackAtOnce, std::ssize(frames) - first));
+        const auto bytes_in = [&](const Dataset& dataset) {
+          return dataset.read(some, {{feature.name}}).at(feature.name).flatten().view(at::kByte);
+        };
+        if (bytes_in(source_).equal(bytes_in(*result))) continue;
         fail("'{}' of {} reads back differently after conversion, so nothing was written.",
              feature.name, info_.source);
       }
@@ -153,6 +169,8 @@ class Converter {
 
   const Dataset& source_;
   const DatasetInfo& info_;
+  /// The source's numbers and cameras that the copy gets.
+  Features copied_;
   fs::path folder_;
   WriterSettings settings_;
   mutable std::set<std::string> reencoded_;
@@ -161,13 +179,18 @@ class Converter {
 
 }  // namespace
 
-void convert_dataset(const Dataset& source, const fs::path& destination) {
+void convert_dataset(const Dataset& source, const fs::path& destination,
+                     const ConvertSettings& settings) {
   require_new_folder(destination, "DEST");
-  source.verify_files(feature_names(source.info().features), source.info().episode_indices());
+  const DatasetInfo& info = source.info();
+  for (const std::string& name : settings.features.value_or(std::vector<std::string>{})) {
+    if (find_feature(info.other_features, name) == nullptr) (void)info.feature(name);
+  }
+  const std::vector<std::string> names = feature_names(chosen_of(info.features, settings));
+  source.verify_files(names, info.episode_indices());
 
   try {
-    source.verify({.features = feature_names(source.info().features)},
-                  source.info().episode_indices());
+    source.verify({.features = names}, info.episode_indices());
   } catch (const Error& error) {
     // The files are whole, so this is a NaN, which a faithful copy keeps.
     log::warn("{} The copy has the same fault.", error.what());
@@ -175,7 +198,7 @@ void convert_dataset(const Dataset& source, const fs::path& destination) {
 
   const InterruptGuard guard;
   AtomicFolder folder(destination);
-  const Converter converter(source, folder.temporary_path());
+  const Converter converter(source, folder.temporary_path(), settings);
   converter.write();
   converter.read_back();
   folder.commit();

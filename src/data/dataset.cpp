@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numeric>
 
@@ -11,6 +12,7 @@
 #include "data/dataset_view.h"
 #include "data/frame_tensors.h"
 #include "data/statistics.h"
+#include "data/streamed_statistics.h"
 
 namespace sinew {
 namespace {
@@ -31,6 +33,27 @@ at::Tensor read_frames(const Dataset& dataset, const Feature& feature,
   at::Tensor values = empty_frames(feature, std::ssize(frames));
   dataset.read_feature(feature, frames, values);
   return values;
+}
+
+/// Visits the frames of these episodes with a feature's values in them, a megabyte or so at a time.
+template <class Visit>
+void for_each_piece(const Dataset& dataset, const Feature& feature,
+                    std::span<const std::int64_t> episodes, const Visit& visit) {
+  constexpr std::int64_t kValuesInPiece = 100'000;
+  const std::int64_t most = 1 + (kValuesInPiece / std::max<std::int64_t>(feature.value_count(), 1));
+  std::vector<std::int64_t> frames;
+  const auto flush = [&] {
+    if (!frames.empty()) visit(frames, read_frames(dataset, feature, frames));
+    frames.clear();
+  };
+  for (const std::int64_t index : episodes) {
+    const Episode& episode = dataset.info().episode(index);
+    for (std::int64_t row = 0; row < episode.length; ++row) {
+      frames.push_back(episode.first_frame + row);
+      if (std::ssize(frames) == most) flush();
+    }
+  }
+  flush();
 }
 
 /// The frames at these offsets from each sample's, clamped to its episode. Fills the mask `is_pad`
@@ -68,6 +91,12 @@ void drop_unusable(FeatureStatistics& statistics, const Feature& feature, std::s
 
 std::int64_t DatasetInfo::frame_count() const {
   return episodes.empty() ? 0 : episodes.back().first_frame + episodes.back().length;
+}
+
+std::int64_t DatasetInfo::frame_count(std::span<const std::int64_t> of_episodes) const {
+  std::int64_t count = 0;
+  for (const std::int64_t index : of_episodes) count += episode(index).length;
+  return count;
 }
 
 std::vector<std::int64_t> DatasetInfo::episode_indices() const {
@@ -175,17 +204,18 @@ void Dataset::scan(const Feature& feature, const Episode& episode,
 void Dataset::verify(const SampleSpec& spec, std::span<const std::int64_t> episodes) const {
   const std::vector<std::string> names = sampled_features(spec);
   verify_files(names, episodes);
-  const std::vector<std::int64_t> frames = frames_of(info(), episodes);
   for (const std::string& name : names) {
     const Feature& feature = info().feature(name);
     if (!feature.dtype.starts_with("float")) continue;
-    if (const auto row = first_row_not_finite(read_frames(*this, feature, frames))) {
+    for_each_piece(*this, feature, episodes, [&](const auto& frames, const at::Tensor& values) {
+      const auto row = first_row_not_finite(values);
+      if (!row) return;
       const Episode& episode = info().episode_of_frame(frames[*row]);
       fail(
           "{}: '{}' is NaN or infinite in frame {} of episode {}. Repair it, or leave the episode "
           "out with --dataset.episodes.",
           file_of(frames[*row]), name, frames[*row] - episode.first_frame, episode.index);
-    }
+    });
   }
 }
 
@@ -198,11 +228,39 @@ Statistics Dataset::statistics(std::span<const std::string> features) const {
     drop_unusable(values, feature, info().source);
     const auto is_stored = [&](const char* key) { return values.contains(key); };
     if (!feature.is_camera() && !std::ranges::all_of(kStatisticNames, is_stored)) {
-      values.merge(compute_statistics(column(feature)));
+      values.merge(exact_statistics(std::array{this}, name));
     }
     if (!values.empty()) chosen[name] = values;
   }
   return chosen;
+}
+
+FeatureStatistics exact_statistics(std::span<const Dataset* const> datasets,
+                                   std::string_view name) {
+  const std::int64_t width = datasets.front()->info().feature(name).value_count();
+  const auto is_float32 = [&](const Dataset* dataset) {
+    return dataset->info().feature(name).dtype == "float32";
+  };
+  // Streaming takes some 200 kB for each dimension, which a short table would not repay.
+  constexpr std::int64_t kFewestStreamedFrames = 20'000;
+  std::int64_t frames = 0;
+  for (const Dataset* dataset : datasets) frames += dataset->info().frame_count();
+  if (frames < kFewestStreamedFrames || !std::ranges::all_of(datasets, is_float32)) {
+    std::vector<at::Tensor> columns;
+    for (const Dataset* dataset : datasets) {
+      const DatasetInfo& info = dataset->info();
+      columns.push_back(dataset->column(info.feature(name)).view({info.frame_count(), width}));
+    }
+    return compute_statistics(columns.size() == 1 ? columns.front() : at::cat(columns));
+  }
+  return streamed_statistics(width, [&](const auto& take) {
+    for (const Dataset* dataset : datasets) {
+      for_each_piece(*dataset, dataset->info().feature(name), dataset->info().episode_indices(),
+                     [&](const auto&, const at::Tensor& values) {
+                       take(std::span(values.const_data_ptr<float>(), values.numel()));
+                     });
+    }
+  });
 }
 
 Statistics training_statistics(const Dataset& dataset, const DatasetOptions& options,
@@ -214,7 +272,7 @@ Statistics training_statistics(const Dataset& dataset, const DatasetOptions& opt
       statistics[name]["mean"] = {0.485, 0.456, 0.406};
       statistics[name]["std"] = {0.229, 0.224, 0.225};
     } else if (!feature.is_camera() && options.recompute_stats) {
-      statistics[name] = compute_statistics(dataset.column(feature));
+      statistics[name] = exact_statistics(std::array{&dataset}, name);
     }
   }
   return statistics;

@@ -18,6 +18,9 @@
 
 namespace sinew {
 
+/// Among `DatasetInfo::other_features`: the text that `Dataset::task` gives.
+inline constexpr const char* kTask = "task";
+
 struct Episode {
   /// Its `episode_index`. These ascend, but may have gaps.
   std::int64_t index = 0;
@@ -53,6 +56,21 @@ struct DatasetPart {
   }
 };
 
+/// What only an RLDS dataset has.
+struct RldsFacts {
+  /// As OpenVLA's statistics are keyed.
+  std::string name;
+  /// What is read, and the episodes of each split that there is.
+  std::string split;
+  std::map<std::string, std::int64_t> splits;
+  std::int64_t episodes_without_instruction = 0;
+  /// The mapping that is in use, or that training would use. Without an origin it is a proposal.
+  Json mapping;
+  std::string mapping_origin;
+  /// That mapping's frame rate. The files state none.
+  std::optional<double> usual_fps;
+};
+
 struct DatasetInfo {
   /// Where the dataset is, for messages.
   std::string source;
@@ -70,8 +88,12 @@ struct DatasetInfo {
   std::vector<std::string> remarks;
   /// Empty unless it is a mixture.
   std::vector<DatasetPart> parts;
+  /// The action's values that OpenVLA normalises, or empty for all.
+  std::vector<bool> action_mask;
+  std::optional<RldsFacts> rlds;
 
   [[nodiscard]] std::int64_t frame_count() const;
+  [[nodiscard]] std::int64_t frame_count(std::span<const std::int64_t> of_episodes) const;
   [[nodiscard]] std::vector<std::int64_t> episode_indices() const;
   /// These fail, saying what there is, if the dataset has no such thing.
   [[nodiscard]] const Feature& feature(std::string_view name) const;
@@ -161,6 +183,10 @@ class Dataset {
 /// action composed as the options say. If they name several datasets, see `open_mixture`.
 std::unique_ptr<Dataset> open_dataset(const DatasetOptions& options);
 std::unique_ptr<Dataset> open_dataset(const fs::path& root);
+
+/// The statistics of a numeric feature over all frames of these datasets, in which it must have one
+/// size. A float32 feature is never held whole.
+FeatureStatistics exact_statistics(std::span<const Dataset* const> datasets, std::string_view name);
 
 /// `Dataset::statistics` after the options `use_imagenet_stats` and `recompute_stats`.
 Statistics training_statistics(const Dataset& dataset, const DatasetOptions& options,

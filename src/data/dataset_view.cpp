@@ -13,13 +13,6 @@
 namespace sinew {
 namespace {
 
-/// `count` values of a source's feature, from the one at `first` on.
-struct ColumnSlice {
-  const Feature* column;
-  std::int64_t first;
-  std::int64_t count;
-};
-
 /// An index as Python reads it, or `absent` for no text.
 std::optional<std::int64_t> slice_bound(std::string_view text, std::int64_t absent,
                                         std::int64_t size) {
@@ -45,31 +38,6 @@ const Feature& numeric_column(const DatasetInfo& info, const std::string& name,
              info.source,
              nearest.empty() ? fmt::format("It has: {}.", fmt::join(numeric, ", "))
                              : fmt::format("Did you mean {}?", nearest));
-}
-
-/// NAME, NAME[INDEX] or NAME[FIRST:END].
-ColumnSlice parse_slice(const DatasetInfo& info, const std::string& text, std::string_view target) {
-  const std::size_t open = text.rfind('[');
-  if (open == std::string::npos || !text.ends_with(']') ||
-      find_feature(info.features, text) != nullptr) {
-    const Feature& column = numeric_column(info, text, target);
-    return {.column = &column, .first = 0, .count = column.value_count()};
-  }
-  const Feature& column = numeric_column(info, text.substr(0, open), target);
-  const std::int64_t size = column.value_count();
-  const std::string_view range = std::string_view(text).substr(open + 1, text.size() - open - 2);
-  const std::size_t colon = range.find(':');
-  const bool is_one = colon == std::string_view::npos;
-  const auto first = slice_bound(range.substr(0, colon), is_one ? -1 : 0, size);
-  const auto end = is_one ? std::optional(std::min(first.value_or(0), size) + 1)
-                          : slice_bound(range.substr(colon + 1), size, size);
-  if (!first || !end || *first < 0 || *first >= *end || *end > size) {
-    fail_usage(
-        "{0} is to be made of \"{1}\", but {2} has {3} values in {4}. Write one of them as {2}[0], "
-        "and several as {2}[0:{3}].",
-        target, text, column.name, size, info.source);
-  }
-  return {.column = &column, .first = *first, .count = *end - *first};
 }
 
 /// The column's name is part of it, since flags such as relative_exclude_joints look for words.
@@ -120,6 +88,7 @@ class DatasetView final : public Dataset {
     }
     compose(kState, composition.state);
     compose(kAction, composition.action);
+    follow_action_mask();
   }
 
   [[nodiscard]] const DatasetInfo& info() const override { return info_; }
@@ -187,6 +156,22 @@ class DatasetView final : public Dataset {
   }
 
  private:
+  /// Values that come from the source's action keep their part of its mask.
+  void follow_action_mask() {
+    const std::vector<bool> mask = std::exchange(info_.action_mask, {});
+    if (mask.empty()) return;
+    if (const auto own = originals_.find(kAction); own != originals_.end()) {
+      if (own->second->name == kAction) info_.action_mask = mask;
+      return;
+    }
+    if (!composed_.contains(kAction)) return;
+    for (const auto& [column, first, count] : composed_.at(kAction)) {
+      for (std::int64_t i = first; i < first + count; ++i) {
+        info_.action_mask.push_back(column->name != kAction || mask[i]);
+      }
+    }
+  }
+
   void compose(const std::string& target, std::span<const std::string> columns) {
     if (columns.empty()) return;
     Feature feature{.name = target};
@@ -215,6 +200,30 @@ bool mentions(const Feature& feature, std::initializer_list<std::string_view> wo
 }
 
 }  // namespace
+
+ColumnSlice parse_slice(const DatasetInfo& info, const std::string& text, std::string_view target) {
+  const std::size_t open = text.rfind('[');
+  if (open == std::string::npos || !text.ends_with(']') ||
+      find_feature(info.features, text) != nullptr) {
+    const Feature& column = numeric_column(info, text, target);
+    return {.column = &column, .first = 0, .count = column.value_count()};
+  }
+  const Feature& column = numeric_column(info, text.substr(0, open), target);
+  const std::int64_t size = column.value_count();
+  const std::string_view range = std::string_view(text).substr(open + 1, text.size() - open - 2);
+  const std::size_t colon = range.find(':');
+  const bool is_one = colon == std::string_view::npos;
+  const auto first = slice_bound(range.substr(0, colon), is_one ? -1 : 0, size);
+  const auto end = is_one ? std::optional(std::min(first.value_or(0), size) + 1)
+                          : slice_bound(range.substr(colon + 1), size, size);
+  if (!first || !end || *first < 0 || *first >= *end || *end > size) {
+    fail_usage(
+        "{0} is to be made of \"{1}\", but {2} has {3} values in {4}. Write one of them as {2}[0], "
+        "and several as {2}[0:{3}].",
+        target, text, column.name, size, info.source);
+  }
+  return {.column = &column, .first = *first, .count = *end - *first};
+}
 
 std::unique_ptr<Dataset> view_of(std::unique_ptr<Dataset> source, const Composition& composition,
                                  const std::map<std::string, std::string>& rename_map) {

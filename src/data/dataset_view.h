@@ -14,6 +14,16 @@ namespace sinew {
 std::unique_ptr<Dataset> view_of(std::unique_ptr<Dataset> source, const Composition& composition,
                                  const std::map<std::string, std::string>& rename_map = {});
 
+/// `count` values of a feature, from the one at `first` on.
+struct ColumnSlice {
+  const Feature* column;
+  std::int64_t first;
+  std::int64_t count;
+};
+
+/// Reads NAME, NAME[INDEX] or NAME[FIRST:END], of which the feature `target` is to be made.
+ColumnSlice parse_slice(const DatasetInfo& info, const std::string& text, std::string_view target);
+
 /// Columns that are likely to make up `observation.state` or `action`, for a dataset that lacks it:
 /// the joints and the gripper if their names show. Empty if nothing fits.
 std::vector<std::string> propose_columns(const Features& features, std::string_view target);

@@ -28,10 +28,8 @@ std::string unused_name(const std::string& wish, const std::set<std::string>& ta
   return name;
 }
 
-std::string natural_name(const MixtureEntry& entry) {
-  if (!entry.name.empty()) return entry.name;
-  if (!entry.repo_id.empty()) return entry.repo_id;
-  return (fs::absolute(entry.root) / "").lexically_normal().parent_path().filename().string();
+std::string robot_name(std::string_view text) {
+  return replace_all(replace_all(text, ".", "_"), " ", "_");
 }
 
 /// The sizes of the state and the action, and with `labels` the names of their values.
@@ -46,6 +44,22 @@ std::string vector_layout(const DatasetInfo& info, bool labels) {
   return fmt::to_string(fmt::join(parts, " and "));
 }
 
+DatasetOptions options_of(const MixtureEntry& entry, const DatasetOptions& mixture,
+                          const std::shared_ptr<ReaderCaches>& caches) {
+  return {.root = entry.root,
+          .repo_id = entry.repo_id,
+          .revision = entry.revision,
+          .episodes = entry.episodes,
+          .eval_split = entry.eval_split.value_or(0),
+          .recompute_stats = mixture.recompute_stats,
+          .cache_mb = mixture.cache_mb,
+          .caches = caches,
+          .has_default_cache = mixture.has_default_cache,
+          .rlds = entry.rlds,
+          .index_dir = mixture.index_dir,
+          .is_for_openvla = mixture.is_for_openvla};
+}
+
 class Mixture final : public Dataset {
  public:
   Mixture(const DatasetOptions& options, const Renaming& rename_map) {
@@ -53,10 +67,11 @@ class Mixture final : public Dataset {
     const auto caches = std::make_shared<ReaderCaches>(options.cache_mb, std::ssize(entries));
     std::set<std::string> names;
     for (const MixtureEntry& entry : entries) {
-      const std::string name = unused_name(natural_name(entry), names);
+      const std::string name = unused_name(
+          entry.name.empty() ? natural_name(entry.repo_id, entry.root) : entry.name, names);
       names.insert(name);
       try {
-        add(name, entry, caches, rename_map);
+        add(name, entry, options_of(entry, options, caches), rename_map);
       } catch (const UsageError& error) {
         fail_usage("In the dataset {}: {}", name, error.what());
       } catch (const Error& error) {
@@ -147,20 +162,18 @@ class Mixture final : public Dataset {
   }
 
  private:
-  void add(const std::string& name, const MixtureEntry& entry,
-           const std::shared_ptr<ReaderCaches>& caches, const Renaming& common) {
-    const DatasetOptions options{.root = entry.root,
-                                 .repo_id = entry.repo_id,
-                                 .revision = entry.revision,
-                                 .episodes = entry.episodes,
-                                 .eval_split = entry.eval_split.value_or(0),
-                                 .caches = caches};
+  void add(const std::string& name, const MixtureEntry& entry, const DatasetOptions& options,
+           const Renaming& common) {
     std::unique_ptr<Dataset> source = open_dataset(options);
     DatasetPart part{.name = name,
                      .robot = entry.robot,
                      .weight = entry.weight,
                      .rename_map = entry.rename_map,
                      .split = split_episodes(source->info(), options)};
+    // RLDS says nothing of its robot, and OpenVLA keeps statistics for each dataset.
+    if (const auto& rlds = source->info().rlds; rlds && part.robot.empty()) {
+      part.robot = robot_name(rlds->name);
+    }
     for (const auto& [from, to] : entry.rename_map) (void)source->info().feature(from);
     for (const auto& pair : common) {
       if (find_feature(source->info().features, pair.first) != nullptr)
@@ -237,12 +250,18 @@ class Mixture final : public Dataset {
       const DatasetInfo& own = part.dataset->info();
       if (part.robot.empty()) {
         std::string& name = by_layout[own.robot_type + " " + vector_layout(own, true)];
-        const std::string type = replace_all(replace_all(own.robot_type, ".", "_"), " ", "_");
+        const std::string type = robot_name(own.robot_type);
         if (name.empty()) name = unused_name(type.empty() ? "robot" : type, taken);
         taken.insert(name);
         part.robot = name;
       }
       const DatasetPart& first = *first_of.emplace(part.robot, &part).first->second;
+      if (own.action_mask != first.dataset->info().action_mask) {
+        fail_usage(
+            "{} and {} both name the robot {}, but OpenVLA would normalise their grippers "
+            "differently. Give them different robots.",
+            first.name, part.name, part.robot);
+      }
       const std::string expected = vector_layout(first.dataset->info(), false);
       if (vector_layout(own, false) == expected) continue;
       fail_usage("{} and {} both name the robot {}, but one has {}, and the other {}. Rename one.",

@@ -122,7 +122,8 @@ void add_entries(Options& options, std::vector<MixtureEntry>& entries) {
   ConvertedOption option{.type = "LIST", .set = set, .get = get};
   options.add("mixture", option,
               "several datasets, each a map of root or repo_id and optionally revision, name, "
-              "weight, robot, episodes, eval_split, state, action and rename_map");
+              "weight, robot, episodes, eval_split, state, action, rename_map, split, mapping and "
+              "skip_unlabeled");
 }
 
 /// The entries as the lists in `root` and `repo_id` and the key `mixture` give them. Beside
@@ -188,6 +189,7 @@ void MixtureEntry::describe(Options& options) {
   options.add("eval_split", eval_split, "").at_least(0).at_most(1);
   composition.describe(options);
   options.add("rename_map", rename_map, "");
+  rlds.describe(options);
 }
 
 void DatasetOptions::describe_sources(Options& options) {
@@ -228,12 +230,16 @@ std::vector<MixtureEntry> DatasetOptions::members() const {
     if (!entry.eval_split) entry.eval_split = eval_split;
     if (entry.composition.state.empty()) entry.composition.state = composition.state;
     if (entry.composition.action.empty()) entry.composition.action = composition.action;
+    if (entry.rlds.split.empty()) entry.rlds.split = rlds.split;
+    if (entry.rlds.mapping.is_null()) entry.rlds.mapping = rlds.mapping;
+    if (!entry.rlds.skip_unlabeled) entry.rlds.skip_unlabeled = rlds.skip_unlabeled;
   }
   return entries;
 }
 
 DatasetOptions DatasetOptions::for_saving() const {
   DatasetOptions saved = *this;
+  if (!index_dir.empty()) saved.index_dir = fs::absolute(index_dir);
   if (!is_mixture()) {
     if (!root.empty()) saved.root = fs::absolute(root);
     return saved;
@@ -246,6 +252,7 @@ DatasetOptions DatasetOptions::for_saving() const {
     const MixtureEntry given = mixture.empty() ? MixtureEntry() : mixture[i];
     entry.eval_split = given.eval_split;
     entry.composition = given.composition;
+    entry.rlds = given.rlds;
   }
   saved.adopt_sources({});
   saved.weights.reset();

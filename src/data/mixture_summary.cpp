@@ -1,7 +1,5 @@
 #include "data/mixture_summary.h"
 
-#include <ATen/ATen.h>
-
 #include <algorithm>
 
 #include "base/error.h"
@@ -36,12 +34,7 @@ FeatureStatistics number_statistics(const DatasetInfo& mixture, const std::strin
     if (part.robot == robot) datasets.push_back(part.dataset);
   }
   if (datasets.size() == 1) return own_statistics(*datasets.front(), options, name);
-  std::vector<at::Tensor> columns;
-  for (const Dataset* dataset : datasets) {
-    const Feature& feature = dataset->info().feature(name);
-    columns.push_back(dataset->column(feature).view({-1, feature.value_count()}));
-  }
-  return compute_statistics(at::cat(columns));
+  return exact_statistics(datasets, name);
 }
 
 std::string size_cell(const DatasetInfo& info, const char* name) {

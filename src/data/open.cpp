@@ -5,6 +5,8 @@
 #include "data/lerobot/download.h"
 #include "data/lerobot/reader.h"
 #include "data/mixture.h"
+#include "data/rlds/folder.h"
+#include "data/rlds/reader.h"
 
 namespace sinew {
 namespace {
@@ -30,8 +32,20 @@ std::unique_ptr<Dataset> open_files(const DatasetOptions& options) {
   if (fs::exists(fs::symlink_status(root / "meta/info.json", error))) {
     return lerobot::open(root, options);
   }
-  fail("{} is not a LeRobot dataset: it has no meta/info.json. Name the folder that holds `meta`.",
-       root.string());
+  if (const auto folder = rlds::find_folder(root)) return rlds::open(*folder, options);
+  fail(
+      "{} is not a LeRobot dataset: it has no meta/info.json. Name the folder that holds `meta`, "
+      "or for RLDS the one that holds dataset_info.json and features.json.",
+      root.string());
+}
+
+void warn_of_rlds_options(const RldsOptions& options, const DatasetInfo& info) {
+  const bool names_mapping = !options.mapping.is_null() && options.mapping != kStoredMapping &&
+                             options.mapping != kAutomaticMapping;
+  const bool names_split = !options.split.empty() && options.split != "train";
+  if (info.rlds || !(names_mapping || names_split || options.skip_unlabeled == true)) return;
+  log::warn("--dataset.split, mapping and skip_unlabeled have no effect on {}, which is not RLDS.",
+            info.source);
 }
 
 }  // namespace
@@ -44,7 +58,9 @@ std::unique_ptr<Dataset> open_dataset(const DatasetOptions& options) {
         "--dataset.root=[A,B].",
         options.weights->size());
   }
-  return view_of(open_files(options), options.composition);
+  std::unique_ptr<Dataset> files = open_files(options);
+  warn_of_rlds_options(options.rlds, files->info());
+  return view_of(std::move(files), options.composition);
 }
 
 std::unique_ptr<Dataset> open_dataset(const fs::path& root) {

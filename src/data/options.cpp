@@ -1,6 +1,10 @@
 #include "data/options.h"
 
+#include "base/converted_option.h"
+#include "base/text.h"
 #include "data/augmentation.h"
+#include "data/rlds/folder.h"
+#include "data/rlds/mapping.h"
 #include "storage/hub_cache.h"
 
 namespace sinew {
@@ -13,8 +17,34 @@ void ImageTransformOptions::describe(Options& options) {
   options.add("tfs", tfs, "names to {weight, type, kwargs}; the default is LeRobot's six");
 }
 
+void RldsOptions::describe(Options& options) {
+  options.add("split", split, "of RLDS: train by default, val, train[:95%], train+val or all");
+  const auto set = [this](const Json& value, std::string_view what) {
+    if (json_detail::means_null(value)) {
+      mapping = nullptr;
+    } else if (value.is_string() && !trim(value.get_ref<const std::string&>()).starts_with('{')) {
+      // A file is read now, so that a run and its checkpoints do not depend on it later.
+      mapping = rlds::self_contained(value);
+    } else {
+      mapping = json_detail::to_map(value, what);
+    }
+  };
+  ConvertedOption option{.type = "TEXT", .set = set, .get = [this] { return mapping; }};
+  options.add("mapping", option,
+              "of RLDS: a file or map that says what its features are, bridge_orig, bridge_oxe or "
+              "libero; auto is the one of those that has its name, and stored changes nothing");
+  options.add("skip_unlabeled", skip_unlabeled,
+              "of RLDS: leave out episodes with no instruction; by default only OpenVLA does");
+}
+
+std::string natural_name(const std::string& repo_id, const fs::path& root) {
+  return repo_id.empty() ? rlds::name_of_folder(root) : repo_id;
+}
+
 void DatasetOptions::describe(Options& options) {
   describe_sources(options);
+  rlds.describe(options);
+  options.add("index_dir", index_dir, "for RLDS indices; the default is ~/.cache/sinew/rlds");
   options.add("revision", revision,
               "its branch, tag or commit; by default the newest format's tag");
   options.add("episodes", episodes, "use only these episodes").at_least(0);

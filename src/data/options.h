@@ -33,6 +33,23 @@ struct Composition {
   void describe(Options& options);
 };
 
+/// Words for `RldsOptions::mapping`: the built-in transform of the dataset's name if there is one,
+/// and no transform.
+inline constexpr const char* kAutomaticMapping = "auto";
+inline constexpr const char* kStoredMapping = "stored";
+
+/// What is read of an RLDS dataset.
+struct RldsOptions {
+  /// Empty means `train`.
+  std::string split;
+  /// One of those words, a built-in transform's name, a file, or a map. Null means automatic.
+  Json mapping;
+  /// Unset: true for OpenVLA, as in its own code, unless the episodes are listed.
+  std::optional<bool> skip_unlabeled;
+
+  void describe(Options& options);
+};
+
 /// One dataset of several. What it leaves unset comes from `DatasetOptions`.
 struct MixtureEntry {
   fs::path root;
@@ -47,6 +64,7 @@ struct MixtureEntry {
   std::optional<double> eval_split;
   Composition composition;
   std::map<std::string, std::string> rename_map;
+  RldsOptions rlds;
 
   void describe(Options& options);
 };
@@ -71,6 +89,15 @@ struct DatasetOptions {
   std::vector<MixtureEntry> mixture;
   /// No flag: caches to share with other datasets, in place of new ones of `cache_mb`.
   std::shared_ptr<ReaderCaches> caches;
+  /// No flag: `cache_mb` was filled in, not asked for. RLDS has a frame cache only if it is.
+  bool has_default_cache = false;
+  RldsOptions rlds;
+  /// Where RLDS indices are kept. Empty: in the user's cache folder.
+  fs::path index_dir;
+  /// No flag: builds an RLDS index again, which checks every record.
+  bool renews_index = false;
+  /// No flag: RLDS gives OpenVLA the gripper and the mask that its own code would.
+  bool is_for_openvla = false;
 
   void describe(Options& options);
   /// The part of that which says what data there is.
@@ -87,5 +114,8 @@ struct DatasetOptions {
   /// knows no mixtures, so the first dataset stands for one.
   [[nodiscard]] Json to_lerobot_json() const;
 };
+
+/// What a dataset is called unless the user names it: its repository, or else its folder.
+std::string natural_name(const std::string& repo_id, const fs::path& root);
 
 }  // namespace sinew

@@ -17,19 +17,6 @@ constexpr std::array<std::pair<const char*, double>, 7> kOrderStatistics{{{"min"
                                                                           {"q99", 0.99},
                                                                           {"max", 1}}};
 
-/// Appends one dimension. `ranked(k)` is its k-th smallest value, asked for in ascending order of
-/// the pairs (k, k + 1).
-template <class Ranked>
-void append_order_statistics(FeatureStatistics& statistics, std::int64_t count, Ranked ranked) {
-  for (const auto& [name, share] : kOrderStatistics) {
-    const double position = share * static_cast<double>(count - 1);
-    const auto below = static_cast<std::int64_t>(position);
-    const double low = ranked(below);
-    const double high = ranked(std::min(below + 1, count - 1));
-    statistics[name].push_back(std::lerp(low, high, position - static_cast<double>(below)));
-  }
-}
-
 void append_dimension(FeatureStatistics& statistics, std::vector<double>& values) {
   if (values.empty()) values.push_back(0);
   const auto count = static_cast<double>(values.size());
@@ -70,6 +57,17 @@ Json nest_numbers(std::span<const double> values, std::span<const std::int64_t> 
 }
 
 }  // namespace
+
+void append_order_statistics(FeatureStatistics& statistics, std::int64_t count,
+                             const std::function<double(std::int64_t)>& ranked) {
+  for (const auto& [name, share] : kOrderStatistics) {
+    const double position = share * static_cast<double>(count - 1);
+    const auto below = static_cast<std::int64_t>(position);
+    const double low = ranked(below);
+    const double high = ranked(std::min(below + 1, count - 1));
+    statistics[name].push_back(std::lerp(low, high, position - static_cast<double>(below)));
+  }
+}
 
 FeatureStatistics compute_statistics(const at::Tensor& values) {
   const std::int64_t frames = values.size(0);

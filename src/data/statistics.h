@@ -4,6 +4,7 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -19,6 +20,11 @@ inline constexpr std::array kStatisticNames{"min", "max", "mean", "std", "count"
 /// The exact statistics of `values` [frames, ...], per dimension, leaving out NaN and infinity.
 /// The deviation is the population's, and quantiles are interpolated linearly, as by NumPy.
 FeatureStatistics compute_statistics(const at::Tensor& values);
+
+/// Appends one dimension's minimum, quantiles and maximum. `ranked(k)` is the k-th smallest of its
+/// `count` values, asked for in ascending order of the pairs (k, k + 1).
+void append_order_statistics(FeatureStatistics& statistics, std::int64_t count,
+                             const std::function<double(std::int64_t)>& ranked);
 
 /// Pools the minimum, maximum, mean and deviation of episodes. Quantiles cannot be pooled.
 FeatureStatistics pool_statistics(std::span<const FeatureStatistics> parts);

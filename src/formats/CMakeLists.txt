@@ -24,7 +24,7 @@ sinew_optional_format(SINEW_WITH_ARROW parquet_stub.cpp
   HEADERS parquet/schema.h arrow/buffer.h
   LIBRARIES parquet arrow)
 sinew_optional_format(SINEW_WITH_IMAGE_CODECS image_stub.cpp
-  SOURCES image.cpp
+  SOURCES common_jpeg.cpp image.cpp jpeg_huffman.cpp jpeg_pixels.cpp
   HEADERS png.h turbojpeg.h
   LIBRARIES png turbojpeg)
 sinew_optional_format(SINEW_WITH_ZIP zip_stub.cpp SOURCES zip.cpp HEADERS zip.h LIBRARIES zip)

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "formats/common_jpeg.h"
 #include "formats/png_pixels.h"
 
 namespace sinew {
@@ -28,9 +29,6 @@ void check_picture_size(std::int64_t height, std::int64_t width, std::string_vie
          kMaxPictureSide);
   }
 }
-
-/// Gives room for the pixels of a picture of that height and width.
-using PixelRoom = std::function<std::uint8_t*(std::int64_t, std::int64_t)>;
 
 /// libpng asks that its error handler does not return; an exception unwinds it like its longjmp.
 [[noreturn]] void on_png_error(png_structp png, png_const_charp message) {
@@ -76,6 +74,11 @@ void read_png(std::string_view bytes, std::string_view source,
 }
 
 void read_jpeg(std::string_view bytes, std::string_view source, const PixelRoom& room) {
+  const auto checked_room = [&](std::int64_t height, std::int64_t width) {
+    check_picture_size(height, width, source);
+    return room(height, width);
+  };
+  if (decode_common_jpeg(bytes, checked_room)) return;
   const std::unique_ptr<void, decltype(&tj3Destroy)> handle(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
   if (!handle) throw std::bad_alloc();
   void* decoder = handle.get();
@@ -92,9 +95,8 @@ void read_jpeg(std::string_view bytes, std::string_view source, const PixelRoom&
   check(tj3DecompressHeader(decoder, data, bytes.size()));
   const int height = tj3Get(decoder, TJPARAM_JPEGHEIGHT);
   if (height <= 0) fail_damaged_picture(source, "it holds no pixels");
-  const int width = tj3Get(decoder, TJPARAM_JPEGWIDTH);
-  check_picture_size(height, width, source);
-  check(tj3Decompress8(decoder, data, bytes.size(), room(height, width), 0, TJPF_RGB));
+  std::uint8_t* pixels = checked_room(height, tj3Get(decoder, TJPARAM_JPEGWIDTH));
+  check(tj3Decompress8(decoder, data, bytes.size(), pixels, 0, TJPF_RGB));
 }
 
 void read_picture(std::string_view bytes, std::string_view source, const PixelRoom& room) {

@@ -8,8 +8,10 @@
 #include "data/mixture.h"
 #include "data/mixture_summary.h"
 #include "parallel/world.h"
+#include "policies/checkpoint_folder.h"
 #include "policies/planner.h"
 #include "policies/policy_features.h"
+#include "storage/hub_cache.h"
 
 namespace sinew {
 namespace {
@@ -26,13 +28,44 @@ std::vector<std::string> normalized_features(const DatasetInfo& info, const Rena
   return names;
 }
 
+bool is_openvla(const PolicyOptions& policy) {
+  constexpr std::string_view kOpenVla = "openvla";
+  if (!policy.type.empty() || policy.checkpoint().empty()) return policy.type == kOpenVla;
+  return CheckpointFolder(
+             {.name = policy.checkpoint().string(),
+              .what = policy.path.empty() ? "--policy.pretrained_path" : "--policy.path",
+              .revision = policy.pretrained_revision})
+             .type() == kOpenVla;
+}
+
+/// Only a folder can be RLDS.
+bool names_rlds(const DatasetOptions& options) {
+  const auto is_rlds = [](const fs::path& root) {
+    std::error_code error;
+    return fs::is_directory(root, error) && !fs::exists(root / "meta", error);
+  };
+  return options.is_mixture() ? std::ranges::any_of(options.members(), is_rlds, &MixtureEntry::root)
+                              : is_rlds(options.root);
+}
+
+std::string advice_on_vectors(const DatasetInfo& info, const Features& features) {
+  const std::string flags = composition_advice(features);
+  if (!info.rlds || flags.empty()) return flags;
+  return " Map its features with --dataset.mapping=FILE, which `sinew dataset info` proposes.";
+}
+
 TrainingData describe_robots(const DatasetInfo& info, const DatasetOptions& options) {
   TrainingData data{.features = info.features, .tasks = info.tasks};
   for (const DatasetPart& part : info.parts) {
     if (std::ranges::count(data.robots, part.robot, &TrainingRobot::name) > 0) continue;
-    data.robots.push_back({.name = part.robot, .rename_map = part.rename_map});
+    data.robots.push_back({.name = part.robot,
+                           .rename_map = part.rename_map,
+                           .action_mask = part.dataset->info().action_mask});
   }
-  data.advice = composition_advice(info.parts.front().dataset->info().features);
+  data.name = data.robots.front().name;
+  data.action_mask = data.robots.front().action_mask;
+  const DatasetInfo& first = info.parts.front().dataset->info();
+  data.advice = advice_on_vectors(first, first.features);
   std::vector<std::string> names = normalized_features(info, {});
   data.statistics = robot_statistics(info, data.robots.front().name, options, names);
   if (data.robots.size() == 1) return data;
@@ -85,9 +118,12 @@ void check_cameras(const PolicySpec& policy, const DatasetInfo& info, const Data
 
 }  // namespace
 
-std::unique_ptr<Dataset> open_for_training(DatasetOptions options, const RenameMap& rename_map) {
+std::unique_ptr<Dataset> open_for_training(DatasetOptions options, const RenameMap& rename_map,
+                                           const PolicyOptions& policy) {
+  options.is_for_openvla = names_rlds(options) && is_openvla(policy);
   if (!options.cache_mb && world().local_size() > 1) {
     options.cache_mb = frame_cache_budget({}) / 1'000'000 / world().local_size();
+    options.has_default_cache = true;
   }
   return options.is_mixture() ? open_mixture(options, rename_map) : open_dataset(options);
 }
@@ -105,7 +141,10 @@ TrainingData describe_for_training(const Dataset& dataset, const DatasetOptions&
       .features = info.features,
       .statistics = training_statistics(dataset, options, normalized_features(info, rename_map)),
       .tasks = info.tasks,
-      .advice = composition_advice(renamed(info.features, rename_map))};
+      .advice = advice_on_vectors(info, renamed(info.features, rename_map)),
+      .name = info.rlds ? info.rlds->name
+                        : natural_name(split_revision(options.repo_id).first, options.root),
+      .action_mask = info.action_mask};
 }
 
 SampleSpec sample_for(const PolicySpec& spec, const DatasetInfo& info) {

@@ -9,8 +9,9 @@
 namespace sinew {
 
 /// `open_dataset`, but a mixture applies `rename_map` to each of its datasets. The frame cache's
-/// default size is divided among the ranks of a node.
-std::unique_ptr<Dataset> open_for_training(DatasetOptions options, const RenameMap& rename_map);
+/// default size is divided among the ranks of a node. RLDS follows the conventions of `policy`.
+std::unique_ptr<Dataset> open_for_training(DatasetOptions options, const RenameMap& rename_map,
+                                           const PolicyOptions& policy = {});
 
 /// The dataset's features and tasks, with the statistics of those that a policy may normalise.
 TrainingData describe_for_training(const Dataset& dataset, const DatasetOptions& options,

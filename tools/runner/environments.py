@@ -46,6 +46,13 @@ CUDA = Environment(
 )
 LINT = Environment("lint-env", ROOT / "tools/environments/lint.yml", "SINEW_LINT_ENV", "ruff", 3)
 PEER = Environment("peer-env", ROOT / "tools/environments/peer.yml", "SINEW_PEER_ENV", "python", 10)
+TENSORFLOW = Environment(
+    "tensorflow-env",
+    ROOT / "tools/environments/tensorflow.yml",
+    "SINEW_TENSORFLOW_ENV",
+    "python",
+    3,
+)
 
 
 def read_packages(file: Path) -> tuple[list[str], list[str]]:
