@@ -104,7 +104,7 @@ def run(request, tmp_path_factory):
     config = {
         "dataset": {"mixture": mixture, "recompute_stats": True},
         "policy": {"type": request.param, "size": "tiny"},
-        "steps": 600,
+        "steps": 1500,
         "batch_size": 6,
         "log_freq": 50,
         "max_eval_samples": 24,
@@ -142,11 +142,11 @@ def test_the_policy_learns_each_robots_actions(run, tmp_path):
         inputs = observations(name, frames, tmp_path)
         got = predict(policy, inputs, first_task(name), tmp_path, f"--policy.unnorm_key={robot}")
         assert got.shape[2] == truth.shape[1]
-        # Tiny policies normalise by the range. A blind guess is off by a quarter of it or more.
+        # Tiny policies normalise by the range. A blind guess is off by a fifth of it or more.
         spread = truth.amax(0) - truth.amin(0)
         error = ((got[:, 0] - truth[frames]).abs() / (spread + 1e-3)).mean()
         print(f"{kind}, {robot}: actions are off by {error:.1%} of their range")
-        assert error < 0.2
+        assert error < 0.15
 
 
 def test_the_checkpoint_has_numpys_statistics_of_each_robot(run):
