@@ -13,7 +13,7 @@ TEST(CropAndJitter, IsWithinOneLevelOfTensorFlow) {
   const SafetensorsFile file(fixture("pictures/tensorflow.safetensors"));
   const at::Tensor jitters = file.read("jitters");
   for (std::int64_t i = 0; i < jitters.size(0); ++i) {
-    const double* values = jitters[i].const_data_ptr<double>();
+    const auto* values = jitters[i].const_data_ptr<double>();
     const at::Tensor picture = file.read("picture");
     CropAndJitter{values[0], values[1], values[2], values[3], values[4]}.apply(picture);
     const at::Tensor expected = file.read("jittered")[i];
