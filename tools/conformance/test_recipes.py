@@ -22,7 +22,7 @@ def test_its_simulator_starts(recipe, tmp_path):
     if env["type"] != "pusht":
         env["assets"] = str(simulators.prepare())
     (tmp_path / "env.json").write_text(json.dumps({"env": env}))
-    flags = [f"--config_path={tmp_path / 'env.json'}", "--render=false", "--seconds=0", "--json"]
+    flags = [f"--config_path={tmp_path / 'env.json'}", "--render=false", "--seconds=0.1", "--json"]
     result = subprocess.run(
         [SINEW, "bench", "env", *flags], capture_output=True, text=True, check=False
     )
