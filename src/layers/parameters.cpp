@@ -83,6 +83,25 @@ double inference_bytes_per_value(const JoinedParameters& joined, const Placement
                                         : held);
 }
 
+/// Values that do not stay where they are made share one buffer. Allocating and freeing one for
+/// each strands hundreds of megabytes of heap among the packed weights.
+class StagingBuffer {
+ public:
+  /// Valid until the next call.
+  at::Tensor view(const Shape& shape, at::ScalarType type) {
+    const auto bytes =
+        c10::multiply_integers(shape) * static_cast<std::int64_t>(at::elementSize(type));
+    if (!memory_.defined() || memory_.numel() < bytes) {
+      memory_.reset();
+      memory_ = host_tensor({bytes}, at::kByte);
+    }
+    return at::from_blob(memory_.data_ptr(), shape, type);
+  }
+
+ private:
+  at::Tensor memory_;
+};
+
 /// Reads values, and puts them in their places one at a time.
 class WeightLoader {
  public:
@@ -98,7 +117,7 @@ class WeightLoader {
     if (joined.role == WeightRole::kLookup) read = held;
     const bool is_staged = is_offered || read != held || !placement_.device.is_cpu();
     const Shape shape = joined_shape(joined);
-    const at::Tensor whole = is_staged ? staged(shape, read) : host_tensor(shape, read);
+    const at::Tensor whole = is_staged ? staging_.view(shape, read) : host_tensor(shape, read);
 
     std::vector<at::Tensor> pieces = pieces_of(joined, whole);
     for (std::size_t i = 0; i < pieces.size(); ++i) fill_(*joined.parts[i], pieces[i]);
@@ -116,22 +135,10 @@ class WeightLoader {
   }
 
  private:
-  /// Values that do not stay where they are read share one buffer. Allocating and freeing one for
-  /// each strands hundreds of megabytes of heap among the packed weights.
-  at::Tensor staged(const Shape& shape, at::ScalarType type) {
-    const auto bytes =
-        c10::multiply_integers(shape) * static_cast<std::int64_t>(at::elementSize(type));
-    if (!staging_.defined() || staging_.numel() < bytes) {
-      staging_.reset();
-      staging_ = host_tensor({bytes}, at::kByte);
-    }
-    return at::from_blob(staging_.data_ptr(), shape, type);
-  }
-
   const ParameterSet::Fill& fill_;
   WeightUse use_;
   Placement placement_;
-  at::Tensor staging_;
+  StagingBuffer staging_;
 };
 
 }  // namespace
@@ -272,12 +279,12 @@ void ParameterSet::load(const Fill& fill, WeightUse use) {
 }
 
 void ParameterSet::initialize(std::uint64_t seed, WeightUse use) {
+  StagingBuffer wide;
   load(
-      [seed](const Parameter& parameter, const at::Tensor& destination) {
+      [&](const Parameter& parameter, const at::Tensor& destination) {
         Random random(seed, parameter.name);
         const bool is_direct = destination.scalar_type() == at::kFloat;
-        const at::Tensor values =
-            is_direct ? destination : host_tensor(parameter.shape, at::kFloat);
+        const at::Tensor values = is_direct ? destination : wide.view(parameter.shape, at::kFloat);
         parameter.initializer(values, random);
         if (!is_direct) destination.copy_(values);
       },

@@ -89,7 +89,7 @@ PrecisionChoice choose_precision(std::optional<Precision> requested, const Arith
           fmt::format("Precision: {0}, emulated since {1} has no fast {0}: the numbers of {0}{2}, "
                       "and no more speed than fp32.",
                       name, arithmetic.device,
-                      use == WeightUse::kInference ? " and half the memory" : ""),
+                      use == WeightUse::kInference ? " and two bytes a weight" : ""),
           /*is_emulated=*/true};
 }
 
