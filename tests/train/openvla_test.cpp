@@ -35,7 +35,7 @@ class OpenVlaTraining
     for (const auto& [name, parameter] : by_name) tensors_.push_back(parameter);
   }
 
-  [[nodiscard]] at::Tensor expected(std::string_view what) const {
+  static at::Tensor expected(std::string_view what) {
     return openvla_results()
         .read(fmt::format("{}/{}/{}", std::get<0>(GetParam()), std::get<1>(GetParam()), what))
         .to(at::kDouble);

@@ -117,7 +117,7 @@ std::vector<at::Tensor> OpenVlaPolicy::actions_of(const Batch& batch) {
 std::vector<TokenIds> OpenVlaPolicy::answers_of(const Batch& batch) {
   const std::vector<at::Tensor> actions = actions_of(batch);
   const at::Tensor ids = blueprint_.layout.sizes.action_tokens().encode(at::cat(actions, 1));
-  const std::int64_t* next = ids.const_data_ptr<std::int64_t>();
+  const auto* next = ids.const_data_ptr<std::int64_t>();
   std::vector<TokenIds> answers;
   for (const at::Tensor& action : actions) {
     answers.emplace_back(next, next + action.numel());

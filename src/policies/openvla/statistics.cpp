@@ -57,7 +57,7 @@ bool Bounds::leaves_last_as_is() const { return !is_scaled_[-1].item<bool>(); }
 
 std::vector<std::int64_t> Bounds::collapsed_dimensions() const {
   const at::Tensor places = (is_scaled_ & ~is_constant_ & (low_ >= high_)).nonzero().contiguous();
-  const std::int64_t* first = places.const_data_ptr<std::int64_t>();
+  const auto* first = places.const_data_ptr<std::int64_t>();
   return {first, first + places.numel()};
 }
 
