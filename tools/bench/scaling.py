@@ -1,6 +1,6 @@
 """Prints the tables of docs/scaling.md: bytes measured on two ranks, and what follows for many.
 
-Only the first table is measured. It takes about five minutes and 14 GB, and no package.
+Only the first table is measured. It takes about five minutes and 10 GB, and no package.
 """
 
 import argparse
@@ -15,13 +15,21 @@ MODES = ("ddp", "zero2", "fsdp")
 CARDS = (8, 16, 32, 64, 128, 256)
 CARDS_IN_A_NODE = 8
 PI05 = "pi0.5, all weights"
-# A ninth of the layers and of the vocabulary. What lies outside them is 0.2% of the whole model.
-NINTH = {"depth": 2, "vision_depth": 3, "vocabulary": 28_572}
-# Each with its flags, and how many times larger the real model is.
+
+
+def pi05(depth: int, vision_depth: int) -> list[str]:
+    """At full width, with as large a share of the vocabulary as of the vision tower's 27 layers."""
+    vocabulary = 257_152 * vision_depth // 27
+    sizes = {"depth": depth, "vision_depth": vision_depth, "vocabulary": vocabulary}
+    return ["--policy.type=pi05", f"--policy.sizes={json.dumps(sizes)}"]
+
+
+# Each model is a sum of multiples of runs. pi0.5 does not fit, so it is the smallest run, 17 times
+# what a second layer adds to that, and 26 times what a second vision layer adds.
 MODELS = {
-    PI05: (["--policy.type=pi05", f"--policy.sizes={json.dumps(NINTH)}"], 9),
-    "SmolVLA, the expert": (["--policy.type=smolvla", "--policy.load_vlm_weights=false"], 1),
-    "ACT": (["--policy.type=act", "--policy.pretrained_backbone_weights=null"], 1),
+    PI05: [(1 - 17 - 26, pi05(1, 1)), (17, pi05(2, 1)), (26, pi05(1, 2))],
+    "SmolVLA, the expert": [(1, ["--policy.type=smolvla", "--policy.load_vlm_weights=false"])],
+    "ACT": [(1, ["--policy.type=act", "--policy.pretrained_backbone_weights=null"])],
 }
 
 
@@ -35,7 +43,7 @@ class Traffic:
     calls: float
 
 
-def measure(dataset: Path, flags: list[str], mode: str, times: int) -> Traffic:
+def count_traffic(dataset: Path, flags: list[str], mode: str) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder) / "run"
         # The first step, in which the ranks agree on an order, is left out.
@@ -44,9 +52,13 @@ def measure(dataset: Path, flags: list[str], mode: str, times: int) -> Traffic:
         ranks = ["--nproc=2", f"--parallel={mode}", "--policy.device=cpu", "--precision=fp32"]
         places = [f"--dataset.root={dataset}", f"--output_dir={run}", "--opt.feature_cache=false"]
         output_of([SINEW, "train", *flags, *profile, *short, *ranks, *places])
-        counted = json.loads((run / "profile_summary.json").read_text())["communication"]
+        return json.loads((run / "profile_summary.json").read_text())["communication"]
+
+
+def measure(dataset: Path, runs: list[tuple[int, list[str]]], mode: str) -> Traffic:
+    terms = [(times, count_traffic(dataset, flags, mode)) for times, flags in runs]
     keys = ("all_reduce_bytes", "reduce_scatter_bytes", "all_gather_bytes", "calls")
-    return Traffic(*(times * counted[key] for key in keys))
+    return Traffic(*(sum(times * counted[key] for times, counted in terms) for key in keys))
 
 
 def ring_seconds(traffic: Traffic, cards: int, bytes_per_s: float, hop_s: float) -> float:
@@ -122,8 +134,8 @@ def main() -> None:
         recording = ["--env.type=tabletop", "--dataset.num_episodes=2"]
         output_of([SINEW, "record", *recording, f"--dataset.root={dataset}"])
         measured = {
-            (model, mode): measure(dataset, flags, mode, times)
-            for model, (flags, times) in MODELS.items()
+            (model, mode): measure(dataset, runs, mode)
+            for model, runs in MODELS.items()
             for mode in MODES
         }
     print_measured(measured)
