@@ -1,9 +1,9 @@
 """Times Sinew and its peer one after the other, on the same threads, and prints a Markdown table.
 
 Run it as `./run bench [ROW...]`, on an idle machine. All rows take about 30 minutes on two cores.
-`pi05` and `full` need 18 GB of memory, and `data` a LeRobot dataset with video cameras. LeRobot
-fetches SmolVLA's backbone from the Hub: its config for `smolvla` and `finetune`, and 2 GB of
-weights for `start`. `libero` needs 3 GB for each thread.
+`pi05` and `full` need 18 GB of memory, `openvla_train` 11 GB, and `data` a LeRobot dataset with
+video cameras. LeRobot fetches SmolVLA's backbone from the Hub: its config for `smolvla` and
+`finetune`, and 2 GB of weights for `start`. `libero` needs 3 GB for each thread.
 """
 
 import argparse
@@ -16,6 +16,8 @@ from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 
+import openvla_rows
+import rlds_rows
 import scale_rows
 import simulator_rows
 from harness import (
@@ -196,7 +198,10 @@ def data(options: argparse.Namespace) -> list[Row]:
 MEASURES: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     "train": train,
     "data": data,
+    "rlds": rlds_rows.rlds,
     **{policy: functools.partial(chunk, policy) for policy in POLICIES},
+    "openvla": openvla_rows.action,
+    "openvla_train": openvla_rows.training,
     "finetune": finetune,
     "full": scale_rows.full_finetune,
     "ranks": scale_rows.ranks,
@@ -218,7 +223,10 @@ def parse_arguments() -> argparse.Namespace:
         "--compile", action="store_true", help="LeRobot's compile_model, for chunks"
     )
     parser.add_argument(
-        "--dataset", type=Path, default=SAMPLES / "cr5-banana-v21-cut", help="data: what to load"
+        "--dataset",
+        type=Path,
+        default=SAMPLES / "cr5-banana-v21-cut",
+        help="data: what to load; rlds: where its pictures come from",
     )
     parser.add_argument("--episodes", type=int, default=2, help="libero: episodes for each thread")
     parser.add_argument("--length", type=int, default=150, help="libero: steps in an episode")
@@ -229,14 +237,15 @@ def parse_arguments() -> argparse.Namespace:
     for name in ("threads", "chunks", "batch_size", "episodes", "length"):
         if getattr(options, name) is not None and getattr(options, name) < 1:
             parser.error(f"--{name} must be at least 1")
-    is_data_named = "data" in options.rows
+    with_dataset = {"data", "rlds"}
+    is_data_named = bool(with_dataset & set(options.rows))
     options.rows = options.rows or list(MEASURES)
-    if "data" in options.rows and not options.dataset.is_dir():
+    if with_dataset & set(options.rows) and not options.dataset.is_dir():
         problem = f"{options.dataset} is not a folder; name a dataset with --dataset"
         if is_data_named:
             parser.error(problem)
-        print(f"Skipping data: {problem}.", file=sys.stderr)
-        options.rows.remove("data")
+        print(f"Skipping data and rlds: {problem}.", file=sys.stderr)
+        options.rows = [row for row in options.rows if row not in with_dataset]
     return options
 
 
