@@ -82,8 +82,10 @@ class CommonDecoder {
         return read_quantization(segment);
       case kStartOfScan:
         return read_scan_header(segment);
+      case kJfif:
+        return segment.starts_with(std::string_view("JFIF\0\1", 6));
       default:
-        return marker == kJfif || marker == kExif || marker == kComment;
+        return marker == kExif || marker == kComment;
     }
   }
 

@@ -63,6 +63,8 @@ constexpr auto kPlaces = [] {
 bool HuffmanTable::define(std::string_view definition, bool is_dc) {
   if (definition == definition_ && is_dc == is_dc_) return true;
   definition_.clear();
+  const auto is_too_long = [](std::uint8_t size) { return size > 11; };
+  if (is_dc && std::ranges::any_of(definition.substr(16), is_too_long)) return false;
   int code = 0;
   int place = 16;
   for (unsigned length = 1; length <= 16; ++length, code *= 2) {
@@ -115,7 +117,7 @@ HuffmanTable::Symbol HuffmanTable::search(unsigned bits, unsigned shortest) cons
   const auto byte = static_cast<std::uint8_t>(definition_[code + shifts_[length]]);
   const unsigned zeros = byte >> 4U;
   const unsigned size = byte & 15U;
-  if (is_dc_ ? byte > 11 : size > 10 || (size == 0 && zeros % 15 != 0)) return {};
+  if (!is_dc_ && (size > 10 || (size == 0 && zeros % 15 != 0))) return {};
   Symbol symbol{.bits = static_cast<std::uint8_t>(length + size),
                 .advance = static_cast<std::uint8_t>(byte == 0 ? kEndOfBlock : zeros + 1)};
   if (size == 0) return symbol;

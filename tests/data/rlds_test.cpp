@@ -383,6 +383,9 @@ TEST_F(Rlds, FollowsAMappingFile) {
 }
 
 TEST_F(Rlds, SaysWhatIsWrongWithAMapping) {
+  write_file(folder_ / "empty.json", "{}");
+  const RldsOptions empty{.mapping = (folder_ / "empty.json").string()};
+  EXPECT_TRUE(fails_with([&] { (void)open("every_kind", empty); }, {"maps nothing"}));
   for (const auto& [mapping, advice] : std::map<std::string, std::string>{
            {R"({"cameras": {"top": "side"}})", "observation.images.front"},
            {R"({"state": ["observation.stat"]})", "Did you mean observation.state?"},

@@ -46,15 +46,10 @@ std::string random_jpeg(Random& random, const std::map<int, int>& settings = {})
 std::optional<Samples> by_library(const std::string& file) {
   const Codec codec(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
   const auto* bytes = reinterpret_cast<const unsigned char*>(file.data());
-  // An unknown JFIF version is only a warning.
-  const auto is_fatal = [&](int status) {
-    return status != 0 &&
-           std::string(tj3GetErrorStr(codec.get())).find("JFIF") == std::string::npos;
-  };
-  if (is_fatal(tj3DecompressHeader(codec.get(), bytes, file.size()))) return std::nullopt;
+  if (tj3DecompressHeader(codec.get(), bytes, file.size()) != 0) return std::nullopt;
   Samples samples(std::size_t{3} * tj3Get(codec.get(), TJPARAM_JPEGHEIGHT) *
                   tj3Get(codec.get(), TJPARAM_JPEGWIDTH));
-  if (is_fatal(tj3Decompress8(codec.get(), bytes, file.size(), samples.data(), 0, TJPF_RGB))) {
+  if (tj3Decompress8(codec.get(), bytes, file.size(), samples.data(), 0, TJPF_RGB) != 0) {
     return std::nullopt;
   }
   return samples;

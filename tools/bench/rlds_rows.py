@@ -39,17 +39,19 @@ def enlarged(root: Path, times: int) -> Path:
 
 
 def speed(root: Path, size: tuple[int, int], threads: int) -> Row:
-    own = ours(root, threads)
+    """Sinew runs before and after its peer, so that a drifting machine favours neither."""
+    before = ours(root, threads)
     peer = [*WITH_TENSORFLOW, str(HERE / "tfdata_loading.py"), f"--root={root}", *LOADING]
     theirs = figures_of(peer, threads)
+    rate = (before["uncached_per_s"] + ours(root, threads)["uncached_per_s"]) / 2
     return Row(
         work=f"Shuffled RLDS frames, {size[1]}x{size[0]} JPEG",
-        ours=f"{own['uncached_per_s']:.0f} /s",
+        ours=f"{rate:.0f} /s",
         peer=f"tf.data {theirs['tensorflow']}",
         theirs=f"{theirs['per_s']:.0f} /s",
-        ratio=own["uncached_per_s"] / theirs["per_s"],
+        ratio=rate / theirs["per_s"],
         note="no frame cache",
-        cpu=own["cpu"],
+        cpu=before["cpu"],
     )
 
 

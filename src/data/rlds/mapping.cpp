@@ -146,6 +146,10 @@ Mapping read_mapping(const Json& choice) {
     return *known;
   } else if (fs::is_regular_file(options_detail::expand_home(mapping.origin), error)) {
     options.parse(std::array{"--config_path=" + mapping.origin});
+    if (!options.given("version") && mapping.to_json().size() == 1) {
+      fail_usage("{} maps nothing. `sinew dataset info` proposes what it could hold.",
+                 mapping.origin);
+    }
   } else {
     fail_usage(
         "--dataset.mapping is \"{}\", and there is no such file. Name one, or one of: auto, "
