@@ -1,4 +1,4 @@
-"""Times OpenVLA in transformers and timm, as `sinew bench infer|train` does. Prints one JSON object.
+"""Times OpenVLA in transformers and timm, as `sinew bench infer|train` does, and prints JSON.
 
 The weights are random. The picture comes normalised and the prompt as tokens, so the processor,
 which Sinew's figure includes, is left out of this one.

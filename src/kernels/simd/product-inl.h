@@ -181,7 +181,8 @@ constexpr auto list_tiles(std::integer_sequence<int, Index...> /*indices*/) {
 template <int Height, class B>
 bool multiply_across_panels(const Block& block, std::int64_t panels, Prefetcher prefetcher) {
   constexpr int kSums = 8;
-  constexpr int kSpan = std::min<int>(sizeof(float) / sizeof(B), kSums / (Height * kTileVectors));
+  constexpr int kValueBytes = sizeof(B);
+  constexpr int kSpan = std::min<int>(sizeof(float) / kValueBytes, kSums / (Height * kTileVectors));
   if constexpr (kSpan > 1) {
     if (block.extent.rows == Height && panels % kSpan == 0) {
       prefetcher.step = std::min(kSpan * prefetcher.step, kCacheLineBytes);
