@@ -16,7 +16,7 @@ constexpr std::int64_t kLengthBytes = 8;
 constexpr std::int64_t kChecksumBytes = 4;
 constexpr std::int64_t kRecordHeadBytes = kLengthBytes + kChecksumBytes;
 
-const fs::path& required(const fs::path& path) {
+fs::path required(fs::path path) {
   require_file(path);
   return path;
 }

@@ -49,7 +49,7 @@ bool names_rlds(const DatasetOptions& options) {
 }
 
 std::string advice_on_vectors(const DatasetInfo& info, const Features& features) {
-  const std::string flags = composition_advice(features);
+  std::string flags = composition_advice(features);
   if (!info.rlds || flags.empty()) return flags;
   return " Map its features with --dataset.mapping=FILE, which `sinew dataset info` proposes.";
 }

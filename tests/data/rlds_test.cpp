@@ -272,7 +272,7 @@ TEST_F(Rlds, ShufflesAllFramesResumesAndDividesOverRanks) {
   const LoaderSettings settings{
       .sample = {.features = {"index", camera}, .chunk_size = 2}, .batch_size = 12, .threads = 2};
   const Batch pass = Loader(*dataset, episodes, settings).next();
-  const at::Tensor order = pass.at("index");
+  const at::Tensor& order = pass.at("index");
   EXPECT_FALSE(order.equal(at::arange(12)));
   EXPECT_TRUE(pass.at(camera).index({order.argsort()}).equal(all_frames(*dataset).at(camera)));
 
@@ -298,7 +298,7 @@ TEST_F(Rlds, TransformsBridgeAsOpenVlaDoes) {
   EXPECT_TRUE(contains(log_.warnings.at(log_.warnings.size() - 2), {"1 of 3", "too short"}));
   const Batch shown = all_frames(*dataset);
   const at::Tensor steps = at::tensor({1, 2, 3, 4, 5, 8, 9, 10, 11});
-  const at::Tensor state = raw.at(kState);
+  const at::Tensor& state = raw.at(kState);
   const std::string camera = "observation.images.image_0";
   EXPECT_TRUE(shown.at(camera).equal(raw.at(camera).index({steps})));
   EXPECT_FALSE(shown.contains("observation.images.image_1"));

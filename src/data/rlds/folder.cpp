@@ -85,8 +85,7 @@ Split read_split(const Json& described, const Folder& folder, const std::string&
   Split split{.name = json_get<std::string>(described, "name", source)};
   const auto lengths = json_get_or(described, "shardLengths", std::vector<std::int64_t>{}, source);
   const std::string count = fmt::format("{:05}", lengths.size());
-  std::string pattern =
-      json_get_or<std::string>(described, "filepathTemplate", kUsualTemplate, source);
+  auto pattern = json_get_or<std::string>(described, "filepathTemplate", kUsualTemplate, source);
   for (const auto& [key, value] :
        std::map<std::string, std::string>{{"{DATASET}", folder.stated_name},
                                           {"{SPLIT}", split.name},

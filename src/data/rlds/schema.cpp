@@ -47,8 +47,8 @@ std::string feature_name(std::string_view key, bool is_camera) {
   constexpr std::string_view kObservation = "observation.";
   constexpr std::array kOwnNames{"episode_index", "frame_index", "index",
                                  "task",          "task_index",  "timestamp"};
-  const std::string whole = replace_all(key, "/", ".");
-  const std::string name = whole.substr(key.starts_with(kStepsPrefix) ? kStepsPrefix.size() : 0);
+  std::string whole = replace_all(key, "/", ".");
+  std::string name = whole.substr(key.starts_with(kStepsPrefix) ? kStepsPrefix.size() : 0);
   if (std::ranges::count(kOwnNames, name) > 0) {
     return name == whole ? "episode." + name : whole;
   }
