@@ -131,6 +131,8 @@ void EvalOptions::describe(Options& options) {
 
 void check_policy_fits(const PolicySpec& policy, const EnvSpec& env) {
   policy_inputs(&policy, env);
+  // Rollouts match them again, but only this says which cameras are left over.
+  match_inputs(policy, env.observations, fmt::format("the simulator {}", env.type));
   warn_of_picture_sizes(policy, env);
 }
 

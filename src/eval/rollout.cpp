@@ -15,6 +15,7 @@
 #include "base/progress.h"
 #include "base/ranks.h"
 #include "eval/chunk_player.h"
+#include "policies/policy_features.h"
 
 namespace sinew {
 namespace {
@@ -311,7 +312,7 @@ std::vector<std::string> policy_inputs(const PolicySpec* policy, const EnvSpec& 
         "trained for this simulator.",
         policy->action.value_count(), env.type, env.action.value_count());
   }
-  return match_inputs(*policy, env.observations, fmt::format("the simulator {}", env.type));
+  return match_inputs_quietly(*policy, env.observations, fmt::format("the simulator {}", env.type));
 }
 
 std::vector<EpisodeResult> roll_out(const Simulator& simulator, Policy* policy,

@@ -35,7 +35,7 @@ RenameMap propose_renaming(const std::vector<std::string>& unknown,
 }
 
 std::vector<std::string> match_cameras(const PolicySpec& spec, const Features& offered,
-                                       std::string_view source) {
+                                       std::string_view source, bool warns) {
   const Features wanted = features_of_type(spec.inputs, FeatureType::kVisual);
   const Features cameras = features_of_type(offered, FeatureType::kVisual);
   const Features cameras_renamed = renamed(cameras, spec.rename_map);
@@ -74,9 +74,42 @@ std::vector<std::string> match_cameras(const PolicySpec& spec, const Features& o
     fail("The policy needs the cameras {}, which {} lacks. Add them, or train one without them.",
          absent, source);
   }
+  if (!warns) return used;
   if (!absent.empty()) log::warn("{} are not in {}, and are masked.", absent, source);
   if (!unknown.empty()) log::warn("The policy does not use {} of {}.", unknown, source);
   return used;
+}
+
+std::vector<std::string> match_features(const PolicySpec& spec, const Features& offered,
+                                        std::string_view source, bool logs) {
+  PolicySpec placed = spec;
+  placed.rename_map = renaming_for(spec, offered);
+  for (const auto& [camera, place] : placed.rename_map) {
+    if (logs && renamed(camera, spec.rename_map) != place) {
+      log::info("The policy takes {} as its {}. --rename_map chooses another.", camera, place);
+    }
+  }
+  std::vector<std::string> names = match_cameras(placed, offered, source, logs);
+  for (const Feature& input : spec.inputs) {
+    if (input.is_camera()) continue;
+    const auto given = std::ranges::find_if(offered, [&](const Feature& feature) {
+      return renamed(feature.name, spec.rename_map) == input.name;
+    });
+    if (given == offered.end()) {
+      fail(
+          "The policy needs \"{}\", which {} lacks. It has: {}. Name the right one with "
+          "--rename_map='{{\"NAME\": \"{}\"}}'.",
+          input.name, source, fmt::join(feature_names(offered), ", "), input.name);
+    }
+    if (given->value_count() != input.value_count()) {
+      fail(
+          "\"{}\" has {} values in {}, but the policy was trained with {}. Use a policy for this "
+          "robot, or fine-tune this one on its data.",
+          given->name, given->value_count(), source, input.value_count());
+    }
+    names.push_back(given->name);
+  }
+  return names;
 }
 
 }  // namespace
@@ -199,34 +232,12 @@ Batch renamed(const Batch& batch, const RenameMap& rename_map) {
 
 std::vector<std::string> match_inputs(const PolicySpec& spec, const Features& offered,
                                       std::string_view source) {
-  PolicySpec placed = spec;
-  placed.rename_map = renaming_for(spec, offered);
-  for (const auto& [camera, place] : placed.rename_map) {
-    if (renamed(camera, spec.rename_map) != place) {
-      log::info("The policy takes {} as its {}. --rename_map chooses another.", camera, place);
-    }
-  }
-  std::vector<std::string> names = match_cameras(placed, offered, source);
-  for (const Feature& input : spec.inputs) {
-    if (input.is_camera()) continue;
-    const auto given = std::ranges::find_if(offered, [&](const Feature& feature) {
-      return renamed(feature.name, spec.rename_map) == input.name;
-    });
-    if (given == offered.end()) {
-      fail(
-          "The policy needs \"{}\", which {} lacks. It has: {}. Name the right one with "
-          "--rename_map='{{\"NAME\": \"{}\"}}'.",
-          input.name, source, fmt::join(feature_names(offered), ", "), input.name);
-    }
-    if (given->value_count() != input.value_count()) {
-      fail(
-          "\"{}\" has {} values in {}, but the policy was trained with {}. Use a policy for this "
-          "robot, or fine-tune this one on its data.",
-          given->name, given->value_count(), source, input.value_count());
-    }
-    names.push_back(given->name);
-  }
-  return names;
+  return match_features(spec, offered, source, /*logs=*/true);
+}
+
+std::vector<std::string> match_inputs_quietly(const PolicySpec& spec, const Features& offered,
+                                              std::string_view source) {
+  return match_features(spec, offered, source, /*logs=*/false);
 }
 
 }  // namespace sinew

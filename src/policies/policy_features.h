@@ -30,6 +30,9 @@ std::vector<std::string> cameras_by_role(std::vector<std::string> names, std::in
 /// The spec's `rename_map` and, if it takes any cameras, the places of those on offer.
 RenameMap renaming_for(const PolicySpec& spec, const Features& offered);
 RenameMap renaming_for(const PolicySpec& spec, const Batch& offered);
+/// `match_inputs` without its remarks on the cameras, for a match that has been reported before.
+std::vector<std::string> match_inputs_quietly(const PolicySpec& spec, const Features& offered,
+                                              std::string_view source);
 
 const std::string& renamed(const std::string& name, const RenameMap& rename_map);
 /// These fail if two features would get the same name. A mixture's batch is left as it is.

@@ -112,6 +112,15 @@ TEST_F(OpenVlaConventions, APolicyOfLeRobotsDataIsLeftAlone) {
             true);
 }
 
+TEST_F(OpenVlaConventions, ACameraThatIsLeftOverIsReportedOnce) {
+  name_statistics({"libero_object_no_noops"});
+  run(libero({"--policy.num_images_in_input=1"}));
+  const auto is_about_it = [](const std::string& warning) {
+    return warning.starts_with("The policy does not use");
+  };
+  EXPECT_EQ(std::ranges::count_if(log_.warnings, is_about_it), 1);
+}
+
 TEST_F(OpenVlaConventions, TheDigestCoversPtFiles) {
   const auto digest = [](const fs::path& path) {
     return ActorFlags{.policy = {.path = path}}.describe_checkpoint()["digest"];

@@ -164,6 +164,31 @@ TEST_F(OpenVlaCommand, AMixtureKeepsEachRobotsStatisticsAndActionSize) {
   EXPECT_TRUE(contains(log_.warnings.back(), {"arm and crane differ"}));
 }
 
+TEST_F(OpenVlaCommand, TheRenameMapIsSavedAndAppliesUntilReplaced) {
+  const RenameMap swap{{kTop, kWrist}, {kWrist, kTop}};
+  const auto map_of = [](const fs::path& folder, const std::string& key = "") {
+    return plan_policy({.path = folder, .unnorm_key = key}, {})->spec().rename_map;
+  };
+  ASSERT_TRUE(runs(train("run", {"--steps=1", "--rename_map=" + Json(swap).dump()})));
+  EXPECT_EQ(map_of(saved("run")), swap);
+  EXPECT_EQ(plan_policy({.path = saved("run")}, RenameMap())->spec().rename_map, RenameMap());
+
+  const std::string from_run = fmt::format("--policy.path={}", saved("run"));
+  ASSERT_TRUE(runs(train("tuned", {"--steps=1", from_run, "--peft.r=4"})));
+  ASSERT_TRUE(runs({"merge", folder_ / "tuned", folder_ / "merged"}));
+  EXPECT_EQ(map_of(folder_ / "merged"), swap);
+
+  const Json entries{{{"root", arm_}, {"rename_map", swap}},
+                     crane_entry(record_crane(folder_ / "crane"))};
+  data_ = {"--dataset.mixture=" + entries.dump()};
+  ASSERT_TRUE(runs(train("straight", {"--steps=2"})));
+  ASSERT_TRUE(runs(train("mixed", {"--steps=1", "--resume=auto"})));
+  ASSERT_TRUE(runs(train("mixed", {"--steps=2", "--resume=auto"})));
+  EXPECT_TRUE(figures("mixed").equal(figures("straight")));
+  EXPECT_EQ(map_of(saved("mixed"), "arm"), swap);
+  EXPECT_EQ(map_of(saved("mixed"), "crane"), (RenameMap{{"video.front", kTop}}));
+}
+
 TEST_F(OpenVlaCommand, TheMemoryEstimateFollowsTheMethodAndTheSpeedupsVerify) {
   const auto estimate = [&](Flags flags) {
     flags.emplace_back("--memory.estimate_only=true");
@@ -201,7 +226,8 @@ TEST_F(OpenVlaCommand, WarnsOfAValueThatItsQuantilesWouldFreeze) {
 TEST_F(OpenVlaCommand, SettingsThatCannotWorkAreRefused) {
   for (const auto& [flag, part] : {std::pair{"--policy.chunk_size=4", "--policy.variant=oft"},
                                    {"--policy.num_images_in_input=3", "3 cameras"},
-                                   {"--policy.cameras=[front]", "observation.images.top"},
+                                   {"--policy.cameras=[top]", "observation.images.top"},
+                                   {"--policy.cameras=[front]", "--dataset.mapping"},
                                    {"--policy.use_film=true", "FiLM"},
                                    // Every episode is shorter than its chunk of 8.
                                    {"--policy.variant=oft", "chunk_size"}}) {

@@ -42,6 +42,8 @@ void Config::describe(Options& options) {
       .at_least(1)
       .at_most(16);
   options.add("cameras", cameras, "their names; by default one that is not a wrist's comes first");
+  options.add("rename_maps", rename_maps,
+              "what training saves of --rename_map, for each unnorm_key; that flag replaces it");
   options.add("use_proprio", use_proprio, "the state is one more token; by default for oft");
   options
       .add("normalization_type", normalization_type,

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -23,6 +24,8 @@ struct Config {
   std::optional<std::int64_t> num_images_in_input;
   /// Empty in a published checkpoint, which takes whichever cameras it is offered.
   std::vector<std::string> cameras;
+  /// The `--rename_map` that each set of statistics was trained with, unless it was empty.
+  std::map<std::string, RenameMap> rename_maps;
   std::optional<bool> use_proprio;
   /// "bounds_q99" or "bounds".
   std::optional<std::string> normalization_type;

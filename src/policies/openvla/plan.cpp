@@ -1,6 +1,7 @@
 #include "policies/openvla/plan.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -72,8 +73,9 @@ class OpenVlaPlanner : Planner {
     apply_flags();
     flags_.sizes.apply_to(sizes());
     for (VitSizes& tower : sizes().towers) tower.heads = config().vision_heads;
-    if (data() != nullptr) offered_ = renamed(data()->features, processors().rename_map);
+    if (data() != nullptr) rename_dataset();
     choose_statistics();
+    settle_rename_maps();
     choose_habits();
     blueprint_.config = config();
     const DatasetBounds bounds = blueprint_.bounds(blueprint_.unnorm_key);
@@ -158,6 +160,33 @@ class OpenVlaPlanner : Planner {
       log::warn("{} is missing, so only the base's statistics are known. Copy it from the run.",
                 own);
     }
+  }
+
+  /// A saved map applies until `--rename_map` replaces it.
+  void adopt_rename_map(const std::string& key) {
+    if (!request().rename_map) processors().rename_map = config().rename_maps[key];
+  }
+
+  void rename_dataset() {
+    const std::vector<std::string> keys = statistics().keys();
+    if (data()->robots.empty() && keys.size() == 1) adopt_rename_map(keys.front());
+    offered_ = renamed(data()->features, processors().rename_map);
+  }
+
+  void settle_rename_maps() {
+    std::map<std::string, RenameMap>& maps = config().rename_maps;
+    if (data() == nullptr) {
+      adopt_rename_map(blueprint_.unnorm_key);
+    } else {
+      const std::vector<TrainingRobot>& robots = data()->robots;
+      maps.clear();
+      for (const TrainingRobot& robot : robots | std::views::drop(1)) {
+        maps[robot.name] = robot.rename_map;
+      }
+      if (!robots.empty()) processors().rename_map = robots.front().rename_map;
+    }
+    maps[blueprint_.unnorm_key] = processors().rename_map;
+    std::erase_if(maps, [](const auto& entry) { return entry.second.empty(); });
   }
 
   /// `--policy.unnorm_key`, or as in OpenVLA's script the name of LIBERO's suite.
@@ -259,17 +288,23 @@ class OpenVlaPlanner : Planner {
   void choose_cameras(std::int64_t usual_count) {
     std::vector<std::string>& cameras = config().cameras;
     std::optional<std::int64_t>& count = config().num_images_in_input;
+    const auto offered = feature_names(features_of_type(offered_, FeatureType::kVisual));
+    const auto is_offered = [&](const std::string& name) {
+      return data() == nullptr || std::ranges::count(offered, name) > 0;
+    };
     if (given("cameras") && !cameras.empty()) {
+      if (!std::ranges::all_of(cameras, is_offered)) {
+        fail_usage(
+            "--policy.cameras is {}, and the dataset has {}. Give whole names of those. Of an RLDS "
+            "dataset, only the cameras of --dataset.mapping are read.",
+            cameras, offered);
+      }
       if (given("num_images_in_input") && count != std::ssize(cameras)) {
         fail_usage("--policy.cameras and --policy.num_images_in_input disagree. Give only one.");
       }
       count = std::ssize(cameras);
       return;
     }
-    const auto offered = feature_names(features_of_type(offered_, FeatureType::kVisual));
-    const auto is_offered = [&](const std::string& name) {
-      return data() == nullptr || std::ranges::count(offered, name) > 0;
-    };
     if (count != std::ssize(cameras) || !std::ranges::all_of(cameras, is_offered)) cameras.clear();
     count = count.value_or(data() != nullptr
                                ? std::clamp<std::int64_t>(std::ssize(offered), 1, usual_count)
