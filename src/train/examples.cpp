@@ -95,11 +95,10 @@ void check_cameras(const PolicySpec& policy, const DatasetInfo& info, const Data
     if (own == nullptr) {
       fail(
           "The dataset {} lacks the camera {}, and {} cannot mask one. It has: {}. Give the "
-          "cameras "
-          "the same names with --rename_map or each entry's rename_map, list only the common ones "
-          "in "
-          "--policy.input_features, or train pi05 or smolvla.",
-          part.name, name, policy.type, fmt::join(feature_names(offered), ", "));
+          "cameras the same names with --rename_map or each entry's rename_map, list only the "
+          "common ones in --policy.{}, or train pi05 or smolvla.",
+          part.name, name, policy.type, fmt::join(feature_names(offered), ", "),
+          policy.type == "openvla" ? "cameras" : "input_features");
     }
     // A VLA scales every picture.
     if (own->shape != camera.shape && !policy.reads_instruction) {

@@ -162,6 +162,8 @@ TEST_F(OpenVlaCommand, AMixtureKeepsEachRobotsStatisticsAndActionSize) {
                                  "--policy.num_images_in_input=1"}),
                    2));
   EXPECT_TRUE(contains(log_.warnings.back(), {"arm and crane differ"}));
+  EXPECT_TRUE(runs(train("wrist", {fmt::format("--policy.cameras=[{}]", kWrist)}), 1));
+  EXPECT_TRUE(contains(log_.warnings.back(), {"crane lacks", "--policy.cameras"}));
 }
 
 TEST_F(OpenVlaCommand, TheRenameMapIsSavedAndAppliesUntilReplaced) {
