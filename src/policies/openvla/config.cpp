@@ -38,7 +38,7 @@ void Config::describe(Options& options) {
       .at_most(kLongestChunk);
   options
       .add("num_images_in_input", num_images_in_input,
-           "cameras, the wrists' last; by default 1, for oft 2, and for oft on ALOHA 3")
+           "cameras, the wrists' last; by default 1, for oft or tiny 2, and for oft on ALOHA 3")
       .at_least(1)
       .at_most(16);
   options.add("cameras", cameras, "their names; by default one that is not a wrist's comes first");

@@ -271,7 +271,9 @@ class OpenVlaPlanner : Planner {
                  data() != nullptr ? "the dataset has no observation.state"
                                    : "the checkpoint has no proprio_projector");
     }
-    choose_cameras(habits.cameras);
+    // At the tiny model's 32 pixels, only a wrist's camera shows enough to grasp by.
+    choose_cameras(request().size == "tiny" ? std::max<std::int64_t>(habits.cameras, 2)
+                                            : habits.cameras);
   }
 
   /// What was saved with one variant says nothing of the other.

@@ -36,6 +36,8 @@ Sizes Sizes::preset(std::string_view size) {
   }
   static_cast<TransformerSizes&>(sizes.text) = {
       .width = 64, .depth = 3, .mlp_width = 128, .head_dim = 16, .heads = 4, .kv_heads = 4};
+  // Each bin is a class of its own to learn, and a small dataset has few examples of 256.
+  sizes.action_bins = 32;
   // The tokenizer decides.
   sizes.vocabulary = 0;
   return sizes;
