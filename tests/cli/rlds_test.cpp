@@ -118,7 +118,10 @@ TEST_F(RldsCommand, KeepsStatisticsForEachDatasetOfAMixture) {
       {{"root", set("bridge_orig")},
        {"split", "val"},
        {"rename_map", {{"observation.images.image_0", "observation.images.image"}}}}};
-  ASSERT_EQ(run(train("", "run", {kOpenVla, kTiny, "--dataset.mixture=" + mixture.dump()})), 0);
+  ASSERT_EQ(run(train("", "run",
+                      {kOpenVla, kTiny, "--policy.num_images_in_input=1",
+                       "--dataset.mixture=" + mixture.dump()})),
+            0);
   const Json saved = statistics("run");
   EXPECT_EQ(saved.at("libero_goal_no_noops").at("num_transitions"), 20);
   EXPECT_EQ(saved.at("bridge_orig").at("num_transitions"), 12);

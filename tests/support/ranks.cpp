@@ -83,7 +83,9 @@ Outcome run_ranks(const Launch& launch) {
   return supervise(
       launch,
       {"rank", fmt::format("--gtest_filter={}.{}", test.test_suite_name(), test.name()),
-       "--gtest_brief=1", "--gtest_repeat=1", "--gtest_also_run_disabled_tests"},
+       "--gtest_brief=1", "--gtest_repeat=1", "--gtest_also_run_disabled_tests",
+       // Ranks would race for one report file, and be counted as tests of their own.
+       "--gtest_output="},
       {fmt::format("{}={}", kCallVariable, state.calls++),
        fmt::format("TMPDIR={}", temporary.path()),
        fmt::format("{}={}", kFolderVariable, shared_folder())});
