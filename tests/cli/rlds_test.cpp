@@ -122,6 +122,10 @@ TEST_F(RldsCommand, KeepsStatisticsForEachDatasetOfAMixture) {
                       {kOpenVla, kTiny, "--policy.num_images_in_input=1",
                        "--dataset.mixture=" + mixture.dump()})),
             0);
+  EXPECT_EQ(run(train("", "named",
+                      {kOpenVla, kTiny, "--policy.num_images_in_input=1",
+                       "--policy.unnorm_key=mine", "--dataset.mixture=" + mixture.dump()})),
+            2);
   const Json saved = statistics("run");
   EXPECT_EQ(saved.at("libero_goal_no_noops").at("num_transitions"), 20);
   EXPECT_EQ(saved.at("bridge_orig").at("num_transitions"), 12);

@@ -236,6 +236,12 @@ class OpenVlaPlanner : Planner {
     };
     statistics() = {};
     if (const std::vector<TrainingRobot>& robots = data()->robots; robots.size() > 1) {
+      if (!request().unnorm_key.empty()) {
+        fail_usage(
+            "In a mixture each robot's statistics have that robot's name. Leave out "
+            "--policy.unnorm_key, and name them by the `robot` of their entries in "
+            "--dataset.mixture.");
+      }
       for (const TrainingRobot& robot : robots) add(robot.name, robot.name, robot.action_mask);
       blueprint_.unnorm_key = robots.front().name;
       return;
