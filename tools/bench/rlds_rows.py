@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness import HERE, SINEW, Figures, Row, figures_of, output_of, sinew
 
-WITH_TENSORFLOW = [sys.executable, str(HERE.parent / "runner/with_tensorflow.py")]
+WITH_TENSORFLOW = [sys.executable, str(HERE.parent / "runner/with_peer.py"), "tensorflow"]
 # Each size of picture, and the episodes to make. BridgeData V2 is published in the last two.
 SIZES = {(64, 64): 64, (256, 256): 48, (480, 640): 32}
 SHARDS = 8

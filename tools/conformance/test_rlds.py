@@ -16,7 +16,7 @@ TOOLS = Path(__file__).resolve().parents[1]
 
 
 def tensorflow(script, *arguments):
-    command = [TOOLS / "runner/with_tensorflow.py", TOOLS / "fixtures" / script, *arguments]
+    command = [TOOLS / "runner/with_peer.py", "tensorflow", TOOLS / "fixtures" / script, *arguments]
     subprocess.run([sys.executable, *map(str, command)], check=True)
 
 

@@ -53,6 +53,9 @@ TENSORFLOW = Environment(
     "python",
     3,
 )
+GENESIS = Environment(
+    "genesis-env", ROOT / "tools/environments/genesis.yml", "SINEW_GENESIS_ENV", "python", 10
+)
 
 
 def read_packages(file: Path) -> tuple[list[str], list[str]]:
