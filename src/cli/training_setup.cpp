@@ -7,6 +7,7 @@
 #include "cli/step_division.h"
 #include "data/augmentation.h"
 #include "parallel/world.h"
+#include "policies/mlp/config.h"
 #include "train/examples.h"
 
 namespace sinew {
@@ -26,6 +27,7 @@ TrainingSetup::TrainingSetup(TrainOptions chosen)
               .threads = thread_count(),
               .dropped_last_frames = plan->spec().dropped_last_frames,
               .stride = division.global_size} {
+  if (plan->spec().type == mlp::kType) fail_usage("{}", mlp::kImitationRefusal);
   for (const auto& [offset, size] : division.shares(world().rank())) {
     loading.parts.push_back({.offset = offset, .size = size});
   }

@@ -16,6 +16,8 @@ sinew_library(policies
     openvla/model.cpp openvla/oft.cpp openvla/pictures.cpp openvla/plan.cpp openvla/policy.cpp
     openvla/prompt.cpp openvla/sequence.cpp openvla/sizes.cpp openvla/statistics.cpp
     openvla/oft_files.cpp openvla/prismatic.cpp
+    mlp/actor_file.cpp mlp/config.cpp mlp/interface.cpp mlp/moments.cpp mlp/plan.cpp mlp/policy.cpp
+    mlp/rsl_rl.cpp mlp/saved.cpp
   USES formats layers storage)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

@@ -6,6 +6,8 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "policies/adapter.h"
+#include "policies/mlp/config.h"
+#include "policies/mlp/saved.h"
 
 namespace sinew {
 namespace {
@@ -67,6 +69,11 @@ CheckpointFolder::CheckpointFolder(ModelSource source) : source_(std::move(sourc
   source_.files = {fmt::format("{}config.json|assets/**norm_stats.json|adapter_config.json",
                                fmt::join(kPolicyPlaces, "config.json|"))};
   const fs::path top = locate_model(source_);
+  if (const std::optional<fs::path> file = mlp::find_single_file(top)) {
+    path_ = *file;
+    type_ = mlp::kType;
+    return;
+  }
   if (top.extension() == ".pt" && !fs::is_directory(top)) {
     path_ = top;
     type_ = kOpenVlaType;

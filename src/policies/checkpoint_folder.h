@@ -11,7 +11,8 @@ namespace sinew {
 class CheckpointFolder {
  public:
   /// `source` names that folder, or a checkpoint or a whole run that holds one. A checkpoint of
-  /// Prismatic, OpenVLA's training code, is a .pt file, and that is then the `path()`.
+  /// Prismatic, OpenVLA's training code, is a .pt file, and that is then the `path()`. So it is
+  /// for one of rsl_rl, and for an exported actor.
   explicit CheckpointFolder(ModelSource source);
 
   [[nodiscard]] const fs::path& path() const { return path_; }

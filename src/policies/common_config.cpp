@@ -116,6 +116,7 @@ void write_extras(const fs::path& folder, const Describe& describe) {
 
 Json saved_policy_flags(const fs::path& folder) {
   Json config = read_json(folder / "config.json");
+  config.erase("version");
   if (config.contains("type") || !config.contains("model_type")) return config;
   Json flags{{"type", config["model_type"]}};
   if (fs::exists(folder / kExtrasFile)) {

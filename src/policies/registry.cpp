@@ -13,6 +13,8 @@
 #include "policies/checkpoint_folder.h"
 #include "policies/diffusion/plan.h"
 #include "policies/merge.h"
+#include "policies/mlp/config.h"
+#include "policies/mlp/plan.h"
 #include "policies/openvla/plan.h"
 #include "policies/pi05/plan.h"
 #include "policies/plan_request.h"
@@ -36,6 +38,7 @@ constexpr std::array kPolicyTypes{
     PolicyType{.name = "smolvla", .plan = smolvla::plan, .help = smolvla::settings_help},
     PolicyType{.name = "diffusion", .plan = diffusion::plan, .help = diffusion::settings_help},
     PolicyType{.name = "openvla", .plan = openvla::plan, .help = openvla::settings_help},
+    PolicyType{.name = mlp::kType, .plan = mlp::plan, .help = mlp::settings_help},
 };
 
 std::vector<std::string> policy_type_names() {
@@ -111,7 +114,8 @@ class LoadingPlan final : public PolicyPlan {
     const WeightUse weight_use =
         use == PolicyUse::kTraining ? WeightUse::kTraining : WeightUse::kInference;
     ParameterSet& parameters = policy_->parameters();
-    place_in_precision(parameters, weight_use);
+    // Its planner has refused every precision but float32.
+    if (spec_.type != mlp::kType) place_in_precision(parameters, weight_use);
     // A trainer that has spread the set over ranks knows better what it takes.
     if (parameters.peers() == nullptr) check_memory(parameters, weight_use, spec_);
     if (fill_) {
@@ -193,7 +197,7 @@ std::unique_ptr<PolicyPlan> plan_with(const PolicyOptions& options,
   if (request.settings.contains(kRecomputationKey)) request.settings.erase(kRecomputationKey);
   request.device = find_device(options.device);
   if (!options.checkpoint().empty()) return adopt_checkpoint(options, request).plan(request);
-  if (options.peft.is_given()) {
+  if (options.peft.is_given() && options.type != mlp::kType) {
     fail_usage(
         "--peft.* needs a trained policy: an adapter is saved without its base, and new random "
         "weights could not be found again. Name one with --policy.path, or leave out --peft.*.");
