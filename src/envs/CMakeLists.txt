@@ -1,8 +1,20 @@
-sinew_library(envs SOURCES assets.cpp numpy_random.cpp registry.cpp tabletop/options.cpp USES batch formats render storage)
+sinew_library(envs SOURCES assets.cpp numpy_random.cpp registry.cpp vector_env.cpp tabletop/options.cpp USES batch formats render storage)
 target_sources(sinew_envs PRIVATE aloha/options.cpp pusht/canvas.cpp pusht/collision.cpp
                                   pusht/painter.cpp pusht/pair_order.cpp pusht/pusht.cpp
                                   pusht/world.cpp)
+target_sources(sinew_envs PRIVATE hover/painter.cpp hover/scenery.cpp hover/sketch.cpp)
 target_sources(sinew_envs PRIVATE libero/options.cpp)
+
+target_sources(sinew_envs PRIVATE hover/expert.cpp hover/flight_log.cpp hover/hover.cpp
+                                  hover/scalar.cpp hover/swarm.cpp hover/tensor_swarm.cpp)
+if(SINEW_WITH_HIGHWAY)
+  find_package(hwy REQUIRED)
+  target_sources(sinew_envs PRIVATE hover/simd.cpp)
+  target_link_libraries(sinew_envs PRIVATE hwy::hwy)
+  set_source_files_properties(hover/simd.cpp PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+else()
+  target_sources(sinew_envs PRIVATE hover/no_highway.cpp)
+endif()
 
 if(SINEW_WITH_MUJOCO)
   find_path(PUGIXML_INCLUDE_DIR pugixml.hpp REQUIRED)

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "envs/aloha/aloha.h"
+#include "envs/hover/hover.h"
 #include "envs/libero/libero.h"
 #include "envs/pusht/pusht.h"
 #include "envs/tabletop/tabletop.h"
@@ -40,10 +41,10 @@ constexpr EnvType env_type(std::string_view name) {
               }};
 }
 
-constexpr std::array kEnvTypes{env_type<TabletopOptions, make_tabletop>("tabletop"),
-                               env_type<LiberoOptions, make_libero>("libero"),
-                               env_type<AlohaOptions, make_aloha>("aloha"),
-                               env_type<PushtOptions, make_pusht>("pusht")};
+constexpr std::array kEnvTypes{
+    env_type<TabletopOptions, make_tabletop>("tabletop"),
+    env_type<LiberoOptions, make_libero>("libero"), env_type<AlohaOptions, make_aloha>("aloha"),
+    env_type<PushtOptions, make_pusht>("pusht"), env_type<HoverOptions, make_hover>("hover")};
 
 std::vector<std::string_view> env_type_names() {
   std::vector<std::string_view> names;

@@ -1,5 +1,7 @@
-sinew_tests(envs SOURCES assets_test.cpp registry_test.cpp)
+sinew_tests(envs SOURCES assets_test.cpp registry_test.cpp vector_env_test.cpp)
 target_sources(envs_tests PRIVATE numpy_random_test.cpp pusht_test.cpp)
+target_sources(envs_tests PRIVATE hover_swarm_test.cpp hover_test.cpp)
+target_sources(envs_tests PRIVATE hover_painter_test.cpp)
 target_include_directories(envs_tests SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 if(SINEW_WITH_MUJOCO)
   target_sources(envs_tests PRIVATE aloha_test.cpp)
