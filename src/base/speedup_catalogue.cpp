@@ -94,6 +94,13 @@ constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
      "one pass checks several guessed action tokens, and keeps those that greedy decoding gives",
      "OpenVLA's predictions, up to a batch of 3 on the CPU (1 in int8_weights) or 64 on a card", "",
      kLanguage | kPredictions},
+    {"own_jpeg", kBitExact, "the commonest kind of JPEG is decoded by Sinew's own loops",
+     "pictures that are stored as baseline JPEG", "", kDataset},
+    {"fused_mlp", kWithinRounding,
+     "both networks and their gradients are computed a few samples at a time, within the cache",
+     "PPO on the CPU", "Highway", kReinforcement | kCpu},
+    {"vector_physics", kWithinRounding, "drones are simulated side by side in vector registers",
+     "hover with many drones, on the CPU", "Highway", kHover},
 }};
 static_assert(!kCatalogue.back().name.empty(), "an enumerator has no entry");
 

@@ -29,6 +29,8 @@ inline constexpr unsigned kLanguageModel = 1U << 10U;
 inline constexpr unsigned kConvolutions = 1U << 11U;
 /// Inference, or a ResNet, which may be frozen.
 inline constexpr unsigned kFixedWeights = 1U << 12U;
+inline constexpr unsigned kReinforcement = 1U << 13U;
+inline constexpr unsigned kHover = 1U << 14U;
 }  // namespace speedup_need
 
 const SpeedupEntry& entry_of(Speedup speedup);

@@ -38,6 +38,8 @@ constexpr auto kLackedNeeds = std::to_array<std::pair<unsigned, std::string_view
     {speedup_need::kRanks, "there is only one rank"},
     {speedup_need::kShardedWeights, "only --parallel=fsdp gathers weights"},
     {speedup_need::kLibero, "LIBERO is not simulated"},
+    {speedup_need::kHover, "hover is not trained on"},
+    {speedup_need::kReinforcement, "nothing is trained by PPO"},
     {speedup_need::kLanguageModel, "the policy has no language model"},
     {speedup_need::kConvolutions, "the policy has no ResNet"},
 });

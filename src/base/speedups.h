@@ -42,8 +42,11 @@ enum class Speedup : std::uint8_t {
   kOverlapReduce,
   kPrefetchWeights,
   kGuessActions,
+  kOwnJpeg,
+  kFusedMlp,
+  kVectorPhysics,
 };
-inline constexpr std::size_t kSpeedupCount = static_cast<std::size_t>(Speedup::kGuessActions) + 1;
+inline constexpr std::size_t kSpeedupCount = static_cast<std::size_t>(Speedup::kVectorPhysics) + 1;
 
 enum class Fidelity : std::uint8_t { kBitExact, kWithinRounding, kApproximate };
 

@@ -6,6 +6,7 @@ sinew_library(cli
     commands.cpp
     dataset.cpp
     eval.cpp
+    export.cpp
     record.cpp
     replay.cpp
     demo.cpp
@@ -20,6 +21,9 @@ sinew_library(cli
     predict.cpp
     ranks.cpp
     run_folder.cpp
+    algorithm_flags.cpp
+    ppo.cpp
+    rollout_hook.cpp
     train.cpp
     train_options.cpp
     step_division.cpp training_setup.cpp

@@ -270,6 +270,11 @@ int verify_speedups(Arguments arguments) {
   const auto [own_flags, train_flags] = separate_flags(arguments);
   if (!parse_or_help(options, own_flags, help)) return 0;
   TrainOptions train = *parse_train_options(train_flags, TrainOutput::kNone);
+  if (train.is_ppo()) {
+    fail_usage(
+        "`sinew opt verify` compares steps of imitation. For PPO, train once more with "
+        "--opt.all=false and compare the two runs with `sinew report`.");
+  }
   if (!chosen.write_recipe.empty() && world().is_leader()) {
     const AtomicFile can_write(chosen.write_recipe);  // Fails before the work.
   }

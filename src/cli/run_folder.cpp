@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "parallel/world.h"
 
 namespace sinew {
@@ -150,11 +151,24 @@ void RunFolder::drop_copy() {
   options_->shared_checkpoint.reset();
 }
 
-void RunFolder::leave_finished() {
+void RunFolder::leave_finished(std::int64_t steps_done) {
   drop_copy();
-  if (!world().is_leader() || !awaits_link(options_->resumed_checkpoint)) return;
-  lock_.emplace(options_->output_dir);
-  const CheckpointSeries relinked(options_->output_dir, series());
+  if (world().is_leader() && awaits_link(options_->resumed_checkpoint)) {
+    lock_.emplace(options_->output_dir);
+    const CheckpointSeries relinked(options_->output_dir, series());
+  }
+  log::info("The run has already done {} steps. Raise --steps to go on.", steps_done);
+  fmt::print("{}\n", options_->resumed_checkpoint / kPolicyFolder);
+}
+
+void RunFolder::announce_end(const Trainee& trainee) const {
+  if (!options_->save_checkpoint || !world().is_leader()) return;
+  if (trainee.position().step < trainee.total_steps()) {
+    log::info("Stopped after step {}. To go on: sinew train --resume=true {}",
+              trainee.position().step,
+              shell_quote(fmt::format("--output_dir={}", options_->output_dir)));
+  }
+  fmt::print("{}\n", last_checkpoint(options_->output_dir) / kPolicyFolder);
 }
 
 void RunFolder::claim(PolicyPlan& plan) {
@@ -175,10 +189,10 @@ void RunFolder::claim(PolicyPlan& plan) {
   if (options_->resume) check_checkpoint_contents(options_->resumed_checkpoint);
 }
 
-void RunFolder::restore(Learner& learner) {
-  if (options_->ema.is_on()) average_.emplace(learner, options_->ema);
+void RunFolder::restore(Trainee& trainee) {
+  if (options_->ema.is_on()) average_.emplace(trainee, options_->ema);
   if (!options_->resume) return;
-  learner.load_state(options_->resumed_checkpoint / kStateFolder);
+  trainee.load_state(options_->resumed_checkpoint / kStateFolder);
   if (average_) average_->load(options_->resumed_checkpoint);
   drop_copy();
 }
@@ -187,10 +201,10 @@ WeightAverage* RunFolder::average_to_evaluate() {
   return average_ && options_->ema.use_for_eval ? &*average_ : nullptr;
 }
 
-std::unique_ptr<Hook> RunFolder::make_checkpointer(Learner& learner) const {
+std::unique_ptr<Hook> RunFolder::make_checkpointer(Trainee& trainee) const {
   const TrainOptions* options = options_;
   return std::make_unique<Checkpointer>(
-      learner, Checkpointer::Settings{
+      trainee, Checkpointer::Settings{
                    .output_dir = options->output_dir,
                    .period = options->save_freq,
                    .write_options =

@@ -31,15 +31,17 @@ class RunFolder {
   /// Settles what the best checkpoint is chosen by.
   void choose_metric(bool has_held_out, bool has_rollouts);
   /// For a run with no step left. It changes nothing, unless a kill kept the links from moving.
-  void leave_finished();
+  void leave_finished(std::int64_t steps_done);
   /// Locks the folder, checks that it has room, and checks the tensors to resume from.
   void claim(PolicyPlan& plan);
-  /// Starts the average of the weights, and brings it and the learner to the resumed step.
-  void restore(Learner& learner);
+  /// Starts the average of the weights, and brings it and the trainee to the resumed step.
+  void restore(Trainee& trainee);
 
   /// Null unless evaluations are to use it.
   [[nodiscard]] WeightAverage* average_to_evaluate();
-  [[nodiscard]] std::unique_ptr<Hook> make_checkpointer(Learner& learner) const;
+  [[nodiscard]] std::unique_ptr<Hook> make_checkpointer(Trainee& trainee) const;
+  /// Prints where the policy is, and how to go on if the run was stopped early.
+  void announce_end(const Trainee& trainee) const;
 
  private:
   [[nodiscard]] CheckpointSeries::Settings series() const;

@@ -12,6 +12,8 @@ namespace {
 
 namespace need = speedup_need;
 
+constexpr unsigned kOfPpo = need::kReinforcement | need::kHover;
+
 unsigned lacked_by_policy(const PolicySpec* spec, const PolicyOptions& policy) {
   const unsigned by_device = find_device(policy.device).is_cpu() ? need::kCard : need::kCpu;
   if (spec == nullptr) return by_device;
@@ -30,7 +32,7 @@ bool will_roll_out(const TrainOptions& options) {
 
 void rule_out_for_inference(const PolicyPlan* plan, const PolicyOptions& policy,
                             const EnvOptions* env) {
-  rule_out_speedups(need::kTraining | need::kDataset | lacked_by_env(env) |
+  rule_out_speedups(need::kTraining | need::kDataset | kOfPpo | lacked_by_env(env) |
                     (plan != nullptr ? lacked_by_policy(&plan->spec(), policy) : need::kPolicy));
 }
 
@@ -41,9 +43,16 @@ void rule_out_for_training(const TrainOptions& options, const PolicySpec* spec) 
     switches[fmt::format("opt.{}", entry_of(speedup).name)] = enabled(speedup);
   }
   world().require_same("speed-ups", switches);
+  if (options.is_ppo()) {
+    rule_out_speedups(
+        need::kInference | need::kDataset | need::kLanguageModel | need::kConvolutions |
+        lacked_by_policy(nullptr, options.policy) | lacked_by_env(&options.env) |
+        (options.env.type == "hover" ? 0 : need::kHover) | (world().size() > 1 ? 0 : need::kRanks));
+    return;
+  }
   const bool trains_vla = spec != nullptr && spec->reads_instruction;
   rule_out_speedups(
-      need::kInference | (trains_vla ? need::kFixedWeights : 0) |
+      need::kInference | kOfPpo | (trains_vla ? need::kFixedWeights : 0) |
       lacked_by_policy(spec, options.policy) |
       (will_roll_out(options) ? lacked_by_env(&options.env) : need::kPredictions | need::kLibero) |
       (world().size() > 1 ? 0 : need::kRanks) |

@@ -1,9 +1,9 @@
-#include "base/interrupt.h"
 #include "base/log.h"
-#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/memory_check.h"
+#include "cli/ppo.h"
 #include "cli/ranks.h"
+#include "cli/rollout_hook.h"
 #include "cli/run_folder.h"
 #include "cli/speedup_scope.h"
 #include "cli/step_division.h"
@@ -13,67 +13,15 @@
 #include "eval/conventions.h"
 #include "layers/parameters.h"
 #include "parallel/job.h"
-#include "parallel/sharding.h"
 #include "parallel/world.h"
 #include "train/checkpoints.h"
 #include "train/loop.h"
 #include "train/metrics_log.h"
-#include "train/profile/trace.h"
 #include "train/speedup_log.h"
 #include "train/validation.h"
 
 namespace sinew {
 namespace {
-
-/// Rolls the policy out every `--env_eval_freq` steps and at the end, always from the same starts.
-class RolloutHook final : public Hook {
- public:
-  RolloutHook(Policy& policy, const Simulator& simulator, const TrainOptions& options)
-      : policy_(&policy), simulator_(&simulator), options_(&options) {}
-
-  void on_start(std::int64_t steps_done) override { first_step_ = steps_done + 1; }
-
-  [[nodiscard]] bool reads_weights(const StepReport& report) const override {
-    return report.is_due(options_->env_eval_freq) || report.step == first_step_;
-  }
-
-  void after_step(StepReport& report) override {
-    const bool is_due = report.is_due(options_->env_eval_freq);
-    // A named speed-up that cannot apply must stop the run now, and not hours later.
-    const bool is_trial = !is_due && report.step == first_step_ && world().any(awaits_rollouts());
-    if (!(is_due || is_trial) || world().any(stop_requested())) return;
-    EvalOptions eval = options_->eval;
-    if (is_trial) {
-      log::info("One episode of each task will show whether the named speed-ups apply.");
-      eval.n_episodes = 1;
-      eval.max_episodes_rendered = 0;
-    }
-    const profile::OpaqueRange range(phase::kEvaluation);
-    const fs::path videos =
-        options_->output_dir / "eval" / ("videos_step_" + step_name(report.step, options_->steps));
-    const EvalResults results =
-        evaluate(*simulator_, policy_,
-                 {.eval = eval,
-                  .seed = options_->seed,
-                  .videos_dir = videos,
-                  .placement = policy_->parameters().placement(),
-                  .keeps_action_steps = options_->policy.settings.contains("n_action_steps"),
-                  .max_parallel_tasks = options_->env.max_parallel_tasks,
-                  .around_episodes = [this](const std::function<void()>& episodes) {
-                    Sharding::of(policy_->parameters()).run_apart(episodes);
-                  }});
-    if (results.interrupted || is_trial) return;
-    const Score overall = score(results.episodes);
-    report.measurements["pc_success"] = overall.pc_success;
-    report.measurements["avg_sum_reward"] = overall.avg_sum_reward;
-  }
-
- private:
-  Policy* policy_;
-  const Simulator* simulator_;
-  const TrainOptions* options_;
-  std::int64_t first_step_ = 0;
-};
 
 void log_run(const TrainOptions& options, Policy& policy, const EpisodeSplit& split,
              std::int64_t frames) {
@@ -113,9 +61,7 @@ class TrainJob : TrainingSetup {
 
   void run() {
     if (start_.step >= options.steps) {
-      folder_.leave_finished();
-      log::info("The run has already done {} steps. Raise --steps to go on.", start_.step);
-      fmt::print("{}\n", options.resumed_checkpoint / kPolicyFolder);
+      folder_.leave_finished(start_.step);
       return;
     }
     memory_ = check_training_memory(*this, options.steps - start_.step);
@@ -148,15 +94,8 @@ class TrainJob : TrainingSetup {
     if (const std::string line = describe_division(division, options); !line.empty())
       log::info("{}", line);
 
-    const bool is_finished =
-        run_training(learner, [&loader] { return loader.next(); }, division.passes(), hooks);
-    if (!options.save_checkpoint || !world().is_leader()) return;
-    if (!is_finished) {
-      log::info("Stopped after step {}. To go on: sinew train --resume=true {}",
-                learner.position().step,
-                shell_quote(fmt::format("--output_dir={}", options.output_dir)));
-    }
-    fmt::print("{}\n", last_checkpoint(options.output_dir) / kPolicyFolder);
+    run_training(learner, [&loader] { return loader.next(); }, division.passes(), hooks);
+    folder_.announce_end(learner);
   }
 
  private:
@@ -174,7 +113,7 @@ class TrainJob : TrainingSetup {
       if (average != nullptr) hooks.push_back(average->apply_to(validation(), "_ema"));
     }
     if (simulator_) {
-      hooks.push_back(std::make_unique<RolloutHook>(policy, *simulator_, options));
+      hooks.push_back(make_rollout_hook(policy, *simulator_, options));
       if (average != nullptr) hooks.back() = average->apply_to(std::move(hooks.back()));
     }
     hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir));
@@ -207,7 +146,11 @@ int train_command(Arguments arguments) {
   if (!options) return 0;
   start_rank(options->runtime, options->launch, options->policy.device);
   rule_out_for_training(*options, nullptr);
-  TrainJob(std::move(*options)).run();
+  if (options->is_ppo()) {
+    train_by_ppo(std::move(*options));
+  } else {
+    TrainJob(std::move(*options)).run();
+  }
   return 0;
 }
 

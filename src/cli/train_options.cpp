@@ -5,6 +5,7 @@
 #include "base/speedup_record.h"
 #include "base/text.h"
 #include "base/versioned.h"
+#include "cli/algorithm_flags.h"
 #include "cli/ranks.h"
 #include "cli/run_folder.h"
 #include "parallel/world.h"
@@ -147,6 +148,10 @@ void adopt_resumed_policy(TrainOptions& chosen, const TrainOptions& flags) {
 }  // namespace
 
 void TrainOptions::describe(Options& options) {
+  options
+      .add("algorithm", algorithm,
+           "imitation learns from --dataset.*; ppo learns from the rewards of --env.type")
+      .one_of({"imitation", "ppo"});
   options.group("dataset", dataset);
   options.group("policy", policy);
   options.group("peft", policy.peft);
@@ -157,7 +162,9 @@ void TrainOptions::describe(Options& options) {
               "true continues the run of --config_path, or the one in --output_dir; auto continues "
               "the one in --output_dir if there is one, and else starts it");
   options.add("seed", seed, "decides new weights, data order, augmentation and noise");
-  options.add("steps", steps, "optimizer steps in all").at_least(1).at_most(4e9);
+  options.add("steps", steps, "optimizer steps in all; under ppo, rollouts with their updates")
+      .at_least(1)
+      .at_most(4e9);
   options.add("batch_size", batch_size, "samples per batch on each rank")
       .at_least(1)
       .at_most(65536);
@@ -190,6 +197,7 @@ void TrainOptions::describe(Options& options) {
               "take --optimizer.* and --scheduler.* from --policy.optimizer_* and scheduler_*");
   options.group("optimizer", recipe.optimizer);
   options.group("scheduler", recipe.schedule);
+  options.group("ppo", ppo);
   profile.describe(options);
   runtime.describe(options);
   launch.describe(options);
@@ -202,9 +210,12 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   Options options;
   chosen.describe(options);
   const CommandHelp help{
-      .usage = "sinew train --dataset.root=DIR (--policy.type=T | --policy.path=DIR) [FLAGS]",
+      .usage =
+          "sinew train --dataset.root=DIR (--policy.type=T | --policy.path=DIR) [FLAGS]\n"
+          "       sinew train --algorithm=ppo --env.type=E [FLAGS]",
       .summary =
-          "Trains a policy by imitation. It takes lerobot-train's flags and writes its "
+          "Trains a policy by imitation or by reward. It takes lerobot-train's flags and writes "
+          "its "
           "output folder, plus metrics.jsonl. Ctrl-C and SIGTERM save and stop.",
       .more = policy_settings_help() + env_settings_help()};
   if (print_help_if_asked(options, arguments, help)) return std::nullopt;
@@ -239,6 +250,7 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
     chosen.dataset.adopt_sources(flags.dataset);
   }
   require_same_flags(options);
+  fit_to_algorithm(options, chosen);
   if (!saved.empty()) config_path = saved;
   // A saved recipe goes out of date when a flag changes the preset that it was made from.
   const bool is_outdated = config_path.filename() == kLeRobotFile && !flags.policy.settings.empty();
@@ -306,6 +318,7 @@ void save_train_options(TrainOptions options, const fs::path& policy_folder) {
     own.erase(fmt::format("profile{}", part));
   }
   own["version"] = kOwnFileVersion;
+  for (Json* file : {&lerobot, &own}) drop_other_algorithm(*file, options);
   write_json(policy_folder / kLeRobotFile, lerobot);
   write_json(policy_folder / kOwnFile, own);
 }

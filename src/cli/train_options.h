@@ -16,6 +16,7 @@
 #include "train/checkpoint_series.h"
 #include "train/learner.h"
 #include "train/memory_estimate.h"
+#include "train/ppo/options.h"
 #include "train/profile/profiler.h"
 #include "train/weight_average.h"
 
@@ -23,6 +24,7 @@ namespace sinew {
 
 /// The flags of `sinew train`, with LeRobot's defaults.
 struct TrainOptions {
+  std::string algorithm = "imitation";
   DatasetOptions dataset;
   PolicyOptions policy;
   FeatureCacheOptions feature_cache;
@@ -50,6 +52,7 @@ struct TrainOptions {
   EvalOptions eval;
   bool use_policy_training_preset = true;
   Recipe recipe;
+  ppo::Settings ppo;
   RuntimeOptions runtime;
   LaunchOptions launch;
   ProfileOptions profile;
@@ -64,6 +67,7 @@ struct TrainOptions {
   /// On the leader: the last checkpoint in `output_dir` when the flags were read, if any.
   fs::path last_at_start;
 
+  [[nodiscard]] bool is_ppo() const { return algorithm == "ppo"; }
   [[nodiscard]] bool resumes_automatically() const { return resume_mode == "auto"; }
 
   void describe(Options& options);

@@ -25,6 +25,12 @@ struct EnvTask {
   std::string instruction;
 };
 
+/// The values of an action that make sense, the same for each of them.
+struct ActionRange {
+  double low = -1;
+  double high = 1;
+};
+
 /// What a simulator gives and takes.
 struct EnvSpec {
   /// "tabletop".
@@ -32,10 +38,13 @@ struct EnvSpec {
   /// As a policy gets them, before normalisation. Cameras have the dtype "image".
   Features observations;
   Feature action;
+  ActionRange action_range;
   /// Whether the action's last value is 1 to close a gripper and -1 to open it.
   bool last_action_closes_gripper = false;
   /// Control steps per simulated second.
   int fps = 0;
+  /// Frames per second of its videos, if they are to have fewer than one for each step.
+  std::optional<int> video_fps;
   std::vector<EnvTask> tasks;
   /// Whether every one of `tasks` has a scripted expert.
   bool has_expert = false;
@@ -97,6 +106,9 @@ class Env {
   [[nodiscard]] virtual std::vector<float> expert_action() const { return {}; }
 };
 
+class VectorEnv;
+struct VectorEnvRequest;
+
 /// What the simulations of one type share, such as models and drawing contexts. Thread-safe.
 class Simulator {
  public:
@@ -108,6 +120,10 @@ class Simulator {
   [[nodiscard]] virtual const EnvSpec& spec() const = 0;
   /// A simulation that awaits its first `reset`. It must not outlive this object.
   [[nodiscard]] virtual std::unique_ptr<Env> make_env() const = 0;
+  /// Many simulations, for reinforcement learning. It must not outlive this object. Unless a
+  /// simulator has a faster way, they are those of `make_env`, stepped on the host.
+  [[nodiscard]] virtual std::unique_ptr<VectorEnv> make_vector_env(
+      const VectorEnvRequest& request) const;
 };
 
 }  // namespace sinew

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/speedups.h"
 #include "formats/common_jpeg.h"
 #include "formats/png_pixels.h"
 
@@ -78,7 +79,10 @@ void read_jpeg(std::string_view bytes, std::string_view source, const PixelRoom&
     check_picture_size(height, width, source);
     return room(height, width);
   };
-  if (decode_common_jpeg(bytes, checked_room)) return;
+  if (enabled(Speedup::kOwnJpeg) && decode_common_jpeg(bytes, checked_room)) {
+    note_applied(Speedup::kOwnJpeg);
+    return;
+  }
   const std::unique_ptr<void, decltype(&tj3Destroy)> handle(tj3Init(TJINIT_DECOMPRESS), tj3Destroy);
   if (!handle) throw std::bad_alloc();
   void* decoder = handle.get();

@@ -3,7 +3,7 @@ sinew_library(kernels
           optimizer.cpp product.cpp rope.cpp sampling.cpp work.cpp
           convolution.cpp convolution_patches.cpp convolution_winograd.cpp
           group_norm.cpp windows.cpp
-          frozen_linear.cpp int8_product.cpp matrix_rate.cpp
+          frozen_linear.cpp int8_product.cpp matrix_rate.cpp fused_mlp.cpp
   USES device)
 
 target_sources(sinew_kernels PRIVATE
@@ -16,9 +16,10 @@ endif()
 
 if(SINEW_WITH_HIGHWAY)
   find_package(hwy REQUIRED)
-  target_sources(sinew_kernels PRIVATE simd/int8.cpp simd/loops.cpp simd/picture_loops.cpp)
+  set(loops simd/int8.cpp simd/loops.cpp simd/mlp_loops.cpp simd/picture_loops.cpp)
+  target_sources(sinew_kernels PRIVATE ${loops})
   target_link_libraries(sinew_kernels PRIVATE hwy::hwy)
-  set_source_files_properties(simd/int8.cpp simd/loops.cpp simd/picture_loops.cpp PROPERTIES
+  set_source_files_properties(${loops} PROPERTIES
     SKIP_PRECOMPILE_HEADERS ON COMPILE_OPTIONS -fno-math-errno)
 else()
   target_sources(sinew_kernels PRIVATE simd/no_highway.cpp)

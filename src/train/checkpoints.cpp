@@ -39,7 +39,7 @@ std::set<std::string> find_narrow_tensors(const WeightFile& file, const Sharding
   return narrow;
 }
 
-/// `source` is the learner's sharding, or an average.
+/// `source` is the trainee's sharding, or an average.
 template <class Source>
 TensorFile policy_tensors(const fs::path& folder, const WeightFile& layout, const Source& source,
                           const std::set<std::string>& narrow) {
@@ -59,7 +59,7 @@ TensorFile policy_tensors(const fs::path& folder, const WeightFile& layout, cons
 }
 
 TensorFile optimizer_tensors(const Optimizer& optimizer) {
-  TensorFile file{.path = fs::path(kStateFolder) / Learner::kOptimizerFile};
+  TensorFile file{.path = fs::path(kStateFolder) / Trainee::kOptimizerFile};
   for (Piece& piece : optimizer.pieces()) file.tensors.push_back({.piece = std::move(piece)});
   for (const auto& [name, count] : optimizer.step_counts()) {
     file.tensors.push_back({.piece = {.name = name, .values = at::full({1}, count, at::kFloat)}});
@@ -97,35 +97,35 @@ void prepare_output(const fs::path& output_dir, std::int64_t bytes) {
   }
 }
 
-Checkpointer::Checkpointer(const Learner& learner, Settings settings, bool is_in_background)
-    : learner_(&learner),
+Checkpointer::Checkpointer(const Trainee& trainee, Settings settings, bool is_in_background)
+    : trainee_(&trainee),
       settings_(std::move(settings)),
       is_in_background_(is_in_background),
-      weights_(learner.policy().weight_file()),
+      weights_(trainee.policy().weight_file()),
       writer_(settings_.output_dir / "checkpoints") {
   if (world().is_leader()) {
     best_value_ = series_.emplace(settings_.output_dir, settings_.series).best_value();
   }
   if (writer_.is_shared()) return;
   log::info("The nodes do not share {}, so rank 0 writes the checkpoints{}.", settings_.output_dir,
-            learner.sharding().mode() == ParallelMode::kDdp
+            trainee.sharding().mode() == ParallelMode::kDdp
                 ? ""
                 : ", and training waits while the others send it their shards");
 }
 
-Checkpointer::Checkpointer(Learner& learner, Settings settings)
-    : Checkpointer(learner, std::move(settings), /*is_in_background=*/true) {
-  learner.before_update([this] {
+Checkpointer::Checkpointer(Trainee& trainee, Settings settings)
+    : Checkpointer(trainee, std::move(settings), /*is_in_background=*/true) {
+  trainee.before_update([this] {
     if (!writer_.is_at_work()) return;
     const ProfileRange range(phase::kCheckpoint);
     writer_.release_tensors();
   });
 }
 
-Checkpointer::Checkpointer(const Learner& learner, const fs::path& output_dir, std::int64_t period,
+Checkpointer::Checkpointer(const Trainee& trainee, const fs::path& output_dir, std::int64_t period,
                            WriteOptions write_options)
     : Checkpointer(
-          learner,
+          trainee,
           {.output_dir = output_dir, .period = period, .write_options = std::move(write_options)},
           /*is_in_background=*/false) {}
 
@@ -151,10 +151,17 @@ void Checkpointer::on_interrupt(const StepReport& report) {
 }
 
 std::vector<TensorFile> Checkpointer::tensor_files() {
-  std::vector<TensorFile> files{optimizer_tensors(learner_->optimizer())};
+  std::vector<TensorFile> files{optimizer_tensors(trainee_->optimizer())};
+  if (std::vector<Piece> pieces = trainee_->simulation_pieces(); !pieces.empty()) {
+    files.push_back({.path = fs::path(kStateFolder) / Trainee::kSimulationsFile});
+    for (Piece& piece : pieces) {
+      const at::ScalarType type = piece.values.scalar_type();
+      files.back().tensors.push_back({.piece = std::move(piece), .stored_type = type});
+    }
+  }
   if (weights_.tensors.empty()) return files;
-  if (!narrow_) narrow_ = find_narrow_tensors(weights_, learner_->sharding());
-  files.push_back(policy_tensors(kPolicyFolder, weights_, learner_->sharding(), *narrow_));
+  if (!narrow_) narrow_ = find_narrow_tensors(weights_, trainee_->sharding());
+  files.push_back(policy_tensors(kPolicyFolder, weights_, trainee_->sharding(), *narrow_));
   if (settings_.average != nullptr) {
     files.push_back(policy_tensors(kAveragedPolicyFolder, weights_, *settings_.average, *narrow_));
   }
@@ -164,26 +171,26 @@ std::vector<TensorFile> Checkpointer::tensor_files() {
 void Checkpointer::add_small_files(const fs::path& folder, const fs::path& final_folder) const {
   const auto describe_policy = [&](const char* name) {
     if (weights_.tensors.empty()) {
-      learner_->policy().save(folder / name, final_folder / name);
+      trainee_->policy().save(folder / name, final_folder / name);
     } else {
-      learner_->policy().save_settings(folder / name, final_folder / name);
+      trainee_->policy().save_settings(folder / name, final_folder / name);
     }
     settings_.write_options(folder / name);
   };
   describe_policy(kPolicyFolder);
-  learner_->save_progress(folder / kStateFolder);
+  trainee_->save_progress(folder / kStateFolder);
   if (settings_.average == nullptr || weights_.tensors.empty()) return;
   describe_policy(kAveragedPolicyFolder);
   settings_.average->save_progress(folder / kStateFolder);
 }
 
 void Checkpointer::save(const StepReport& report, bool is_extra) {
-  const std::string name = step_name(report.step, learner_->total_steps());
+  const std::string name = step_name(report.step, trainee_->total_steps());
   const fs::path path = settings_.output_dir / "checkpoints" / name;
   const auto commit = [this, path, step = report.step, is_extra, measured = report.measurements](
                           AtomicFolder& folder, FileSums files) {
     // A run goes on well without it.
-    files.erase((fs::path(kStateFolder) / Learner::kLossScaleFile).string());
+    files.erase((fs::path(kStateFolder) / Trainee::kLossScaleFile).string());
     series_->commit(
         folder, path.filename().string(),
         {.step = step, .is_extra = is_extra, .measurements = measured, .files = std::move(files)});

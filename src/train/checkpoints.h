@@ -10,7 +10,7 @@
 #include "train/checkpoint_series.h"
 #include "train/checkpoint_writer.h"
 #include "train/hook.h"
-#include "train/learner.h"
+#include "train/trainee.h"
 
 namespace sinew {
 
@@ -44,10 +44,10 @@ class Checkpointer final : public Hook {
     const WeightAverage* average = nullptr;
   };
 
-  /// Writes while the learner takes its next step, so it must last as long as the learner steps.
-  Checkpointer(Learner& learner, Settings settings);
+  /// Writes while the trainee takes its next step, so it must last as long as the trainee steps.
+  Checkpointer(Trainee& trainee, Settings settings);
   /// Training waits for each checkpoint, and all are kept.
-  Checkpointer(const Learner& learner, const fs::path& output_dir, std::int64_t period,
+  Checkpointer(const Trainee& trainee, const fs::path& output_dir, std::int64_t period,
                WriteOptions write_options);
 
   void after_step(StepReport& report) override;
@@ -57,7 +57,7 @@ class Checkpointer final : public Hook {
   void on_interrupt(const StepReport& report) override;
 
  private:
-  Checkpointer(const Learner& learner, Settings settings, bool is_in_background);
+  Checkpointer(const Trainee& trainee, Settings settings, bool is_in_background);
 
   /// The leader's answer is the one that counts.
   [[nodiscard]] bool is_best_so_far(const StepReport& report) const;
@@ -65,7 +65,7 @@ class Checkpointer final : public Hook {
   [[nodiscard]] std::vector<TensorFile> tensor_files();
   void add_small_files(const fs::path& folder, const fs::path& final_folder) const;
 
-  const Learner* learner_;
+  const Trainee* trainee_;
   Settings settings_;
   bool is_in_background_;
   WeightFile weights_;

@@ -2,18 +2,11 @@
 
 #include <ATen/ATen.h>
 
-#include "base/versioned.h"
 #include "device/ranges.h"
 #include "parallel/world.h"
 #include "policies/inputs.h"
 
 namespace sinew {
-namespace {
-
-constexpr const char* kPositionFile = "training_step.json";
-constexpr int kStateVersion = 1;
-
-}  // namespace
 
 Recipe Recipe::from_preset(const TrainingPreset& preset) {
   return {.optimizer = {.type = preset.optimizer,
@@ -58,11 +51,9 @@ std::optional<double> QueuedStep::loss_scale() const {
 }
 
 Learner::Learner(Policy& policy, const Recipe& recipe, std::int64_t total_steps, std::uint64_t seed)
-    : policy_(&policy),
-      sharding_(&Sharding::of(policy.parameters())),
+    : Trainee(policy, recipe.optimizer, total_steps, GradientSums::kBySharding),
+      policy_(&policy),
       recipe_(recipe),
-      optimizer_(policy.parameters(), recipe.optimizer),
-      total_steps_(total_steps),
       seed_(seed) {
   const Placement& placement = policy.parameters().placement();
   has_halted_ = at::zeros({}, at::TensorOptions(placement.device).dtype(at::kBool));
@@ -79,7 +70,7 @@ at::Tensor Learner::accumulate(std::span<const Batch> batches, const StepSamples
     const auto forward = [&] {
       if (pass >= batches.size() || batches[pass].size() == 0) return at::Tensor();
       const Batch& batch = batches[pass];
-      const std::int64_t first = position_.samples + samples.offsets[pass];
+      const std::int64_t first = position().samples + samples.offsets[pass];
       streams = sample_streams(seed_, "training", first, batch.size());
       const double share = static_cast<double>(batch.size()) / static_cast<double>(samples.count);
       const auto [mean, figures] = policy_->measured_loss(samples.as_part(batch), streams);
@@ -88,7 +79,7 @@ at::Tensor Learner::accumulate(std::span<const Batch> batches, const StepSamples
       if (figures.defined()) sums.slice(0, 1).add_(figures, share);
       return loss_scale_ ? loss * loss_scale_->value() : loss;
     };
-    sharding_->run_pass(forward, /*is_last=*/pass + 1 == passes);
+    sharding().run_pass(forward, /*is_last=*/pass + 1 == passes);
   }
   world().all_reduce(sums).wait();
   return sums;
@@ -99,66 +90,42 @@ QueuedStep Learner::queue_step(std::span<const Batch> batches) {
   const StepSamples samples = StepSamples::count_with_peers(batches);
   const at::Tensor means = accumulate(batches, samples);
   const at::Tensor loss = means[0];
-  for (const auto& call : before_update_) call();
+  announce_update();
   const ProfileRange range(phase::kOptimizer);
   const at::Tensor scale = loss_scale_ ? loss_scale_->value().to(at::kDouble) : at::ones_like(loss);
-  const at::Tensor norm = optimizer_.queue_gradient_norm() / scale;
+  const at::Tensor norm = optimizer().queue_gradient_norm() / scale;
   const at::Tensor overflowed = ~norm.isfinite();
   const at::Tensor halts = has_halted_ | ~loss.isfinite() |
                            (loss_scale_ ? overflowed & loss_scale_->is_exhausted() : overflowed);
-  const double lr = recipe_.schedule.rate(recipe_.optimizer.lr, position_.step, total_steps_);
+  const double lr = recipe_.schedule.rate(recipe_.optimizer.lr, position().step, total_steps());
   QueuedStep queued(
-      position_.step + 1, lr, loss_scale_.has_value(),
+      position().step + 1, lr, loss_scale_.has_value(),
       at::cat({at::stack({loss, norm, scale, halts.to(at::kDouble)}), means.slice(0, 1)}),
       policy_->spec().figures);
   const at::Tensor skip = halts | overflowed;
-  optimizer_.queue_update(lr, {.scale = scale, .norm = norm, .skip = skip});
-  sharding_->end_step();
-  for (const auto& call : after_update_) call(skip);
+  optimizer().queue_update(lr, {.scale = scale, .norm = norm, .skip = skip});
+  sharding().end_step();
+  confirm_update(skip);
   // Where looking costs nothing, a failure leaves the learner as it was.
   if (device().is_cpu()) static_cast<void>(queued.figures());
   has_halted_ = halts;
   if (loss_scale_) loss_scale_->update(overflowed);
-  position_ = {.step = position_.step + 1, .samples = position_.samples + samples.count};
+  count_step(samples.count);
   return queued;
 }
 
 StepFigures Learner::step(std::span<const Batch> batches) { return queue_step(batches).figures(); }
 
-void Learner::save_state(const fs::path& folder) const {
-  optimizer_.save(folder / kOptimizerFile);
-  save_progress(folder);
-}
-
 void Learner::save_progress(const fs::path& folder) const {
   if (loss_scale_) loss_scale_->save(folder / kLossScaleFile);
-  write_json(folder / kPositionFile, {{"version", kStateVersion},
-                                      {"step", position_.step},
-                                      {"samples", position_.samples},
-                                      {"num_processes", world().size()}});
+  Trainee::save_progress(folder);
 }
 
 void Learner::load_state(const fs::path& folder) {
-  position_ = read_position(folder);
-  optimizer_.load(folder / kOptimizerFile);
+  Trainee::load_state(folder);
   // A run that began at another precision has none.
   if (loss_scale_ && fs::exists(folder / kLossScaleFile))
     loss_scale_->load(folder / kLossScaleFile);
-}
-
-RunPosition read_position(const fs::path& state_folder) {
-  const fs::path path = state_folder / kPositionFile;
-  const std::string source = path.string();
-  const Json state = read_json(path);
-  const std::int64_t step = json_get<std::uint32_t>(state, "step", source);
-  if (!state.contains("version")) {
-    const std::int64_t batch_size = json_get_or<std::uint16_t>(state, "batch_size", 1, source);
-    return {.step = step, .samples = step * batch_size};
-  }
-  const auto samples =
-      json_get<std::int64_t>(read_versioned_json(path, kStateVersion), "samples", source);
-  if (samples < 0) fail("{} counts {} samples. Restore the file.", path, samples);
-  return {.step = step, .samples = samples};
 }
 
 }  // namespace sinew

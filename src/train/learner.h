@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -9,12 +8,10 @@
 #include <vector>
 
 #include "device/transfer.h"
-#include "parallel/sharding.h"
-#include "policies/policy.h"
 #include "train/loss_scale.h"
-#include "train/optimizer.h"
 #include "train/schedule.h"
 #include "train/step_samples.h"
+#include "train/trainee.h"
 
 namespace sinew {
 
@@ -25,12 +22,6 @@ struct Recipe {
 
   static Recipe from_preset(const TrainingPreset& preset);
   bool operator==(const Recipe&) const = default;
-};
-
-/// How far a run has come. With the seed, it decides every later random draw.
-struct RunPosition {
-  std::int64_t step = 0;
-  std::int64_t samples = 0;
 };
 
 struct StepFigures {
@@ -72,7 +63,7 @@ class QueuedStep {
 };
 
 /// The step of imitation learning: loss, gradients, clipping and update.
-class Learner {
+class Learner final : public Trainee {
  public:
   /// The policy must have been built for training, and outlive this object. Several ranks train it
   /// as `Sharding::spread` was told, or else under ddp.
@@ -87,57 +78,25 @@ class Learner {
   /// every later update by itself.
   QueuedStep queue_step(std::span<const Batch> batches);
 
-  [[nodiscard]] c10::Device device() const { return has_halted_.device(); }
-  [[nodiscard]] const RunPosition& position() const { return position_; }
-  [[nodiscard]] std::int64_t total_steps() const { return total_steps_; }
-  [[nodiscard]] const Policy& policy() const { return *policy_; }
-  [[nodiscard]] Sharding& sharding() const { return *sharding_; }
-  [[nodiscard]] const Optimizer& optimizer() const { return optimizer_; }
-  [[nodiscard]] Optimizer& optimizer() { return optimizer_; }
   /// Null except in float16.
   [[nodiscard]] const LossScale* loss_scale() const {
     return loss_scale_ ? &*loss_scale_ : nullptr;
   }
   [[nodiscard]] LossScale* loss_scale() { return loss_scale_ ? &*loss_scale_ : nullptr; }
-  void restore(const RunPosition& position) { position_ = position; }
 
-  /// Has `call` made in every step, once the gradients are complete and before any trained weight
-  /// or state of the optimizer changes.
-  void before_update(std::function<void()> call) { before_update_.push_back(std::move(call)); }
-  /// Likewise once the update is queued. `skip`, a bool scalar on the device, leaves it out.
-  void after_update(std::function<void(const at::Tensor& skip)> call) {
-    after_update_.push_back(std::move(call));
-  }
-
-  static constexpr const char* kOptimizerFile = "optimizer_state.safetensors";
-  static constexpr const char* kLossScaleFile = "loss_scale.json";
-
-  /// A checkpoint's `training_state` folder, from a rank that holds all of it.
-  void save_state(const fs::path& folder) const;
-  /// All of that but the optimizer's file.
-  void save_progress(const fs::path& folder) const;
-  /// Each rank reads its own pieces, however many ranks saved them.
-  void load_state(const fs::path& folder);
+  void save_progress(const fs::path& folder) const override;
+  void load_state(const fs::path& folder) override;
 
  private:
   /// Adds up the gradients, and returns the means of the loss and then of the policy's figures.
   at::Tensor accumulate(std::span<const Batch> batches, const StepSamples& samples);
 
   Policy* policy_;
-  Sharding* sharding_;
   Recipe recipe_;
-  Optimizer optimizer_;
-  std::int64_t total_steps_;
   std::uint64_t seed_;
-  RunPosition position_;
   std::optional<LossScale> loss_scale_;
   /// A bool scalar on the device.
   at::Tensor has_halted_;
-  std::vector<std::function<void()>> before_update_;
-  std::vector<std::function<void(const at::Tensor&)>> after_update_;
 };
-
-/// The position in a `training_state` folder that Sinew or LeRobot saved.
-RunPosition read_position(const fs::path& state_folder);
 
 }  // namespace sinew

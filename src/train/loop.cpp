@@ -27,18 +27,28 @@ struct UnreportedStep {
     if (std::isfinite(figures.grad_norm)) report.figures["grad_norm"] = figures.grad_norm;
     if (const auto scale = queued.loss_scale()) report.figures["loss_scale"] = *scale;
   }
-
-  void tell(std::span<const std::unique_ptr<Hook>> hooks, Progress& progress) {
-    progress.set_note(fmt::format("loss {:.3f}", report.figures["loss"]));
-    progress.advance();
-    for (const auto& hook : hooks) hook->after_step(report);
-  }
 };
+
+void tell(StepReport& report, std::span<const std::unique_ptr<Hook>> hooks, Progress& progress) {
+  if (!report.figures.contains("step_reward")) {
+    progress.set_note(fmt::format("loss {:.3f}", report.figures["loss"]));
+  } else if (report.figures.contains("episode_reward")) {
+    progress.set_note(fmt::format("reward {:.3f}", report.figures["episode_reward"]));
+  }
+  progress.advance();
+  for (const auto& hook : hooks) hook->after_step(report);
+}
 
 /// A signal reaches ranks at different times, and they must stop after the same step.
 bool all_agree_to_stop() {
   if (!world().any(stop_requested())) return false;
   world().spread_stop();
+  return true;
+}
+
+bool stops_after(const StepReport& report, std::span<const std::unique_ptr<Hook>> hooks) {
+  if (report.is_last || !all_agree_to_stop()) return false;
+  for (const auto& hook : hooks) hook->on_interrupt(report);
   return true;
 }
 
@@ -70,7 +80,7 @@ bool run_training(Learner& learner, const std::function<Batch()>& next_batch,
                                    .total_samples = position.samples}};
     if (auto waiting = std::exchange(earlier, std::nullopt)) {
       waiting->complete();
-      waiting->tell(hooks, progress);
+      tell(waiting->report, hooks, progress);
     }
     const bool can_wait =
         !learner.device().is_cpu() && !step.report.is_last &&
@@ -85,11 +95,28 @@ bool run_training(Learner& learner, const std::function<Batch()>& next_batch,
       continue;
     }
 
-    step.tell(hooks, progress);
-    if (!step.report.is_last && all_agree_to_stop()) {
-      for (const auto& hook : hooks) hook->on_interrupt(step.report);
-      return false;
-    }
+    tell(step.report, hooks, progress);
+    if (stops_after(step.report, hooks)) return false;
+  }
+  return true;
+}
+
+bool run_training(const Trainee& trainee, const std::function<void(StepReport&)>& step,
+                  std::span<const std::unique_ptr<Hook>> hooks) {
+  const InterruptGuard interrupts;
+  const RunPosition& position = trainee.position();
+  for (const auto& hook : hooks) hook->on_start(position.step);
+  Progress progress("training", trainee.total_steps(), "steps", position.step);
+  while (position.step < trainee.total_steps()) {
+    const std::int64_t samples_before = position.samples;
+    StepReport report;
+    step(report);
+    report.step = position.step;
+    report.is_last = position.step == trainee.total_steps();
+    report.samples = position.samples - samples_before;
+    report.total_samples = position.samples;
+    tell(report, hooks, progress);
+    if (stops_after(report, hooks)) return false;
   }
   return true;
 }

@@ -60,8 +60,6 @@ void MetricsLog::write_line(const StepReport& report) {
   const bool is_traced = untraced_.steps == 0;
   const Pace pace = is_traced ? traced_ : untraced_;
   const double rate = static_cast<double>(pace.samples) / (pace.update_s + pace.data_s);
-  const double epoch =
-      static_cast<double>(report.total_samples) / static_cast<double>(settings_.epoch_samples);
   std::map<std::string, double> means = std::exchange(sums_, {});
   for (auto& [name, value] : means) value /= static_cast<double>(counts_[name]);
   counts_.clear();
@@ -76,15 +74,17 @@ void MetricsLog::write_line(const StepReport& report) {
   if (!has_norm) row["grad_norm"] = nullptr;
   const std::string norm =
       has_norm ? fmt::format("{:.3f}", means["grad_norm"]) : "overflow(skipped)";
-  row.update({{"samples_per_s", rate},
-              {"samples", report.total_samples},
-              {"epoch", epoch},
-              {"elapsed_s", earlier_s_ + clock_.seconds()}});
-  std::string line = fmt::format(
-      "step:{} smpl:{} epch:{:.2f} loss:{:.3f} grdn:{} lr:{:.1e} updt_s:{:.3f} data_s:{:.3f} "
-      "smp/s:{:.1f}",
-      report.step, report.total_samples, epoch, means["loss"], norm, report.lr, means["update_s"],
-      means["data_s"], rate);
+  row.update({{"samples_per_s", rate}, {"samples", report.total_samples}});
+  std::string line = fmt::format("step:{} smpl:{}", report.step, report.total_samples);
+  if (settings_.epoch_samples > 0) {
+    const double epoch =
+        static_cast<double>(report.total_samples) / static_cast<double>(settings_.epoch_samples);
+    row["epoch"] = epoch;
+    line += fmt::format(" epch:{:.2f}", epoch);
+  }
+  row["elapsed_s"] = earlier_s_ + clock_.seconds();
+  line += fmt::format(" loss:{:.3f} grdn:{} lr:{:.1e} updt_s:{:.3f} data_s:{:.3f} smp/s:{:.1f}",
+                      means["loss"], norm, report.lr, means["update_s"], means["data_s"], rate);
   for (const auto& [name, value] : means) {
     if (std::ranges::count(kLoopFigures, name) == 0) line += fmt::format(" {}:{:.4g}", name, value);
   }

@@ -22,8 +22,8 @@ class MetricsLog final : public Hook {
     std::int64_t period = 0;
     /// Lines after this step are from work that a resumed run does again, and are removed.
     std::int64_t resumed_step = 0;
-    /// The samples in one pass over the data.
-    std::int64_t epoch_samples = 1;
+    /// The samples in one pass over the data, or 0 where there is no such thing.
+    std::int64_t epoch_samples = 0;
     /// `--parallel`, which is logged if there are several ranks.
     std::string parallel;
   };

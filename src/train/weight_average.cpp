@@ -81,17 +81,17 @@ void EmaOptions::check() const {
   }
 }
 
-WeightAverage::WeightAverage(Learner& learner, const EmaOptions& options)
-    : learner_(&learner),
+WeightAverage::WeightAverage(Trainee& trainee, const EmaOptions& options)
+    : trainee_(&trainee),
       options_(options),
-      updates_(at::zeros({}, at::TensorOptions(learner.device()).dtype(at::kDouble))) {
-  for (const auto& [name, stored] : learner.policy().weight_file().tensors) {
+      updates_(at::zeros({}, at::TensorOptions(trainee.device()).dtype(at::kDouble))) {
+  for (const auto& [name, stored] : trainee.policy().weight_file().tensors) {
     if (stored.parameter == nullptr || !stored.parameter->trainable) continue;
     if (tensors_.contains(stored.parameter)) continue;
-    const at::Tensor weights = learner.sharding().piece(*stored.parameter).values;
+    const at::Tensor weights = trainee.sharding().piece(*stored.parameter).values;
     tensors_[stored.parameter] = {.weights = weights, .average = weights.clone()};
   }
-  learner.after_update([this](const at::Tensor& skip) { update(skip); });
+  trainee.after_update([this](const at::Tensor& skip) { update(skip); });
 }
 
 void WeightAverage::update(const at::Tensor& skip) {
@@ -115,7 +115,7 @@ void WeightAverage::update(const at::Tensor& skip) {
 }
 
 Piece WeightAverage::piece(const Parameter& parameter) const {
-  Piece piece = learner_->sharding().piece(parameter);
+  Piece piece = trainee_->sharding().piece(parameter);
   if (const auto found = tensors_.find(&parameter); found != tensors_.end()) {
     piece.values = found->second.average;
   }
@@ -134,7 +134,7 @@ void WeightAverage::swap() {
       average.copy_(held);
     }
   }
-  learner_->sharding().publish_weights();
+  trainee_->sharding().publish_weights();
 }
 
 std::unique_ptr<Hook> WeightAverage::apply_to(std::unique_ptr<Hook> hook, std::string suffix) {
@@ -151,7 +151,7 @@ void WeightAverage::load(const fs::path& checkpoint) {
     log::warn("{} holds no average of the weights, so one starts here.", checkpoint);
     return;
   }
-  const WeightFile layout = learner_->policy().weight_file();
+  const WeightFile layout = trainee_->policy().weight_file();
   const SafetensorsFile file(checkpoint / kAveragedPolicyFolder / layout.name);
   for (const auto& [name, stored] : layout.tensors) {
     if (!tensors_.contains(stored.parameter)) continue;
@@ -159,7 +159,7 @@ void WeightAverage::load(const fs::path& checkpoint) {
     file.read_part(name, stored.shape, own.begin, own.values);
   }
   // LeRobot has the count in a pickle, and makes one update a step.
-  std::int64_t updates = learner_->position().step;
+  std::int64_t updates = trainee_->position().step;
   if (const fs::path path = checkpoint / kStateFolder / kAverageFile; fs::exists(path)) {
     updates = json_get<std::uint32_t>(read_versioned_json(path, kAverageVersion), "updates",
                                       path.string());

@@ -8,7 +8,7 @@
 
 #include "base/options.h"
 #include "train/hook.h"
-#include "train/learner.h"
+#include "train/trainee.h"
 
 namespace sinew {
 
@@ -35,8 +35,8 @@ struct EmaOptions {
 /// updates.
 class WeightAverage {
  public:
-  /// Follows every update that `learner` makes from now on, so it must last as long as those do.
-  WeightAverage(Learner& learner, const EmaOptions& options);
+  /// Follows every update that `trainee` makes from now on, so it must last as long as those do.
+  WeightAverage(Trainee& trainee, const EmaOptions& options);
   WeightAverage(const WeightAverage&) = delete;
   WeightAverage& operator=(const WeightAverage&) = delete;
 
@@ -50,7 +50,7 @@ class WeightAverage {
 
   /// The count of updates. The values are the weights of the checkpoint's second policy folder.
   void save_progress(const fs::path& state_folder) const;
-  /// After the learner has been resumed from the same checkpoint. If that has no average, it starts
+  /// After the trainee has been resumed from the same checkpoint. If that has no average, it starts
   /// from the weights, with a warning.
   void load(const fs::path& checkpoint);
 
@@ -62,7 +62,7 @@ class WeightAverage {
 
   void update(const at::Tensor& skip);
 
-  Learner* learner_;
+  Trainee* trainee_;
   EmaOptions options_;
   std::map<const Parameter*, Averaged> tensors_;
   /// A float64 scalar on the device, which alone knows which steps were skipped.

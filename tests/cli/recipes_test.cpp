@@ -18,6 +18,9 @@ TEST(Recipes, ParseWithoutAWarningAndDescribeAPolicy) {
                                          fmt::format("--output_dir={}", folder / "run")};
     const TrainOptions options = parse_train_options(flags).value_or(TrainOptions{});
     EXPECT_EQ(options.job_name, file.path().stem());
+    pairs.insert(fmt::format("{} {}", options.policy.type, options.env.type));
+    // ppo_test.cpp runs those.
+    if (options.is_ppo()) continue;
     EXPECT_GT(options.global_batch_size, 0) << "it must not change with the number of ranks";
 
     // A type's own settings are read only when it is planned. Nothing may be downloaded here.
@@ -28,10 +31,10 @@ TEST(Recipes, ParseWithoutAWarningAndDescribeAPolicy) {
     EXPECT_EQ(make_workload({.policy = policy}, PolicyUse::kTraining).plan->spec().type,
               options.policy.type);
     EXPECT_EQ(log.warnings, std::vector<std::string>{});
-    pairs.insert(fmt::format("{} {}", options.policy.type, options.env.type));
   }
-  EXPECT_EQ(pairs, (std::set<std::string>{"act aloha", "diffusion pusht", "openvla ",
-                                          "openvla libero", "pi05 libero", "smolvla libero"}));
+  EXPECT_EQ(pairs,
+            (std::set<std::string>{"act aloha", "diffusion pusht", "mlp hover", "mlp tabletop",
+                                   "openvla ", "openvla libero", "pi05 libero", "smolvla libero"}));
 }
 
 }  // namespace

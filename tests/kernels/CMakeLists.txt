@@ -1,6 +1,6 @@
 sinew_tests(kernels
   SOURCES attention_test.cpp convolution_test.cpp matmul_test.cpp optimizer_test.cpp precision_test.cpp rows_test.cpp
-          series_test.cpp twins.cpp)
+          fused_mlp_test.cpp series_test.cpp twins.cpp)
 
 if(SINEW_WITH_HIGHWAY)
   find_package(hwy REQUIRED)

@@ -1,1 +1,1 @@
-sinew_tests(train SOURCES act_test.cpp checkpoints_test.cpp diffusion_test.cpp learner_test.cpp memory_test.cpp lora_test.cpp openvla_test.cpp profile_test.cpp ranks_test.cpp smolvla_test.cpp speedup_verdict_test.cpp LINKS sinew_test_ranks)
+sinew_tests(train SOURCES act_test.cpp checkpoints_test.cpp diffusion_test.cpp learner_test.cpp memory_test.cpp lora_test.cpp openvla_test.cpp ppo_test.cpp profile_test.cpp ranks_test.cpp smolvla_test.cpp speedup_verdict_test.cpp LINKS sinew_test_ranks)

@@ -111,6 +111,7 @@ class Pusht final : public Simulator {
         spec_{.type = "pusht",
               .observations = observations(options.obs_type),
               .action = {.name = kAction, .shape = {2}, .names = {"x", "y"}},
+              .action_range = {.low = 0, .high = 512},
               .fps = PushtOptions::kFps,
               .tasks = {{.group = "pusht", .id = 0, .max_steps = options.episode_length}},
               .protocol = {{"task", "PushT-v0"},

@@ -19,6 +19,13 @@ double ramp(double value, double from, double to) {
 
 }  // namespace
 
+std::vector<float> expert_move(const Point& hand, const Point& goal) {
+  const auto move = [](double way) {
+    return static_cast<float>(std::clamp(kGain * way / kMaxMove, -1.0, 1.0));
+  };
+  return {move(goal.x - hand.x), move(goal.y - hand.y), move(goal.z - hand.z), -1};
+}
+
 std::vector<float> expert_action(const WorldState& state, int cube) {
   if (state.held == cube) return {0, 0, 1, 1};
 

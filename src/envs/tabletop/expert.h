@@ -10,4 +10,7 @@ namespace sinew::tabletop {
 /// alone, so it recovers from any miss, and a policy without memory can imitate it.
 std::vector<float> expert_action(const WorldState& state, int cube);
 
+/// Straight to `goal`, with the fingers open.
+std::vector<float> expert_move(const Point& hand, const Point& goal);
+
 }  // namespace sinew::tabletop

@@ -3,6 +3,10 @@
 namespace sinew {
 
 void TabletopOptions::describe(Options& options) {
+  options.add("task", task, "pick up the named cube, or only reach the point above it")
+      .one_of({"pick", "reach"});
+  options.add("obs_type", obs_type, "beside the hand's state: cameras, or the named cube's place")
+      .one_of({"pixels_agent_pos", "environment_state_agent_pos"});
   options.add("episode_length", episode_length, "the most steps in an episode")
       .at_least(1)
       .at_most(10'000);
@@ -19,8 +23,6 @@ void TabletopOptions::describe(Options& options) {
       .at_most(3);
   renderer.describe(options);
   options.fixed("fps", kFps, "tabletop takes 10 actions a second");
-  options.fixed("task", nullptr, "tabletop has one task, and each episode's seed names the cube");
-  options.fixed("obs_type", "pixels_agent_pos", "tabletop gives cameras and the hand's state");
   options.fixed("render_mode", "rgb_array", "tabletop is drawn without a window");
 }
 

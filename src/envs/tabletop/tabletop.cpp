@@ -19,6 +19,7 @@ namespace {
 constexpr int kTaskVersion = 1;
 constexpr const char* kSceneCamera = "observation.images.scene";
 constexpr const char* kWristCamera = "observation.images.wrist";
+constexpr const char* kCubePlace = "observation.environment_state";
 constexpr double kStepSeconds = 1.0 / TabletopOptions::kFps;
 
 /// Cubes' centres lie within this of the middle, along both axes.
@@ -28,6 +29,15 @@ constexpr double kCubeSpacing = 0.11;
 constexpr double kMaxCubeYaw = 0.35;
 /// A held cube counts as lifted once its centre is this high: it then clears the others.
 constexpr double kLiftedHeight = 3 * kCubeHalfSide;
+/// To reach a cube is to come this near to the point at this height above its centre.
+constexpr double kReachTolerance = 0.01;
+constexpr double kReachHeight = 0.07;
+
+Point above(const Point& cube) { return {.x = cube.x, .y = cube.y, .z = cube.z + kReachHeight}; }
+
+double distance(const Point& a, const Point& b) {
+  return std::hypot(a.x - b.x, a.y - b.y, a.z - b.z);
+}
 
 bool cubes_are_apart(const std::array<Point, kCubeCount>& cubes) {
   for (int cube = 0; cube < kCubeCount; ++cube) {
@@ -118,21 +128,33 @@ class TabletopEnv final : public Env {
   StepResult step(std::span<const float> action) override {
     const auto move = [&](int axis) { return kMaxMove * std::clamp(action[axis], -1.0F, 1.0F); };
     const Point hand = world_.state().hand;
+    const double way_before = way_to_reach();
     world_.drive({.x = hand.x + move(0), .y = hand.y + move(1), .z = hand.z + move(2)},
                  /*grip=*/action[3] > 0, kStepSeconds);
+    if (reaches()) {
+      // Progress counts in tenths of a metre, which is about the whole way.
+      const bool arrived = way_to_reach() < kReachTolerance;
+      return {.reward = (10 * (way_before - way_to_reach())) + (arrived ? 1 : 0),
+              .success = arrived,
+              .terminated = arrived};
+    }
     const bool success = lifted() == scored_;
     return {.reward = success ? 1.0 : 0.0, .success = success, .terminated = lifted() >= 0};
   }
 
   [[nodiscard]] std::string instruction() const override {
-    return fmt::format("pick up the {} cube", kColours[named_]);
+    return fmt::format("{} the {} cube", reaches() ? "reach for" : "pick up", kColours[named_]);
   }
 
   at::Tensor observe(std::string_view name) override {
     if (name == kSceneCamera) return draw(stage_->cameras, "scene");
     if (name == kWristCamera) return draw(stage_->cameras, "wrist");
-    if (name != kState) fail("tabletop has no observation named '{}'.", name);
     const WorldState& state = world_.state();
+    if (name == kCubePlace) {
+      const auto [x, y, z] = state.cubes[named_];
+      return at::tensor({static_cast<float>(x), static_cast<float>(y), static_cast<float>(z)});
+    }
+    if (name != kState) fail("tabletop has no observation named '{}'.", name);
     return at::tensor({static_cast<float>(state.hand.x), static_cast<float>(state.hand.y),
                        static_cast<float>(state.hand.z), static_cast<float>(state.opening)});
   }
@@ -145,10 +167,18 @@ class TabletopEnv final : public Env {
   }
 
   [[nodiscard]] std::vector<float> expert_action() const override {
-    return tabletop::expert_action(world_.state(), named_);
+    const WorldState& state = world_.state();
+    if (reaches()) return expert_move(state.hand, above(state.cubes[named_]));
+    return tabletop::expert_action(state, named_);
   }
 
  private:
+  [[nodiscard]] bool reaches() const { return stage_->options.task == "reach"; }
+
+  [[nodiscard]] double way_to_reach() const {
+    return distance(world_.state().hand, above(world_.state().cubes[scored_]));
+  }
+
   /// The cube that is held clear of the others, or -1.
   [[nodiscard]] int lifted() const {
     const WorldState& state = world_.state();
@@ -165,12 +195,20 @@ class TabletopEnv final : public Env {
   int named_ = 0;
 };
 
-EnvSpec describe_tabletop(const TabletopOptions& options, const std::string& renderer) {
+Features offered_observations(const TabletopOptions& options) {
+  const Feature hand{.name = kState, .shape = {4}, .names = {"x", "y", "z", "opening"}};
+  if (options.obs_type != "pixels_agent_pos") {
+    return {hand, {.name = kCubePlace, .shape = {3}, .names = {"x", "y", "z"}}};
+  }
   const std::vector<std::int64_t> picture{options.observation_height, options.observation_width, 3};
+  return {{.name = kSceneCamera, .dtype = "image", .shape = picture},
+          {.name = kWristCamera, .dtype = "image", .shape = picture},
+          hand};
+}
+
+EnvSpec describe_tabletop(const TabletopOptions& options, const std::string& renderer) {
   return {.type = "tabletop",
-          .observations = {{.name = kSceneCamera, .dtype = "image", .shape = picture},
-                           {.name = kWristCamera, .dtype = "image", .shape = picture},
-                           {.name = kState, .shape = {4}, .names = {"x", "y", "z", "opening"}}},
+          .observations = offered_observations(options),
           .action = {.name = kAction, .shape = {4}, .names = {"dx", "dy", "dz", "grip"}},
           .fps = TabletopOptions::kFps,
           .tasks = {{.group = "tabletop", .id = 0, .max_steps = options.episode_length}},
@@ -178,6 +216,8 @@ EnvSpec describe_tabletop(const TabletopOptions& options, const std::string& ren
           .expert_action_noise = 0.25,
           .expert_varied_starts = 0.6,
           .protocol = {{"task_version", kTaskVersion},
+                       {"task", options.task},
+                       {"obs_type", options.obs_type},
                        {"observation_height", options.observation_height},
                        {"observation_width", options.observation_width},
                        {"swap_instruction", options.swap_instruction},

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "base/options.h"
 #include "envs/env.h"
@@ -12,6 +13,9 @@ namespace sinew {
 struct TabletopOptions {
   static constexpr int kFps = 10;
 
+  /// "pick" or "reach".
+  std::string task = "pick";
+  std::string obs_type = "pixels_agent_pos";
   std::int64_t episode_length = 60;
   int observation_height = 32;
   int observation_width = 32;
@@ -22,7 +26,7 @@ struct TabletopOptions {
   void describe(Options& options);
 };
 
-/// The built-in task: an arm is told which of three cubes to pick up. See docs/evaluation.md.
+/// The built-in task: an arm is told which of three cubes to pick up. See docs/tabletop.md.
 std::unique_ptr<Simulator> make_tabletop(const TabletopOptions& options);
 
 }  // namespace sinew

@@ -28,6 +28,29 @@ class Findings {
     check_communication();
     check_phases();
     check_rate();
+    return with_tracing_checked();
+  }
+
+  Json of_ppo() {
+    if (const double share = share_of(*summary_, phase::kData); share >= 0.5) {
+      add("data",
+          "The rollout takes {:.0f}% of a step. Give it more cores, or learn more from each one "
+          "with --ppo.num_learning_epochs.",
+          100 * share);
+    }
+    const double talking = (*summary_)["communication"]["exposed_ms"].get<double>() / step_ms_;
+    if (const double share = share_of(*summary_, phase::kOptimizer) + talking;
+        share >= kMuchOverhead) {
+      add("optimizer",
+          "The optimizer and communication take {:.0f}% of a step, and as long for any minibatch. "
+          "Raise --ppo.num_envs or lower --ppo.num_mini_batches.",
+          100 * share);
+    }
+    return with_tracing_checked();
+  }
+
+ private:
+  Json with_tracing_checked() {
     const Json& untraced = (*summary_)["untraced_step_ms"];
     if (!untraced.is_null() && step_ms_ > (1 + kMuchOverhead) * untraced.get<double>()) {
       add("tracing",
@@ -38,7 +61,6 @@ class Findings {
     return std::move(found_);
   }
 
- private:
   template <class... Args>
   void add(const char* kind, fmt::format_string<Args...> text, Args&&... args) {
     found_.push_back(
@@ -145,5 +167,7 @@ class Findings {
 }  // namespace
 
 Json find_bottlenecks(const Json& summary) { return Findings(summary).all(); }
+
+Json find_ppo_bottlenecks(const Json& summary) { return Findings(summary).of_ppo(); }
 
 }  // namespace sinew::profile

@@ -221,7 +221,8 @@ class Profiler final : public Hook {
     std::vector<Json> ranks;
     ranks.reserve(texts.size());
     for (const std::string& text : texts) ranks.push_back(parse_json(text, "a rank's profile"));
-    const Json summary = profile::summarize(ranks, first_step, last_step, settings_.placement);
+    Json summary = profile::summarize(ranks, first_step, last_step, settings_.placement);
+    if (settings_.is_ppo) summary["findings"] = profile::find_ppo_bottlenecks(summary);
     const fs::path folder = settings_.output_dir / kProfileFolder;
     log::info("{}  Traces, for Perfetto or chrome://tracing: {}", profile::format_summary(summary),
               folder);

@@ -43,6 +43,8 @@ struct ProfilerSettings {
   BlockSet* blocks = nullptr;
   /// The device's matrix rate in GFLOP/s. If empty, it is measured after the first cycle.
   std::function<double()> matrix_rate;
+  /// Whether the steps are PPO's, whose `data` is the rollout. That changes the advice.
+  bool is_ppo = false;
 };
 
 /// If profiling is on, puts a hook on either side of `hooks`, so that their time is told from the

@@ -39,6 +39,7 @@ Json summarize(std::span<const Json> ranks, std::int64_t first_step, std::int64_
 
 /// Objects of a `kind` and a `text`: what the figures of a summary suggest, if anything.
 Json find_bottlenecks(const Json& summary);
+Json find_ppo_bottlenecks(const Json& summary);
 
 /// Lines for a terminal.
 std::string format_summary(const Json& summary);

@@ -1,0 +1,71 @@
+#include "cli/rollout_hook.h"
+
+#include "base/interrupt.h"
+#include "base/log.h"
+#include "cli/speedup_scope.h"
+#include "parallel/sharding.h"
+#include "parallel/world.h"
+#include "train/checkpoints.h"
+#include "train/profile/trace.h"
+
+namespace sinew {
+namespace {
+
+class RolloutHook final : public Hook {
+ public:
+  RolloutHook(Policy& policy, const Simulator& simulator, const TrainOptions& options)
+      : policy_(&policy), simulator_(&simulator), options_(&options) {}
+
+  void on_start(std::int64_t steps_done) override { first_step_ = steps_done + 1; }
+
+  [[nodiscard]] bool reads_weights(const StepReport& report) const override {
+    return report.is_due(options_->env_eval_freq) || report.step == first_step_;
+  }
+
+  void after_step(StepReport& report) override {
+    const bool is_due = report.is_due(options_->env_eval_freq);
+    // A named speed-up that cannot apply must stop the run now, and not hours later.
+    const bool is_trial = !is_due && report.step == first_step_ && world().any(awaits_rollouts());
+    if (!(is_due || is_trial) || world().any(stop_requested())) return;
+    EvalOptions eval = options_->eval;
+    if (is_trial) {
+      log::info("One episode of each task will show whether the named speed-ups apply.");
+      eval.n_episodes = 1;
+      eval.max_episodes_rendered = 0;
+    }
+    const profile::OpaqueRange range(phase::kEvaluation);
+    const fs::path videos =
+        options_->output_dir / "eval" / ("videos_step_" + step_name(report.step, options_->steps));
+    const EvalResults results =
+        evaluate(*simulator_, policy_,
+                 {.eval = eval,
+                  .seed = options_->seed,
+                  .videos_dir = videos,
+                  .placement = policy_->parameters().placement(),
+                  .keeps_action_steps = options_->policy.settings.contains("n_action_steps"),
+                  .max_parallel_tasks = options_->env.max_parallel_tasks,
+                  .around_episodes = [this](const std::function<void()>& episodes) {
+                    Sharding::of(policy_->parameters()).run_apart(episodes);
+                  }});
+    if (results.interrupted || is_trial) return;
+    const Score overall = score(results.episodes);
+    report.measurements["pc_success"] = overall.pc_success;
+    report.measurements["avg_sum_reward"] = overall.avg_sum_reward;
+    report.measurements.insert(overall.figures.begin(), overall.figures.end());
+  }
+
+ private:
+  Policy* policy_;
+  const Simulator* simulator_;
+  const TrainOptions* options_;
+  std::int64_t first_step_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Hook> make_rollout_hook(Policy& policy, const Simulator& simulator,
+                                        const TrainOptions& options) {
+  return std::make_unique<RolloutHook>(policy, simulator, options);
+}
+
+}  // namespace sinew
