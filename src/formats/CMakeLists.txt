@@ -34,6 +34,6 @@ sinew_optional_format(SINEW_WITH_TFRECORD record_codecs_stub.cpp
   HEADERS crc32c/crc32c.h zlib.h
   LIBRARIES crc32c z)
 sinew_optional_format(SINEW_WITH_FFMPEG video_stub.cpp
-  SOURCES video_decoder.cpp video_ffmpeg.cpp video_index.cpp video_writer.cpp
+  SOURCES video_colour.cpp video_decoder.cpp video_ffmpeg.cpp video_index.cpp video_writer.cpp
   HEADERS libavformat/avformat.h libavcodec/avcodec.h libswscale/swscale.h libavutil/frame.h
   LIBRARIES avformat avcodec swscale avutil)

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "formats/video.h"
+#include "formats/video_colour.h"
 #include "formats/video_ffmpeg.h"
 #include "formats/video_reader.h"
 
@@ -24,10 +25,8 @@ class VideoWriter::Encoder {
            path_.string(), c10::toString(picture.scalar_type()), picture.sizes().vec());
     }
     if (!context_) open(picture);
-    copy_padded(picture.contiguous());
     check(av_frame_make_writable(yuv_.get()));
-    sws_scale(scaler_.get(), rgb_->data, rgb_->linesize, 0, rgb_->height, yuv_->data,
-              yuv_->linesize);
+    convert(picture.contiguous());
     yuv_->pts = frame_count_++;
     encode(yuv_.get());
   }
@@ -85,14 +84,30 @@ class VideoWriter::Encoder {
     av_dict_free(&options);
     check(status);
 
-    rgb_ = new_frame(AV_PIX_FMT_RGB24);
     yuv_ = new_frame(AV_PIX_FMT_YUV420P);
-    scaler_ = ffmpeg::own(sws_getContext(
-        rgb_->width, rgb_->height, AV_PIX_FMT_RGB24, yuv_->width, yuv_->height, AV_PIX_FMT_YUV420P,
-        SWS_BILINEAR | SWS_ACCURATE_RND, nullptr, nullptr, nullptr));
+    if (is_quick) {
+      converter_.emplace(size_[0], size_[1]);
+    } else {
+      rgb_ = new_frame(AV_PIX_FMT_RGB24);
+      scaler_ = ffmpeg::own(sws_getContext(
+          rgb_->width, rgb_->height, AV_PIX_FMT_RGB24, yuv_->width, yuv_->height,
+          AV_PIX_FMT_YUV420P, SWS_BILINEAR | SWS_ACCURATE_RND, nullptr, nullptr, nullptr));
+    }
     const auto parameters = ffmpeg::own(avcodec_parameters_alloc());
     check(avcodec_parameters_from_context(parameters.get(), context_.get()));
     output_ = std::make_unique<ffmpeg::Mp4Output>(path_, *parameters, rate_);
+  }
+
+  void convert(const at::Tensor& picture) {
+    if (converter_) {
+      converter_->update(picture.const_data_ptr<std::uint8_t>(),
+                         {.data = {yuv_->data[0], yuv_->data[1], yuv_->data[2]},
+                          .strides = {yuv_->linesize[0], yuv_->linesize[1], yuv_->linesize[2]}});
+      return;
+    }
+    copy_padded(picture);
+    sws_scale(scaler_.get(), rgb_->data, rgb_->linesize, 0, rgb_->height, yuv_->data,
+              yuv_->linesize);
   }
 
   /// Repeats the last row and column where the video is larger than the picture.
@@ -124,6 +139,8 @@ class VideoWriter::Encoder {
   ffmpeg::Owned<AVCodecContext> context_;
   ffmpeg::Owned<AVFrame> rgb_;
   ffmpeg::Owned<AVFrame> yuv_;
+  /// A quick video has the converter, and any other `rgb_` and the scaler.
+  std::optional<YuvConverter> converter_;
   ffmpeg::Owned<SwsContext> scaler_;
   ffmpeg::Owned<AVPacket> packet_ = ffmpeg::own(av_packet_alloc());
   std::unique_ptr<ffmpeg::Mp4Output> output_;
