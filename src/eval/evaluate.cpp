@@ -21,11 +21,17 @@
 namespace sinew {
 namespace {
 
+/// Whether it turns a few numbers into one action, as the policies of reinforcement learning do.
+bool is_reflex(const PolicySpec& policy) {
+  return policy.chunk_size == 1 && features_of_type(policy.inputs, FeatureType::kVisual).empty();
+}
+
 /// All of the plan that the protocol shows.
 RolloutPlan plan_evaluation(const EnvSpec& env, const PolicySpec* policy, const EvalRun& run) {
   return {.label = "Evaluating",
           .n_episodes = run.eval.n_episodes * std::ssize(env.tasks),
           .batch_size = run.eval.batch_size,
+          .has_cheap_calls = policy != nullptr && is_reflex(*policy),
           .actions_per_call =
               run.keeps_action_steps ? std::nullopt : protocol_actions_per_call(policy, env),
           .max_parallel_tasks = run.max_parallel_tasks,

@@ -24,11 +24,17 @@ at::Tensor side_by_side(std::vector<at::Tensor> pictures) {
   return pictures.size() == 1 ? pictures.front() : at::cat(pictures, 1);
 }
 
+at::Tensor frame_of(const at::Tensor& view, const std::vector<at::Tensor>& cameras) {
+  if (!view.defined()) return side_by_side(cameras);
+  return cameras.empty() ? view : with_insets(view, cameras);
+}
+
 class Filmer final : public EpisodeWatcher {
  public:
   Filmer(fs::path path, const EnvSpec& spec)
       : path_(std::move(path)),
-        fps_(spec.fps),
+        steps_per_s_(spec.fps),
+        fps_(std::min(spec.video_fps.value_or(spec.fps), spec.fps)),
         cameras_(feature_names(features_of_type(spec.observations, FeatureType::kVisual))) {}
 
   void before_step(RunningEpisode& episode, std::vector<float>& /*action*/) override {
@@ -37,7 +43,7 @@ class Filmer final : public EpisodeWatcher {
 
   void finish(RunningEpisode& episode) override {
     if (episode.result().fault.empty()) film(episode);
-    if (!has_frames_) return;
+    if (frames_ == 0) return;
     episode.result().video = path_;
     defer([this] {
       video_->finish();
@@ -47,23 +53,29 @@ class Filmer final : public EpisodeWatcher {
 
  private:
   void film(RunningEpisode& episode) {
+    // Each frame shows the first state that is not before the frame's own time.
+    if (episode.result().steps * fps_ < frames_ * steps_per_s_) return;
     std::vector<at::Tensor> pictures;
     pictures.reserve(cameras_.size());
     for (const std::string& camera : cameras_) pictures.push_back(episode.observe(camera));
     at::Tensor view = episode.env().spectate();
     if (!view.defined() && pictures.empty()) return;
-    has_frames_ = true;
+    ++frames_;
     defer([this, view = std::move(view), pictures = std::move(pictures)] {
-      if (!video_)
-        video_.emplace(path_, VideoSettings{.fps = fps_, .crf = kFilmCrf, .is_quick = true});
-      video_->add(view.defined() ? with_insets(view, pictures) : side_by_side(pictures));
+      if (!video_) {
+        video_.emplace(
+            path_,
+            VideoSettings{.fps = static_cast<double>(fps_), .crf = kFilmCrf, .is_quick = true});
+      }
+      video_->add(frame_of(view, pictures));
     });
   }
 
   fs::path path_;
-  double fps_;
+  std::int64_t steps_per_s_;
+  std::int64_t fps_;
   std::vector<std::string> cameras_;
-  bool has_frames_ = false;
+  std::int64_t frames_ = 0;
   /// Only chores touch it. It is closed at once, since an encoder holds many frames.
   std::optional<VideoWriter> video_;
 };

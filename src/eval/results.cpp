@@ -5,6 +5,8 @@
 #include <map>
 #include <utility>
 
+#include "eval/outcome_figures.h"
+
 namespace sinew {
 namespace {
 
@@ -42,12 +44,30 @@ Json with_video_paths(Json figures, const Episodes& episodes) {
   return figures;
 }
 
+/// `columns`, followed by one for each figure that the outcomes have.
+Json with_outcome_columns(Json columns, const Episodes& episodes) {
+  for (const OutcomeFigure& figure : kOutcomeFigures) {
+    if (!episodes.front().outcome.contains(figure.key)) continue;
+    Json& values = columns[figure.key] = Json::array();
+    for (const EpisodeResult& episode : episodes) {
+      values.push_back(episode.outcome.value(figure.key, Json()));
+    }
+  }
+  return columns;
+}
+
+Json with_figures(Json averages, const Score& total) {
+  for (const auto& [name, value] : total.figures) averages[name] = value;
+  return averages;
+}
+
 Json lerobot_averages(const Episodes& episodes) {
   const Score total = score(episodes);
-  return {{"avg_sum_reward", total.avg_sum_reward},
-          {"avg_max_reward", total.avg_max_reward},
-          {"pc_success", total.pc_success},
-          {"n_episodes", total.n_episodes}};
+  return with_figures({{"avg_sum_reward", total.avg_sum_reward},
+                       {"avg_max_reward", total.avg_max_reward},
+                       {"pc_success", total.pc_success},
+                       {"n_episodes", total.n_episodes}},
+                      total);
 }
 
 Json lerobot_info(const EvalResults& results) {
@@ -56,9 +76,10 @@ Json lerobot_info(const EvalResults& results) {
     const Json metrics{{"sum_rewards", column_of(task, &EpisodeResult::sum_reward)},
                        {"max_rewards", column_of(task, &EpisodeResult::max_reward)},
                        {"successes", column_of(task, &EpisodeResult::success)}};
-    info["per_task"].push_back({{"task_group", task.front().task_group},
-                                {"task_id", task.front().task_id},
-                                {"metrics", with_video_paths(metrics, task)}});
+    info["per_task"].push_back(
+        {{"task_group", task.front().task_group},
+         {"task_id", task.front().task_id},
+         {"metrics", with_video_paths(with_outcome_columns(metrics, task), task)}});
   }
   for (const Episodes& group : episodes_by_group(results.episodes)) {
     info["per_group"][group.front().task_group] = with_video_paths(lerobot_averages(group), group);
@@ -73,10 +94,15 @@ Json lerobot_info(const EvalResults& results) {
 
 Json score_json(const Episodes& episodes) {
   const Score total = score(episodes);
-  return {{"n_episodes", total.n_episodes},         {"successes", total.successes},
-          {"pc_success", total.pc_success},         {"pc_success_ci95", total.pc_success_ci95},
-          {"avg_sum_reward", total.avg_sum_reward}, {"avg_max_reward", total.avg_max_reward},
-          {"avg_steps", total.avg_steps},           {"faults", total.faults}};
+  return with_figures({{"n_episodes", total.n_episodes},
+                       {"successes", total.successes},
+                       {"pc_success", total.pc_success},
+                       {"pc_success_ci95", total.pc_success_ci95},
+                       {"avg_sum_reward", total.avg_sum_reward},
+                       {"avg_max_reward", total.avg_max_reward},
+                       {"avg_steps", total.avg_steps},
+                       {"faults", total.faults}},
+                      total);
 }
 
 /// `names`, followed by the episodes' score.
@@ -162,7 +188,8 @@ Score score(std::span<const EpisodeResult> episodes) {
       .avg_max_reward = mean(&EpisodeResult::max_reward),
       .avg_steps = mean(&EpisodeResult::steps),
       .faults = std::ranges::count_if(
-          episodes, [](const EpisodeResult& episode) { return !episode.fault.empty(); })};
+          episodes, [](const EpisodeResult& episode) { return !episode.fault.empty(); }),
+      .figures = outcome_figures(episodes)};
 }
 
 std::string format_score(const Score& score) {
@@ -229,7 +256,8 @@ EpisodeResult episode_from_json(const Json& row, const fs::path& file, std::stri
 }
 
 std::string format_results(const EvalResults& results) {
-  std::string text = format_score(score(results.episodes)) + "\n";
+  const Score total = score(results.episodes);
+  std::string text = format_score(total) + "\n";
   if (episodes_by_task(results.episodes).size() == 1) {
     for (const Episodes& group : episodes_by_instruction(results.episodes)) {
       const EpisodeResult& first = group.front();
@@ -244,6 +272,7 @@ std::string format_results(const EvalResults& results) {
       }
     }
   }
+  if (!total.figures.empty()) text += format_figures(total.figures) + "\n";
   return text + fault_line(results.episodes);
 }
 

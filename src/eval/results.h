@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <span>
 #include <string>
 #include <string_view>
@@ -23,7 +24,7 @@ struct EpisodeResult {
   std::int64_t steps = 0;
   double sum_reward = 0;
   double max_reward = 0;
-  /// As `Env::outcome` gave it at the end.
+  /// As `Env::outcome` gave it at the end. Only a task's first few episodes keep their paths.
   Json outcome = Json::object();
   /// Empty if the episode was not filmed.
   fs::path video;
@@ -43,6 +44,8 @@ struct Score {
   double avg_steps = 0;
   /// The failures that ended in a fault.
   std::int64_t faults = 0;
+  /// What the episodes' outcomes add, under its name in `eval_info.json`: see `outcome_figures.h`.
+  std::map<std::string, double> figures;
 };
 
 struct EvalResults {
@@ -78,7 +81,8 @@ Json episode_to_json(const EpisodeResult& episode, const fs::path& folder);
 /// Reads such a row of `file`. `source` names the row in errors.
 EpisodeResult episode_from_json(const Json& row, const fs::path& file, std::string_view source);
 
-/// The score, then a line for each group and task, or with one task, for each instruction.
+/// The score, then a line for each group and task, or with one task, for each instruction, then
+/// the outcomes' figures.
 std::string format_results(const EvalResults& results);
 
 /// Writes LeRobot's `eval_info.json` and Sinew's `eval_details.json` (see docs/evaluation.md).

@@ -21,6 +21,7 @@ namespace sinew {
 namespace {
 
 constexpr std::int64_t kLoggedFaults = 3;
+constexpr int kLargestUsualBatch = 64;
 
 /// A simulation, and the episode that it is running.
 struct Slot {
@@ -280,7 +281,9 @@ class Rollouts {
 
 std::int64_t rollout_batch_size(const RolloutPlan& plan) {
   if (plan.batch_size > 0) return std::min(plan.batch_size, plan.n_episodes);
-  const std::int64_t usual = std::clamp(at::get_num_threads(), 8, 64);
+  const std::int64_t usual = plan.has_cheap_calls
+                                 ? kLargestUsualBatch
+                                 : std::clamp(at::get_num_threads(), 8, kLargestUsualBatch);
   return std::min({usual, plan.largest_chosen_batch.value_or(usual), plan.n_episodes});
 }
 

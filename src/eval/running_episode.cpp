@@ -4,6 +4,8 @@
 #include <cmath>
 #include <utility>
 
+#include "eval/outcome_figures.h"
+
 namespace sinew {
 
 RunningEpisode::RunningEpisode(Env& env, const EnvSpec& spec, const EpisodeStart& start)
@@ -37,15 +39,20 @@ StepResult RunningEpisode::step(std::span<const float> action) {
   result_.sum_reward += step.reward;
   result_.success = result_.success || step.success;
   ++result_.steps;
-  over_ = step.terminated || result_.steps >= max_steps_;
-  if (over_) result_.outcome = env_->outcome();
+  if (step.terminated || result_.steps >= max_steps_) end();
   return step;
 }
 
 void RunningEpisode::end_in_fault(std::string cause) {
   result_.fault = std::move(cause);
   result_.success = false;
-  result_.outcome = env_->outcome();
+  end();
+}
+
+void RunningEpisode::end() {
+  Json outcome = env_->outcome();
+  result_.outcome =
+      result_.episode < kEpisodesWithPaths ? std::move(outcome) : without_paths(std::move(outcome));
   over_ = true;
 }
 

@@ -27,6 +27,8 @@ class RunningEpisode {
   [[nodiscard]] EpisodeResult& result() { return result_; }
 
  private:
+  void end();
+
   Env* env_;
   std::int64_t max_steps_;
   NamedTensors observed_;

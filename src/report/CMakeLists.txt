@@ -1,5 +1,5 @@
 sinew_library(report
   SOURCES
-    chart.cpp comparison.cpp html.cpp pairing.cpp report.cpp resources.cpp run.cpp scores.cpp
-    sections.cpp videos.cpp
+    chart.cpp comparison.cpp flights.cpp html.cpp pairing.cpp report.cpp resources.cpp run.cpp
+    scores.cpp sections.cpp videos.cpp
   USES eval)

@@ -15,6 +15,8 @@ namespace {
 constexpr std::size_t kMaxComparedTasks = 200;
 constexpr std::size_t kMaxShownDifferences = 20;
 constexpr double kSignificance = 0.05;
+/// With fewer, a normal interval is too narrow to rest a verdict on.
+constexpr std::size_t kFewestPairsForMeans = 30;
 
 using Pairs = std::vector<EpisodePair>;
 
@@ -88,6 +90,25 @@ McNemar's exact p {}</small></div></div>)",
               counts.only_second, p < 0.001 ? "< 0.001" : fmt::format("= {:.2g}", p));
 }
 
+/// Where nearly every episode succeeds, this count still tells two policies apart.
+Html target_cards(const Run& first, const Run& second, const Pairs& pairs) {
+  const std::optional<PairedMeans> means = paired_means(pairs, kTargetsReached);
+  if (!means) return {};
+  const double gain = means->second - means->first;
+  const char* leader = gain > 0 ? "B is ahead" : "A is ahead";
+  const bool is_decided = pairs.size() >= kFewestPairsForMeans && std::abs(gain) > means->margin;
+  return html(R"(<h4>Targets reached</h4><div class="figures">
+<div class="card">A<strong>{}</strong><small>{}</small></div>
+<div class="card">B<strong>{}</strong><small>{}</small></div>
+<div class="card">B − A<strong>{}</strong><small>95% CI {} to {}</small></div>
+<div class="card">Verdict<strong>{}</strong><small>{} paired episodes</small></div></div>
+<h4>Success</h4>)",
+              kTargetsReached.format(means->first), first.name,
+              kTargetsReached.format(means->second), second.name, format_points(gain, 0.01),
+              format_points(gain - means->margin, 0.01), format_points(gain + means->margin, 0.01),
+              is_decided ? leader : "Undecided", pairs.size());
+}
+
 Html difference_row(const Html& label, const Pairs& pairs, std::string_view style) {
   const PairCounts counts = count_pairs(pairs);
   const auto [low, high] = paired_interval(counts);
@@ -155,6 +176,7 @@ Html paired_comparison(const Run& first, const Run& second, std::size_t budget_b
 {}, with B, {}, run them on the same tasks with the same --seed.</div>{})",
                 first.name, second.name, part);
   }
+  part += target_cards(first, second, pairs);
   part += verdict_cards(first, second, count_pairs(pairs));
   const std::size_t only_first = first.evaluation->episodes.size() - pairs.size();
   const std::size_t only_second = second.evaluation->episodes.size() - pairs.size();

@@ -72,4 +72,26 @@ double mcnemar_p(const PairCounts& counts) {
   return std::min(2 * tail, 1.0);
 }
 
+std::optional<PairedMeans> paired_means(std::span<const EpisodePair> pairs,
+                                        const OutcomeFigure& figure) {
+  PairedMeans means;
+  std::vector<double> gains;
+  for (const EpisodePair& pair : pairs) {
+    const std::optional<double> first = figure.value_in(*pair.first);
+    const std::optional<double> second = figure.value_in(*pair.second);
+    if (!first || !second) continue;
+    means.first += *first;
+    means.second += *second;
+    gains.push_back(*second - *first);
+  }
+  if (gains.size() < 2) return std::nullopt;
+  const auto count = static_cast<double>(gains.size());
+  means.first /= count;
+  means.second /= count;
+  double squares = 0;
+  for (const double gain : gains) squares += std::pow(gain - (means.second - means.first), 2);
+  means.margin = 1.96 * std::sqrt(squares / (count - 1) / count);
+  return means;
+}
+
 }  // namespace sinew::report

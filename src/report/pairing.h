@@ -2,9 +2,11 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
+#include "eval/outcome_figures.h"
 #include "eval/results.h"
 
 /// Statistics for two policies that ran from the same starts.
@@ -37,5 +39,16 @@ std::array<double, 2> paired_interval(const PairCounts& counts);
 
 /// McNemar's exact test, two-sided: how often equally good policies disagree this unevenly.
 double mcnemar_p(const PairCounts& counts);
+
+struct PairedMeans {
+  double first = 0;
+  double second = 0;
+  /// Half the width of the normal 95% interval of `second - first`.
+  double margin = 0;
+};
+
+/// Over the pairs in which both have the figure. Empty unless there are two.
+std::optional<PairedMeans> paired_means(std::span<const EpisodePair> pairs,
+                                        const OutcomeFigure& figure);
 
 }  // namespace sinew::report

@@ -60,6 +60,7 @@ std::string render_report(std::span<const fs::path> folders) {
     body += section("On the same starts", report::paired_comparison(runs[0], runs[1], pair_bytes));
   }
   body += section("Success", for_each_run(runs, report::success_by_instruction));
+  body += section("Flight paths", for_each_run(runs, report::flight_paths));
   body += section("Episodes", for_each_run(runs, videos));
   body += section("Training", report::training_charts(runs));
   body += section("Profile", for_each_run(runs, report::profile_summary));

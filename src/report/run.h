@@ -54,6 +54,8 @@ struct Run {
 
   /// Empty if the metric was never logged.
   [[nodiscard]] const Curve& curve(std::string_view metric) const;
+  /// Whether it learnt from rewards. A step is then an iteration, and the loss says little.
+  [[nodiscard]] bool is_reinforcement() const { return !curve("surrogate_loss").empty(); }
 };
 
 /// Reads the output folder of `train`, `eval` or `demo`, which may still be running.

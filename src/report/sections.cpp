@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "eval/outcome_figures.h"
 #include "report/chart.h"
 
 namespace sinew::report {
@@ -29,20 +30,36 @@ std::optional<Figure> score_figure(const std::optional<EvalResults>& results) {
                           results->interrupted ? ", interrupted" : "", format_interval(total))};
 }
 
+std::string rollouts_note(const Curve& rollouts) {
+  return fmt::format("rollouts in training\nat step {}", format_number(rollouts.back().step));
+}
+
 /// The evaluation's score, or without one, that of the last rollouts during training.
 std::optional<Figure> success_figure(const Run& run) {
   const Curve& rollouts = run.curve("pc_success");
   if (run.evaluation || rollouts.empty()) return score_figure(run.evaluation);
-  return Figure{
-      .value = format_percent(rollouts.back().value),
-      .note = fmt::format("rollouts in training\nat step {}", format_number(rollouts.back().step))};
+  return Figure{.value = format_percent(rollouts.back().value), .note = rollouts_note(rollouts)};
 }
 
-std::optional<Figure> loss_figure(const Curve& loss) {
-  if (loss.empty()) return std::nullopt;
-  return Figure{.value = format_number(loss.back().value),
-                .note = fmt::format("at step {}\nfrom {}", format_number(loss.back().step),
-                                    format_number(loss.front().value))};
+/// Likewise.
+std::optional<Figure> outcome_figure(const Run& run, const OutcomeFigure& figure) {
+  if (!run.evaluation) {
+    const Curve& rollouts = run.curve(figure.name);
+    if (rollouts.empty()) return std::nullopt;
+    return Figure{.value = figure.format(rollouts.back().value), .note = rollouts_note(rollouts)};
+  }
+  const std::vector<EpisodeResult>& episodes = run.evaluation->episodes;
+  const auto mean = outcome_figures(episodes).extract(std::string(figure.name));
+  if (!mean) return std::nullopt;
+  return Figure{.value = figure.format(mean.mapped()),
+                .note = fmt::format("mean of {} episodes", episodes.size())};
+}
+
+std::optional<Figure> trend_figure(const Curve& curve) {
+  if (curve.empty()) return std::nullopt;
+  return Figure{.value = format_number(curve.back().value),
+                .note = fmt::format("at step {}\nfrom {}", format_number(curve.back().step),
+                                    format_number(curve.front().value))};
 }
 
 std::optional<Figure> speed_figure(Curve speed, std::string_view ranks) {
@@ -64,13 +81,26 @@ struct LabelledFigure {
   std::optional<Figure> figure;
 };
 
-std::array<LabelledFigure, 6> figures_of(const Run& run) {
-  return {{{"Success", success_figure(run)},
-           {"Swapped control", score_figure(run.control)},
-           {"Training loss", loss_figure(run.curve("loss"))},
-           {"Validation loss", loss_figure(run.curve("eval_loss"))},
-           {"Training speed", speed_figure(run.curve("samples_per_s"), run.ranks)},
-           {"Training time", time_figure(run.curve("elapsed_s"))}}};
+/// Every run has the same labels.
+std::vector<LabelledFigure> figures_of(const Run& run) {
+  std::vector<LabelledFigure> figures;
+  figures.reserve(kOutcomeFigures.size());
+  for (const OutcomeFigure& figure : kOutcomeFigures) {
+    figures.push_back({figure.label, outcome_figure(run, figure)});
+  }
+  // Success heads the page only where the simulator has no finer measure.
+  const bool has_finer = std::ranges::any_of(
+      figures, [](const LabelledFigure& other) { return other.figure.has_value(); });
+  figures.insert(
+      figures.end(),
+      {{"Success", has_finer ? std::nullopt : success_figure(run)},
+       {"Swapped control", score_figure(run.control)},
+       {"Episode reward", trend_figure(run.curve("episode_reward"))},
+       {"Training loss", run.is_reinforcement() ? std::nullopt : trend_figure(run.curve("loss"))},
+       {"Validation loss", trend_figure(run.curve("eval_loss"))},
+       {"Training speed", speed_figure(run.curve("samples_per_s"), run.ranks)},
+       {"Training time", time_figure(run.curve("elapsed_s"))}});
+  return figures;
 }
 
 Html figure_cards(const Run& run) {
@@ -84,7 +114,7 @@ Html figure_cards(const Run& run) {
 }
 
 Html figure_table(std::span<const Run> runs) {
-  std::vector<std::array<LabelledFigure, 6>> figures;
+  std::vector<std::vector<LabelledFigure>> figures;
   std::vector<Html> rows;
   for (const Run& run : runs) {
     figures.push_back(figures_of(run));
@@ -119,7 +149,19 @@ struct ChartPlan {
   ChartedMetric third;
 };
 
-constexpr std::array<ChartPlan, 6> kCharts = {{
+constexpr std::array<ChartPlan, 15> kCharts = {{
+    {"Episode reward", Scale::kFromZero, {"episode_reward"}},
+    {"Targets reached in an episode",
+     Scale::kFromZero,
+     {"targets_reached", "exploring"},
+     {kTargetsReached.name, "evaluation"}},
+    {"Share of episodes that crash", Scale::kFromZero, {"crashes"}},
+    {"Steps in an episode", Scale::kFromZero, {"episode_length"}},
+    {"Reward per step", Scale::kFromZero, {"step_reward"}},
+    {"Deviation of the actions", Scale::kFromZero, {"action_std"}},
+    {"KL divergence of an update", Scale::kFromZero, {"kl"}},
+    {"Value loss", Scale::kLogIfWide, {"value_loss"}},
+    {"Surrogate loss", Scale::kFromZero, {"surrogate_loss"}},
     {"Loss",
      Scale::kLogIfWide,
      {"loss", "training"},
@@ -136,6 +178,7 @@ constexpr std::array<ChartPlan, 6> kCharts = {{
 std::vector<Line> lines_of(const ChartPlan& plan, std::span<const Run> runs) {
   std::vector<Line> lines;
   for (std::size_t i = 0; i < runs.size(); ++i) {
+    if (plan.main.key == "loss" && runs[i].is_reinforcement()) continue;
     for (const ChartedMetric* which : {&plan.main, &plan.second, &plan.third}) {
       const ChartedMetric& metric = *which;
       const bool second = which != &plan.main;

@@ -35,6 +35,9 @@ Html disagreement_videos(std::span<const EpisodePair> pairs, std::size_t budget_
 /// Embeds episodes' videos of at most `budget_bytes` in all, and says how many were left out.
 Html episode_videos(const Run& run, std::size_t budget_bytes);
 
+/// Maps of the first episodes whose outcomes hold a path.
+Html flight_paths(const Run& run);
+
 /// Of the last cycle that `--profile` recorded.
 Html profile_summary(const Run& run);
 

@@ -28,11 +28,12 @@ footer { margin-top: 36px; }
 figure { margin: 0; }
 .card { padding: 14px 16px; background: var(--card); border: 1px solid var(--rule);
   border-radius: 10px; overflow-x: auto; }
-.figures, .charts, .videos, .pairs, .pair { display: grid; gap: 12px; }
+.figures, .charts, .flights, .videos, .pairs, .pair { display: grid; gap: 12px; }
 .figures { grid-template-columns: repeat(auto-fit, minmax(165px, 1fr)); }
 .figures strong { display: block; font-size: 30px; line-height: 1.3; }
 .charts { grid-template-columns: repeat(auto-fill, minmax(min(400px, 100%), 1fr)); }
 .videos { grid-template-columns: repeat(auto-fill, minmax(min(300px, 100%), 1fr)); }
+.flights { grid-template-columns: repeat(auto-fill, minmax(min(230px, 100%), 1fr)); }
 .pair { grid-template-columns: 1fr 1fr; }
 .videos .card, .pair .card { padding: 0; }
 .videos figcaption, .pair figcaption { padding: 8px 12px 10px; }
@@ -47,6 +48,11 @@ polyline { fill: none; stroke: var(--c); stroke-width: 1.8; stroke-linejoin: rou
 polygon { fill: var(--c); opacity: .16; }
 circle { fill: var(--c); }
 .dashed polyline { stroke-dasharray: 5 4; }
+.flights polyline { stroke-width: 1.3; }
+.target circle { stroke: var(--c); stroke-width: 1.5; fill-opacity: .85; }
+.target text { fill: #1b1f27; font-size: 9px; dominant-baseline: central; }
+.open circle { fill: var(--card); } .open text { fill: var(--ink); }
+.crash { stroke: var(--bad); stroke-width: 2.5; stroke-linecap: round; }
 .legend { display: inline; padding: 0; color: var(--muted); font-size: 13px; }
 .legend li { display: inline-block; margin-left: 14px; }
 .legend i { display: inline-block; width: 18px; margin: 0 6px 4px 0; border-top: 2px solid var(--c); }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "eval/outcome_figures.h"
 #include "report/sections.h"
 
 namespace sinew::report {
@@ -74,7 +75,11 @@ std::string task_name(const EpisodeResult& episode) {
 /// The fault, or else "target: red, lifted: none", or nothing.
 std::string how_it_ended(const EpisodeResult& episode) {
   if (!episode.fault.empty()) return fmt::format("fault: {:.200}", episode.fault);
-  return episode.outcome.empty() ? "" : fmt::format("{:.200}", format_value(episode.outcome));
+  Json outcome = without_paths(episode.outcome);
+  if (const auto seconds = kTimeToTarget.value_in(episode)) {
+    outcome[kTimeToTarget.key] = format_number(*seconds);
+  }
+  return outcome.empty() ? "" : fmt::format("{:.200}", format_value(outcome));
 }
 
 /// "libero_goal_7, episode 3, 14 steps", and on a second line how it ended.
