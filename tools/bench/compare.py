@@ -1,6 +1,6 @@
 """Times Sinew and its peer one after the other, on the same threads, and prints a Markdown table.
 
-Run it as `./run bench [ROW...]`, on an idle machine. All rows take about 30 minutes on two cores.
+Run it as `./run bench [ROW...]`, on an idle machine. All rows take about 45 minutes on two cores.
 `pi05` and `full` need 18 GB of memory, `openvla_train` 11 GB, and `data` a LeRobot dataset with
 video cameras. LeRobot fetches SmolVLA's backbone from the Hub: its config for `smolvla` and
 `finetune`, and 2 GB of weights for `start`. `libero` needs 3 GB for each thread.
@@ -11,11 +11,11 @@ import functools
 import os
 import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 
+import hover_rows
 import openvla_rows
 import rlds_rows
 import scale_rows
@@ -27,6 +27,7 @@ from harness import (
     Row,
     bf16_speed,
     lerobot,
+    one_process,
     output_of,
     peer_precisions,
     script,
@@ -45,7 +46,6 @@ POLICIES = {
     "smolvla": ("SmolVLA", 1, 2),
     "pi05": ("pi0.5", 1, 1),
 }
-STDOUT_TO_STDERR = (os.POSIX_SPAWN_DUP2, 2, 1)
 
 
 def note_on_bf16(threads: int) -> str:
@@ -106,19 +106,6 @@ def finetune(options: argparse.Namespace) -> list[Row]:
             )
             rows.append(row)
     return rows
-
-
-def one_process(command: list[str]) -> Figures:
-    """Its time from start to end, offline, and its peak memory."""
-    print("$", *command, file=sys.stderr)
-    began = time.perf_counter()
-    variables = {**os.environ, "HF_HUB_OFFLINE": "1"}
-    process = os.posix_spawnp(command[0], command, variables, file_actions=[STDOUT_TO_STDERR])
-    _, status, usage = os.wait4(process, 0)
-    if status != 0:
-        sys.exit(f"error: that command failed with status {os.waitstatus_to_exitcode(status)}.")
-    milliseconds = 1000 * (time.perf_counter() - began)
-    return {"median_ms": milliseconds, "peak_rss_mb": usage.ru_maxrss * 1024 / 1e6}
 
 
 def whole_process(command: list[str]) -> Figures:
@@ -209,6 +196,8 @@ MEASURES: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     "libero": simulator_rows.libero,
     "aloha": simulator_rows.aloha,
     "pusht": simulator_rows.pusht,
+    "hover": hover_rows.genesis_recipe,
+    "hover_demo": hover_rows.default_recipe,
 }
 
 
@@ -230,11 +219,12 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument("--episodes", type=int, default=2, help="libero: episodes for each thread")
     parser.add_argument("--length", type=int, default=150, help="libero: steps in an episode")
+    parser.add_argument("--drones", type=int, default=8192, help="hover: drones flown at once")
     options = parser.parse_args()
     options.rows = ["pi05" if row == "infer" else row for row in options.rows]
     if unknown := set(options.rows) - set(MEASURES):
         parser.error(f"{', '.join(sorted(unknown))}: the rows are {', '.join(MEASURES)}")
-    for name in ("threads", "chunks", "batch_size", "episodes", "length"):
+    for name in ("threads", "chunks", "batch_size", "episodes", "length", "drones"):
         if getattr(options, name) is not None and getattr(options, name) < 1:
             parser.error(f"--{name} must be at least 1")
     with_dataset = {"data", "rlds"}

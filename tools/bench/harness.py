@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ SINEW = os.environ.get("SINEW", str(HERE.parents[1] / "build/bin/sinew"))
 
 # Two ninths of pi0.5's layers and of its vocabulary, so that every part keeps its share of a step.
 SHALLOW_PI05 = {"depth": 4, "vision_depth": 6, "vocabulary": 57_145}
+STDOUT_TO_STDERR = (os.POSIX_SPAWN_DUP2, 2, 1)
 
 Figures = dict[str, Any]
 
@@ -39,6 +41,19 @@ def output_of(command: list[str]) -> str:
     return result.stdout
 
 
+def one_process(command: list[str]) -> Figures:
+    """Its time from start to end, offline, and its peak memory."""
+    print("$", *command, file=sys.stderr)
+    began = time.perf_counter()
+    variables = {**os.environ, "HF_HUB_OFFLINE": "1"}
+    process = os.posix_spawnp(command[0], command, variables, file_actions=[STDOUT_TO_STDERR])
+    _, status, usage = os.wait4(process, 0)
+    if status != 0:
+        sys.exit(f"error: that command failed with status {os.waitstatus_to_exitcode(status)}.")
+    milliseconds = 1000 * (time.perf_counter() - began)
+    return {"median_ms": milliseconds, "peak_rss_mb": usage.ru_maxrss * 1024 / 1e6}
+
+
 def figures_of(command: list[str], threads: int) -> Figures:
     line = output_of([*command, f"--threads={threads}"]).splitlines()[-1]
     print(line, file=sys.stderr)
@@ -51,6 +66,11 @@ def sinew(part: str, flags: list[str], threads: int) -> Figures:
 
 def script(part: str) -> list[str]:
     return [sys.executable, str(HERE / f"lerobot_{part}.py")]
+
+
+def script_with(peer: str, name: str) -> list[str]:
+    """For a peer that has an environment of its own."""
+    return [sys.executable, str(HERE.parent / "runner/with_peer.py"), peer, str(HERE / name)]
 
 
 def lerobot(part: str, flags: list[str], threads: int) -> Figures:

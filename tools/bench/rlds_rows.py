@@ -3,13 +3,11 @@
 import argparse
 import json
 import os
-import sys
 import tempfile
 from pathlib import Path
 
-from harness import HERE, SINEW, Figures, Row, figures_of, output_of, sinew
+from harness import SINEW, Figures, Row, figures_of, output_of, script_with, sinew
 
-WITH_TENSORFLOW = [sys.executable, str(HERE.parent / "runner/with_peer.py"), "tensorflow"]
 # Each size of picture, and the episodes to make. BridgeData V2 is published in the last two.
 SIZES = {(64, 64): 64, (256, 256): 48, (480, 640): 32}
 SHARDS = 8
@@ -41,7 +39,7 @@ def enlarged(root: Path, times: int) -> Path:
 def speed(root: Path, size: tuple[int, int], threads: int) -> Row:
     """Sinew runs before and after its peer, so that a drifting machine favours neither."""
     before = ours(root, threads)
-    peer = [*WITH_TENSORFLOW, str(HERE / "tfdata_loading.py"), f"--root={root}", *LOADING]
+    peer = [*script_with("tensorflow", "tfdata_loading.py"), f"--root={root}", *LOADING]
     theirs = figures_of(peer, threads)
     rate = (before["uncached_per_s"] + ours(root, threads)["uncached_per_s"]) / 2
     return Row(
@@ -78,7 +76,7 @@ def rlds(options: argparse.Namespace) -> list[Row]:
         output_of([*dataset, *export])
         rows = []
         for size, episodes in SIZES.items():
-            writer = [*WITH_TENSORFLOW, str(HERE / "tfdata_dataset.py"), f"--pictures={pictures}"]
+            writer = [*script_with("tensorflow", "tfdata_dataset.py"), f"--pictures={pictures}"]
             shape = ["--size", *map(str, size), f"--episodes={episodes}", f"--shards={SHARDS}"]
             output_of([*writer, f"--folder={folder / str(size[0])}", *shape])
             rows.append(speed(folder / f"{size[0]}/1.0.0", size, options.threads))
