@@ -29,6 +29,7 @@ std::vector<Command> command_table() {
       {"predict", predict_command, "compute action chunks for observations in a file"},
       {"replay", replay_command, "play given actions in a simulator"},
       {"merge", merge_command, "merge a LoRA adapter into an ordinary policy folder"},
+      {"export", export_command, "write an mlp policy's actor as safetensors or a C header"},
       {"dataset", dataset_command, "describe, check, export or convert a dataset"},
       {"bench", bench_command, "measure the speed of one part"},
       {"opt", opt_command, "list the speed-ups, or verify them on a training command"},
@@ -104,8 +105,8 @@ Outcome launch_command(Arguments arguments) {
       (name == "opt" && arguments.size() > 1 && arguments[1] == "verify")) {
     return run_on_ranks(arguments, run);
   }
-  if (is_among(name,
-               {"demo", "record", "predict", "replay", "merge", "dataset", "bench", "report"})) {
+  if (is_among(name, {"demo", "record", "predict", "replay", "merge", "export", "dataset", "bench",
+                      "report"})) {
     warn_if_launched("sinew " + name);
   }
   return run();

@@ -21,5 +21,6 @@ int opt_command(Arguments arguments);
 int report_command(Arguments arguments);
 int tokenize_command(Arguments arguments);
 int merge_command(Arguments arguments);
+int export_command(Arguments arguments);
 
 }  // namespace sinew

@@ -17,7 +17,7 @@ sinew_library(policies
     openvla/prompt.cpp openvla/sequence.cpp openvla/sizes.cpp openvla/statistics.cpp
     openvla/oft_files.cpp openvla/prismatic.cpp
     mlp/actor_file.cpp mlp/config.cpp mlp/interface.cpp mlp/moments.cpp mlp/plan.cpp mlp/policy.cpp
-    mlp/rsl_rl.cpp mlp/saved.cpp
+    mlp/c_header.cpp mlp/rsl_rl.cpp mlp/saved.cpp
   USES formats layers storage)
 
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

@@ -103,8 +103,8 @@ std::vector<std::string> match_features(const PolicySpec& spec, const Features& 
     }
     if (given->value_count() != input.value_count()) {
       fail(
-          "\"{}\" has {} values in {}, but the policy was trained with {}. Use a policy for this "
-          "robot, or fine-tune this one on its data.",
+          "\"{}\" has {} values in {}, but the policy was trained with {}. Name a policy for this "
+          "robot with --policy.path, or fine-tune this one on its data.",
           given->name, given->value_count(), source, input.value_count());
     }
     names.push_back(given->name);

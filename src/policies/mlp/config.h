@@ -37,7 +37,7 @@ struct Config {
   double actor_output_gain = 0.01;
   double critic_output_gain = 0.1;
   /// Whether observations are centred and scaled by their running mean and deviation.
-  bool obs_normalization = false;
+  bool obs_normalization = true;
 
   void describe(Options& options);
   /// Fails if a network is too deep or too wide. `source` is a file, or "--policy".
