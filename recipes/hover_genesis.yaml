@@ -1,5 +1,5 @@
 # The settings of Genesis's hover example: 247 M steps. `sinew train --algorithm=ppo --env.type=hover`
-# with no recipe flies after a twelfth of that. See docs/ppo.md.
+# with no recipe flies after a twentieth of that. See docs/ppo.md.
 algorithm: ppo
 job_name: hover_genesis
 seed: 1
@@ -15,6 +15,7 @@ policy:
   activation: tanh
   init_std: 1.0
   std_type: scalar
+  obs_normalization: false
   actor_output_gain: 1.0
   critic_output_gain: 1.0
 ppo:

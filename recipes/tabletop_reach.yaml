@@ -9,7 +9,6 @@ env:
 policy:
   type: mlp
   init_std: 0.5
-  obs_normalization: true
 ppo:
   num_envs: 16
   num_steps_per_env: 64

@@ -56,14 +56,13 @@ class PpoCommand : public ::testing::Test {
 };
 
 TEST_F(PpoCommand, ResumesToTheSameBits) {
-  const std::string normalized = "--policy.obs_normalization=true";
-  ASSERT_EQ(run(hover("whole", {"--steps=9", normalized})), 0);
-  ASSERT_EQ(run(hover("parts", {"--steps=3", normalized})), 0);
+  ASSERT_EQ(run(hover("whole", {"--steps=9"})), 0);
+  ASSERT_EQ(run(hover("parts", {"--steps=3"})), 0);
   EXPECT_NE(weights("parts"), weights("whole"));
   ASSERT_EQ(run({"train", "--resume=true", "--steps=5", "--threads=2",
                  fmt::format("--output_dir={}", folder_ / "parts")}),
             0);
-  ASSERT_EQ(run(hover("parts", {"--steps=9", "--resume=auto", normalized})), 0);
+  ASSERT_EQ(run(hover("parts", {"--steps=9", "--resume=auto"})), 0);
   EXPECT_TRUE(weights("parts") == weights("whole"));
   const std::vector<Json> rows = metrics("parts");
   ASSERT_EQ(rows.size(), 9);

@@ -18,7 +18,8 @@ class RslUpdate {
     mlp::Config config{.actor_hidden_dims = values["hidden_dims"],
                        .critic_hidden_dims = values["hidden_dims"],
                        .activation = values["activation"],
-                       .std_type = values["std_type"]};
+                       .std_type = values["std_type"],
+                       .obs_normalization = values["obs_normalization"]};
     for (const char* key : {"hidden_dims", "activation", "std_type", "obs_normalization"}) {
       values.erase(key);
     }

@@ -11,14 +11,14 @@ namespace sinew::ppo {
 /// docs/ppo.md.
 struct Settings {
   /// The quick recipe's `--steps`.
-  static constexpr std::int64_t kIterations = 1200;
+  static constexpr std::int64_t kIterations = 750;
 
   /// On all ranks together.
   std::int64_t num_envs = 128;
   std::int64_t num_steps_per_env = 128;
   std::int64_t num_learning_epochs = 2;
   std::int64_t num_mini_batches = 16;
-  double gamma = 0.995;
+  double gamma = 0.9965;
   double lam = 0.98;
   double reward_scale = 5;
   double clip_param = 0.2;

@@ -92,8 +92,8 @@ std::map<std::string, double> Updater::update(const Rollout& rollout,
     if (!std::isfinite(norm)) {
       fail(
           "PPO met NaN or infinity in a gradient, and stopped before using it; saved checkpoints "
-          "are untouched. Lower --ppo.learning_rate or --ppo.reward_scale, or if observations are "
-          "large, pass --policy.obs_normalization=true.");
+          "are untouched. Lower --ppo.learning_rate or --ppo.reward_scale, and keep "
+          "--policy.obs_normalization on.");
     }
     norm_sum += norm;
     for (int term = 0; term < kLossTerms; ++term) sums.at(term) += values[trained_.size + term];
