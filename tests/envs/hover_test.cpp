@@ -84,7 +84,7 @@ TEST(HoverPhysics, TheDrawnMassDecidesTheClimb) {
 TEST(Hover, CrashesAsGenesisDoesAndThenShowsTheWreck) {
   const SafetensorsFile file(test::fixture("hover/genesis.safetensors"));
   const at::Tensor target = file.read("crash.target").to(at::kDouble);
-  const double* const place = target.const_data_ptr<double>();
+  const auto* const place = target.const_data_ptr<double>();
   const auto simulator = make_hover({.target = {{place[0], place[1], place[2]}}});
   const auto env = simulator->make_env();
   env->reset({});

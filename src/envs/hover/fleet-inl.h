@@ -1,5 +1,5 @@
 // A `Fleet` for the lanes of the namespace that includes this after task-inl.h. It also needs
-// `kLanes`, and the loads and stores that scalar.cpp has.
+// `kLanes`, `splat`, and the loads and stores that scalar.cpp has.
 
 /// Writes the lanes of each field that it visits to the next column of `count` rows.
 template <class Lane, class Cell>
@@ -31,7 +31,9 @@ class LaneFleet final : public Fleet {
       : settings_(settings),
         count_(count),
         groups_((count + kLanes - 1) / kLanes),
-        tallies_(groups_.size()) {}
+        tallies_(groups_.size()) {
+    clear_tallies();
+  }
 
   [[nodiscard]] std::int64_t group_size() const override { return kLanes; }
 
@@ -67,8 +69,8 @@ class LaneFleet final : public Fleet {
         store_lanes(tallies_[group][i], lanes.data());
         for (std::int64_t lane = 0; lane < drones_in(group); ++lane) sums[i] += lanes[lane];
       }
-      tallies_[group] = {};
     }
+    clear_tallies();
     return sums;
   }
 
@@ -95,6 +97,13 @@ class LaneFleet final : public Fleet {
   }
 
  private:
+  /// Not with `{}`, which leaves Arm's vectors as they are.
+  void clear_tallies() {
+    for (Tally& tally : tallies_) {
+      for (Real& sum : tally) sum = splat(0);
+    }
+  }
+
   [[nodiscard]] std::int64_t drones_in(std::int64_t group) const {
     return std::min(kLanes, count_ - group * kLanes);
   }

@@ -13,6 +13,8 @@ namespace {
 
 constexpr std::int64_t kLanes = 1;
 
+Real splat(float value) { return value; }
+
 /// Between lanes and an array with a row for each of them.
 Action load_rows(const float* rows) { return {rows[0], rows[1], rows[2], rows[3]}; }
 void store_rows(const Observation& values, float* rows) { std::ranges::copy(values, rows); }

@@ -13,8 +13,10 @@
 #include "envs/hover/fleet.h"
 #include "envs/hover/task.h"
 
-#define HWY_DISABLED_TARGETS                                                         \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | \
+// On Arm that leaves the plain NEON that every CPU has. HWY_NEON adds only cryptography, and
+// structs of its vectors do not compile: their implicit constructors lack the target's attributes.
+#define HWY_DISABLED_TARGETS                                                                    \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON | \
    HWY_NEON_BF16 | HWY_ALL_SVE | HWY_RVV)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "envs/hover/simd.cpp"

@@ -152,7 +152,7 @@ inline Observation observation_of(const Drone& drone, const Settings& settings) 
   const Vector offset = (drone.target - drone.position) * (1.0F / 3);
   const Quaternion& q = drone.attitude;
   const Vector velocity = seen_from(q, drone.velocity) * (1.0F / 3);
-  const Vector spin = drone.spin * (1 / kSpinUnit);
+  const Vector spin = drone.spin * (1 / kSpinUnit);  // NOLINT(modernize-use-std-numbers)
   // Genesis shows the action before the one that it has just applied.
   const auto& [a, b, c, d] = drone.earlier_action;
   Observation values{offset.x,   offset.y, offset.z, q.w,    q.x, q.y, q.z, velocity.x, velocity.y,

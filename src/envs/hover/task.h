@@ -13,9 +13,10 @@ inline constexpr int kObservationSize = 17;
 inline constexpr float kStepTime = 1.0F / kFps;
 inline constexpr float kGravity = 9.81F;
 
-// A Crazyflie 2. Genesis gives each of the four massless rotors 2^-23 kg, which these include.
-inline constexpr float kMass = 0.02700048F;
-inline constexpr std::array kInertia{1.400037e-5F, 1.400037e-5F, 2.170075e-5F};
+// A Crazyflie 2. Genesis gives each of the four massless rotors 2^-23 kg, and even the last digits
+// that this adds show within a second of tumbling.
+inline constexpr float kMass = 0.027000477F;
+inline constexpr std::array kInertia{1.40003738e-5F, 1.40003738e-5F, 2.17007477e-5F};
 inline constexpr float kAngularDamping = 2.7e-7F;
 /// Of a rotor from the centre, along x and along y.
 inline constexpr float kRotorLever = 0.028F;

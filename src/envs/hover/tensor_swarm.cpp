@@ -22,7 +22,12 @@ using Mask = at::Tensor;
 /// int64, since tensors have little arithmetic without a sign.
 using Word = at::Tensor;
 
-// ATen has abs, atan2, exp, log and sqrt.
+using at::abs;
+using at::atan2;
+using at::exp;
+using at::log;
+using at::sqrt;
+
 Mask operator&&(const Mask& a, const Mask& b) { return a & b; }
 Mask operator||(const Mask& a, const Mask& b) { return a | b; }
 Mask operator!(const Mask& a) { return ~a; }
@@ -64,7 +69,7 @@ class TensorSwarm final : public VectorEnv {
     const SavedDrones start = SavedDrones::at_start(settings, request);
     load(start);
     if (replays_graphs(request.device)) {
-      // A step is some 700 small operations, whose launches would take far longer than they do.
+      // A step is hundreds of small operations, whose launches would take far longer than they do.
       note_applied(Speedup::kCudaGraphs);
       advance_ = card_of(request.device)->record(advance_, advance_);
       load(start);
