@@ -4,12 +4,18 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
+#include <cmath>
 #include <memory>
 #include <numeric>
 #include <vector>
 
 #include "base/progress.h"
+#include "base/random.h"
 #include "base/system.h"
+#include "bench/timing.h"
+#include "device/runtime.h"
+#include "device/transfer.h"
+#include "envs/vector_env.h"
 #include "eval/replay.h"
 #include "eval/rollout.h"
 
@@ -41,9 +47,7 @@ class Script {
 };
 
 Features observed_features(const EnvSpec& spec, bool render) {
-  Features features = spec.observations;
-  if (!render) std::erase_if(features, [](const Feature& feature) { return feature.is_camera(); });
-  return features;
+  return render ? spec.observations : vector_observations(spec);
 }
 
 /// A simulation that has diverged is quick, and would flatter the figures.
@@ -61,7 +65,8 @@ struct EnvTimings {
 /// Runs episodes from `first` on for that long, but at least one step.
 EnvTimings time_steps(Env& env, const EnvSpec& spec, const EnvBenchOptions& options,
                       const Script& script, std::int64_t first, double seconds) {
-  const std::vector<std::string> names = feature_names(observed_features(spec, options.render));
+  const std::vector<std::string> names = feature_names(observed_features(spec, *options.render));
+  const bool spectates = *options.render && vector_observations(spec) == spec.observations;
   const Stopwatch total;
   EnvTimings timings;
   for (std::int64_t number = first;; number += at::get_num_threads()) {
@@ -74,6 +79,7 @@ EnvTimings time_steps(Env& env, const EnvSpec& spec, const EnvBenchOptions& opti
       require_no_fault(episode.result());
       if (episode.result().steps % options.actions_per_call == 0) {
         for (const std::string& name : names) episode.observe(name);
+        if (spectates) env.spectate();
       }
       timings.step_ms.push_back(1e3 * step.seconds());
       if (total.seconds() >= seconds) return timings;
@@ -127,7 +133,7 @@ Json measure_steps(const Simulator& simulator, const EnvBenchOptions& options) {
 class InstantPolicy final : public Policy {
  public:
   InstantPolicy(const EnvSpec& env, const EnvBenchOptions& options)
-      : spec_{.inputs = observed_features(env, options.render),
+      : spec_{.inputs = observed_features(env, *options.render),
               .action = env.action,
               .chunk_size = options.actions_per_call,
               .n_action_steps = options.actions_per_call} {}
@@ -189,11 +195,82 @@ Json measure_episodes(const Simulator& simulator, const EnvBenchOptions& options
           {"per_s", static_cast<double>(steps) / seconds}};
 }
 
+/// [count, A] each, uniform in the simulator's range. They are windows of one table, so that their
+/// memory is that of few.
+std::vector<at::Tensor> random_actions(const EnvSpec& spec, std::int64_t count,
+                                       c10::Device device) {
+  constexpr std::int64_t kWindows = 1024;
+  at::Tensor table = at::empty({count + kWindows, spec.action.value_count()}, at::kFloat);
+  Random random(0, "benchmark's actions");
+  std::generate_n(table.mutable_data_ptr<float>(), table.numel(),
+                  [&] { return random.uniform(spec.action_range.low, spec.action_range.high); });
+  table = to_device(table, device);
+  std::vector<at::Tensor> windows;
+  for (const std::int64_t first : random.permutation(kWindows)) {
+    windows.push_back(table.narrow(0, first, count));
+  }
+  return windows;
+}
+
+Json measure_together(const Simulator& simulator, const EnvBenchOptions& options) {
+  // Enough steps that neither the clock nor a card's queue counts.
+  constexpr std::int64_t kStepsPerRun = 16;
+  const std::int64_t count = *options.num_envs;
+  const c10::Device device = find_device(options.device);
+  const auto envs = simulator.make_vector_env({.count = count, .device = device});
+  const std::vector<at::Tensor> actions = random_actions(simulator.spec(), count, device);
+  std::int64_t width = 0;
+  for (const Feature& feature : vector_observations(simulator.spec())) {
+    width += feature.value_count();
+  }
+  const at::Tensor columns = at::empty({3, count}, actions.front().options());
+  const Transition result{.observations = columns.new_empty({count, width}),
+                          .rewards = columns[0],
+                          .ended = columns[1],
+                          .truncated = columns[2]};
+
+  std::size_t steps = 0;
+  const std::vector<double> runs_ms = time_runs({.steps = 1, .seconds = options.seconds}, [&] {
+    for (int i = 0; i < kStepsPerRun; ++i) envs->step(actions[steps++ % actions.size()], result);
+    synchronize(device);
+  });
+  const std::int64_t timed_steps = std::ssize(runs_ms) * kStepsPerRun * count;
+  const EpisodeSums sums = envs->take_episode_sums();
+  return {{"num_envs", count},
+          {"device", device.str()},
+          {"steps", timed_steps},
+          {"episodes", std::llround(sums.at("episodes"))},
+          {"faults", std::llround(sums.at("faults"))},
+          {"median_ms", median_of_sorted(runs_ms) / kStepsPerRun},
+          {"per_s",
+           1e3 * static_cast<double>(timed_steps) / std::reduce(runs_ms.begin(), runs_ms.end())}};
+}
+
+/// Sets `render`, and `num_envs` where simulations step together.
+EnvBenchOptions resolved(EnvBenchOptions options) {
+  const bool is_hover = options.env.type == "hover";
+  options.render = options.render.value_or(!is_hover && !options.num_envs);
+  const bool needs_single_envs =
+      *options.render || options.episodes > 0 || !options.actions.empty();
+  if (is_hover && !needs_single_envs) options.num_envs = options.num_envs.value_or(8192);
+  if (options.num_envs && needs_single_envs) {
+    fail_usage(
+        "--num_envs times random actions with no pictures. Leave it out, or leave out --render, "
+        "--episodes and --actions.");
+  }
+  if (!options.num_envs && options.device != "cpu") {
+    fail_usage("--device is for simulations that step together. Give --num_envs too.");
+  }
+  return options;
+}
+
 }  // namespace
 
 void EnvBenchOptions::describe(Options& options) {
   options.group("env", env);
-  options.add("render", render, "draw every camera");
+  options.add("render", render,
+              "draw every camera, or where there is none the view of videos; by default true, but "
+              "for hover");
   options.add("seconds", seconds, "how long to measure steps").above(0).at_most(3600);
   options.add("actions_per_call", actions_per_call, "steps from one observation to the next")
       .at_least(1)
@@ -207,19 +284,32 @@ void EnvBenchOptions::describe(Options& options) {
   options.add("actions", actions,
               "a safetensors file whose `action` [T, A] every episode repeats; by default the "
               "expert acts, or all actions are 0");
+  options
+      .add("num_envs", num_envs,
+           "step this many simulations together, as PPO does, under random actions; for hover 8192 "
+           "by default")
+      .at_least(1)
+      .at_most(1 << 20);
+  options.add("device", device, "where those simulations are: cpu, cuda or cuda:N");
 }
 
-Json bench_env(const EnvBenchOptions& options) {
+Json bench_env(const EnvBenchOptions& requested) {
+  const EnvBenchOptions options = resolved(requested);
   const Stopwatch since_start;
   const std::unique_ptr<Simulator> simulator = make_simulator(options.env);
   Json result{{"env", simulator->spec().type},
-              {"render", options.render},
+              {"render", *options.render},
               {"actions_per_call", options.actions_per_call},
               {"settings", simulator->spec().protocol},
               {"cpu", cpu_name()},
               {"threads", at::get_num_threads()}};
-  result.update(options.episodes > 0 ? measure_episodes(*simulator, options, since_start)
-                                     : measure_steps(*simulator, options));
+  if (options.num_envs) {
+    result.update(measure_together(*simulator, options));
+  } else if (options.episodes > 0) {
+    result.update(measure_episodes(*simulator, options, since_start));
+  } else {
+    result.update(measure_steps(*simulator, options));
+  }
   result["peak_rss_mb"] = static_cast<double>(peak_memory_bytes()) / 1e6;
   return result;
 }

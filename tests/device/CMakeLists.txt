@@ -1,7 +1,7 @@
 # Everything that runs on a card, in one program, since it installs the simulated one.
 sinew_tests(device
-  SOURCES cards.cpp graph_test.cpp kernels_test.cpp openvla_test.cpp
-          policies_test.cpp ranks_test.cpp
+  SOURCES cards.cpp graph_test.cpp hover_test.cpp kernels_test.cpp openvla_test.cpp
+          policies_test.cpp ppo_test.cpp ranks_test.cpp
           simulated_memory.cpp simulated_operators.cpp speedups_test.cpp training_test.cpp
   USES cli
   LINKS sinew_test_ranks)
