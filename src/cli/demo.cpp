@@ -149,7 +149,7 @@ std::vector<DemoStage> hover_stages(const DemoOptions& options) {
       {.title = "Evaluate on unseen targets",
        .run = eval_command,
        .words = with(evaluation_words(options, options.eval_episodes.value_or(256)),
-                     {"--eval.max_episodes_rendered=3", flag("output_dir", folder / "eval")})}};
+                     {flag("output_dir", folder / "eval")})}};
 }
 
 std::vector<DemoStage> plan_stages(const DemoOptions& options) {

@@ -24,6 +24,9 @@ namespace sinew {
 namespace {
 
 constexpr const char* kPublishedPolicy = "HuggingFaceVLA/smolvla_libero";
+/// The usual ten videos of such episodes would take most of an evaluation's time.
+constexpr std::int64_t kLongEpisodeSteps = 1000;
+constexpr std::int64_t kVideosOfLongEpisodes = 3;
 
 struct EvalFlags {
   ActorFlags actor;
@@ -121,6 +124,10 @@ int eval_command(Arguments arguments) {
   EvalRun& run = flags.run;
   if (!options.given("eval.n_episodes")) {
     run.eval.n_episodes = spec.episodes_per_task.value_or(run.eval.n_episodes);
+  }
+  if (!options.given("eval.max_episodes_rendered") &&
+      spec.tasks.front().max_steps > kLongEpisodeSteps) {
+    run.eval.max_episodes_rendered = kVideosOfLongEpisodes;
   }
   run.videos_dir = flags.output_dir / "videos";
   run.keeps_action_steps = flags.actor.gives_action_steps();

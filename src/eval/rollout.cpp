@@ -113,15 +113,27 @@ class Rollouts {
 
   std::vector<EpisodeResult> run() {
     deal_to(lanes_.front());
-    if (lanes_.size() == 1) {
-      for (crew_.run(); !is_over(); crew_.run()) ask_policy(lanes_.front());
-    } else {
+    if (lanes_.size() > 1) {
       crew_.run([this] { alternate(); });
+    } else if (plan_->has_cheap_calls) {
+      crew_.run([this] { drive(lanes_.front()); });
+    } else {
+      for (crew_.run(); !is_over(); crew_.run()) ask_policy(lanes_.front());
     }
     return finishes_.take();
   }
 
  private:
+  /// A cheap policy needs no team. The other threads go on encoding while it is called, and none
+  /// is waited for at a barrier in every step.
+  void drive(Lane& lane) {
+    while (true) {
+      crew_.help_until([&] { return lane.busy == 0; });
+      if (is_over()) return;
+      ask_policy(lane);
+    }
+  }
+
   void alternate() {
     for (std::size_t turn = 0;; turn = 1 - turn) {
       crew_.help_until([&] { return lanes_[turn].busy == 0; });
@@ -153,7 +165,16 @@ class Rollouts {
     // Watched episodes draw every frame. The longest jobs go first, so that threads end together.
     std::ranges::stable_partition(waiting, [](const Slot* slot) { return bool{slot->watcher}; });
     lane.busy += std::ssize(waiting);
-    for (Slot* slot : waiting) crew_.post([this, &lane, slot] { advance(lane, *slot); });
+    // After a cheap call comes a single step, which can take less time than handing it over.
+    const std::size_t jobs =
+        plan_->has_cheap_calls ? std::min<std::size_t>(waiting.size(), threads_) : waiting.size();
+    for (std::size_t job = 0; job < jobs; ++job) {
+      std::vector<Slot*> share;
+      for (std::size_t i = job; i < waiting.size(); i += jobs) share.push_back(waiting[i]);
+      crew_.post([this, &lane, share = std::move(share)] {
+        for (Slot* slot : share) advance(lane, *slot);
+      });
+    }
   }
 
   /// One lane at a time gets new episodes: the one whose call is next. Lanes that raced for them
@@ -263,6 +284,7 @@ class Rollouts {
 
   const Simulator* simulator_;
   const RolloutPlan* plan_;
+  std::size_t threads_ = at::get_num_threads();
   std::optional<ChunkPlayer> player_;
   std::vector<Lane> lanes_;
   std::unique_ptr<Env> spare_;

@@ -48,7 +48,8 @@ struct RolloutPlan {
   std::int64_t n_episodes = 0;
   /// Episodes that share a call of the policy; 0 chooses by the number of threads.
   std::int64_t batch_size = 0;
-  /// Whether a call of the policy costs about the same for any batch. A larger one is then chosen.
+  /// Whether a call of the policy costs about the same for any batch. A larger one is then chosen,
+  /// and the policy gets one thread.
   bool has_cheap_calls = false;
   /// Lowers the batch size that is chosen, and the number of the expert's episodes in progress.
   std::optional<std::int64_t> largest_chosen_batch;

@@ -203,14 +203,22 @@ Html memory_details(const RunFile& file) {
       rows);
 }
 
-Html speedup_details(const RunFile& file) {
+Html speedup_details(const Run& run) {
+  const RunFile& file = run.speedups;
   if (file.contents.is_null()) return {};
   const Record entries = record_of(file)["speedups"];
   std::array<Html, 2> applied_and_not;
   int applied = 0;
+  int listed = 0;
   for (const auto& [name, value] : entries.json->items()) {
     const Record entry = entries[name];
     const bool is_applied = json_get<bool>(value, "applied", file.source);
+    // Learning from rewards has no use for those of the loader.
+    if (run.is_reinforcement() && entry.has("reason") &&
+        entry["reason"].text().find("dataset") != std::string::npos) {
+      continue;
+    }
+    ++listed;
     Html state = is_applied ? html(R"(<b class="good">applied</b>)") : html("not applied");
     if (entry.has("reason")) state += html(": {}", entry["reason"].text());
     if (entry.has("except_where")) state += html(", except where {}", entry["except_where"].text());
@@ -222,7 +230,7 @@ Html speedup_details(const RunFile& file) {
   return html(
       R"(<details class="card"><summary>Speed-ups: {} of {} applied</summary><table>)"
       "<tr><th>Name</th><th>Exactness</th><th>In this run</th></tr>\n{}{}</table></details>\n",
-      applied, entries.json->size(), applied_and_not[0], applied_and_not[1]);
+      applied, listed, applied_and_not[0], applied_and_not[1]);
 }
 
 }  // namespace
@@ -236,7 +244,7 @@ Html profile_summary(const Run& run) {
 }
 
 Html memory_and_speedups(const Run& run) {
-  return memory_details(run.memory) += speedup_details(run.speedups);
+  return memory_details(run.memory) += speedup_details(run);
 }
 
 }  // namespace sinew::report

@@ -85,7 +85,8 @@ Html success_by_instruction(const Run& run) {
   if (run.evaluation) {
     const Episodes& episodes = run.evaluation->episodes;
     std::vector<Episodes> tasks = episodes_by_task(episodes);
-    if (tasks.size() > 1) heading = "Task";
+    const auto is_untold = [](const EpisodeResult& episode) { return episode.instruction.empty(); };
+    if (tasks.size() > 1 || std::ranges::all_of(episodes, is_untold)) heading = "Task";
     rows = tasks.size() > 1 ? task_rows(episodes, std::move(tasks)) : instruction_rows(episodes);
   }
   if (run.control && !run.control->episodes.empty()) {

@@ -66,7 +66,9 @@ std::optional<Figure> speed_figure(Curve speed, std::string_view ranks) {
   if (speed.empty()) return std::nullopt;
   const auto middle = speed.begin() + (std::ssize(speed) / 2);
   std::ranges::nth_element(speed, middle, {}, &Point::value);
-  return Figure{.value = format_number(middle->value),
+  // A card has no room for six digits.
+  const double rate = middle->value;
+  return Figure{.value = rate < 1e5 ? format_number(rate) : format_number(rate / 1e6) + " M",
                 .note = fmt::format("samples/s, median{}{}", ranks.empty() ? "" : "\n", ranks)};
 }
 
@@ -180,7 +182,8 @@ std::vector<Line> lines_of(const ChartPlan& plan, std::span<const Run> runs) {
   for (std::size_t i = 0; i < runs.size(); ++i) {
     if (plan.main.key == "loss" && runs[i].is_reinforcement()) continue;
     for (const ChartedMetric* which : {&plan.main, &plan.second, &plan.third}) {
-      const ChartedMetric& metric = *which;
+      ChartedMetric metric = *which;
+      if (metric.key == "data_s" && runs[i].is_reinforcement()) metric.label = "rollout";
       const bool second = which != &plan.main;
       const Curve& curve = runs[i].curve(metric.key);
       if (metric.key.empty() || curve.empty()) continue;

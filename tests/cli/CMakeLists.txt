@@ -1,4 +1,8 @@
 sinew_tests(cli SOURCES)
+target_sources(cli_tests PRIVATE export_test.cpp)
+set_source_files_properties(export_test.cpp PROPERTIES
+  COMPILE_DEFINITIONS "SINEW_C_COMPILER=\"${CMAKE_C_COMPILER}\"")
+target_link_libraries(cli_tests PRIVATE ${CMAKE_DL_LIBS})
 if(SINEW_WITH_MUJOCO)
   target_sources(cli_tests PRIVATE demo_test.cpp simulation_test.cpp)
 endif()
@@ -9,7 +13,7 @@ if(SINEW_WITH_MUJOCO AND SINEW_WITH_CURL)
 endif()
 
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS)
-  target_sources(cli_tests PRIVATE launching_test.cpp memory_test.cpp mixture_test.cpp openvla_test.cpp opt_test.cpp resume_test.cpp train_test.cpp)
+  target_sources(cli_tests PRIVATE launching_test.cpp memory_test.cpp mixture_test.cpp mlp_test.cpp openvla_test.cpp opt_test.cpp resume_test.cpp train_test.cpp)
   set_source_files_properties(train_test.cpp PROPERTIES
     COMPILE_DEFINITIONS "SINEW_PROGRAM=\"$<TARGET_FILE:sinew>\"")
   add_dependencies(cli_tests sinew)
@@ -21,6 +25,14 @@ endif()
 
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_FFMPEG)
   target_sources(cli_tests PRIVATE dataset_test.cpp)
+endif()
+
+if(SINEW_WITH_FFMPEG)
+  target_sources(cli_tests PRIVATE hover_demo_test.cpp)
+endif()
+
+if(SINEW_WITH_YAML AND SINEW_WITH_MUJOCO AND SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS)
+  target_sources(cli_tests PRIVATE ppo_test.cpp)
 endif()
 
 if(SINEW_WITH_YAML)

@@ -35,6 +35,7 @@ class Counting final : public Simulator {
   mutable std::atomic<int> pictures_drawn = 0;
   mutable std::atomic<int> live_envs = 0;
   bool has_spectator = true;
+  Json more_outcome = Json::object();
   std::function<void(const EpisodeStart&)> on_reset = [](const EpisodeStart&) {};
   /// Is told the seed and the number of steps made, and may change the result.
   std::function<void(std::int64_t, std::int64_t, StepResult&)> on_step = [](auto, auto, auto&) {};
@@ -72,7 +73,11 @@ class Counting final : public Simulator {
     at::Tensor spectate() override {
       return owner_->has_spectator ? at::full({32, 32, 3}, 90, at::kByte) : at::Tensor();
     }
-    [[nodiscard]] Json outcome() const override { return {{"counted", steps_}}; }
+    [[nodiscard]] Json outcome() const override {
+      Json outcome{{"counted", steps_}};
+      outcome.update(owner_->more_outcome);
+      return outcome;
+    }
     [[nodiscard]] std::vector<float> expert_action() const override {
       return {static_cast<float>(steps_ + 1)};
     }

@@ -1,1 +1,1 @@
-sinew_tests(report SOURCES report_test.cpp USES cli)
+sinew_tests(report SOURCES flights_test.cpp report_test.cpp USES cli)
