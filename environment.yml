@@ -25,6 +25,7 @@ dependencies:
   - zlib=1.3.2
   # Downloads and hashes
   - libcurl=8.23.0
+  - aws-sdk-cpp=1.11.833
   - openssl=3.6.5
   - xxhash=0.8.3
   # Simulation. Later MuJoCo versions change LIBERO's scores.

@@ -113,6 +113,22 @@ void apply_own_file(Options& options, TrainOptions& chosen, const TrainOptions& 
   inherit_speedups(chosen.runtime.opt);
 }
 
+void settle_recipe(const Options& options, TrainOptions& chosen, const TrainOptions& flags,
+                   const fs::path& config_path) {
+  // A saved recipe goes out of date when a flag changes the preset that it was made from.
+  const bool is_outdated = config_path.filename() == kLeRobotFile && !flags.policy.settings.empty();
+  chosen.has_own_recipe = is_outdated ? flags.has_own_recipe : is_recipe_given(options);
+  // LeRobot saves a run without a schedule as null.
+  if (config_path.filename() == kLeRobotFile && !is_group_given(options, "scheduler")) {
+    chosen.recipe.schedule.type = "none";
+  }
+  chosen.recipe.optimizer.uses_groups = chosen.use_policy_training_preset;
+  if (!chosen.use_policy_training_preset &&
+      !(is_group_given(options, "optimizer") && is_group_given(options, "scheduler"))) {
+    fail_usage("--use_policy_training_preset=false needs both --optimizer.* and --scheduler.*.");
+  }
+}
+
 void adopt_resumed_policy(TrainOptions& chosen, const TrainOptions& flags) {
   // A finished run needs no more than its policy.
   if (const auto record = CheckpointRecord::read(chosen.resumed_checkpoint);
@@ -252,19 +268,7 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   require_same_flags(options);
   fit_to_algorithm(options, chosen);
   if (!saved.empty()) config_path = saved;
-  // A saved recipe goes out of date when a flag changes the preset that it was made from.
-  const bool is_outdated = config_path.filename() == kLeRobotFile && !flags.policy.settings.empty();
-  chosen.has_own_recipe = is_outdated ? flags.has_own_recipe : is_recipe_given(options);
-  // LeRobot saves a run without a schedule as null.
-  if (config_path.filename() == kLeRobotFile && !is_group_given(options, "scheduler")) {
-    chosen.recipe.schedule.type = "none";
-  }
-  chosen.recipe.optimizer.uses_groups = chosen.use_policy_training_preset;
-  if (!chosen.use_policy_training_preset &&
-      !(is_group_given(options, "optimizer") && is_group_given(options, "scheduler"))) {
-    fail_usage("--use_policy_training_preset=false needs both --optimizer.* and --scheduler.*.");
-  }
-
+  settle_recipe(options, chosen, flags, config_path);
   chosen.ema.check();
   if (flags.resumes_automatically() && !chosen.save_checkpoint) {
     fail_usage("--resume=auto needs checkpoints. Leave out --save_checkpoint=false.");
