@@ -81,6 +81,16 @@ void choose_actor(EvalFlags& flags) {
       kPublishedPolicy);
 }
 
+void take_defaults_from(const EnvSpec& spec, const Options& options, EvalOptions& eval) {
+  if (!options.given("eval.n_episodes")) {
+    eval.n_episodes = spec.episodes_per_task.value_or(eval.n_episodes);
+  }
+  if (!options.given("eval.max_episodes_rendered") &&
+      spec.tasks.front().max_steps > kLongEpisodeSteps) {
+    eval.max_episodes_rendered = kVideosOfLongEpisodes;
+  }
+}
+
 std::string command_to_go_on(Arguments arguments, const Options& options, const fs::path& folder) {
   std::string line = "sinew eval";
   for (const std::string& word : arguments) line += " " + shell_quote(word);
@@ -122,13 +132,7 @@ int eval_command(Arguments arguments) {
   if (is_leader && !journal) journal.emplace(flags.output_dir);
 
   EvalRun& run = flags.run;
-  if (!options.given("eval.n_episodes")) {
-    run.eval.n_episodes = spec.episodes_per_task.value_or(run.eval.n_episodes);
-  }
-  if (!options.given("eval.max_episodes_rendered") &&
-      spec.tasks.front().max_steps > kLongEpisodeSteps) {
-    run.eval.max_episodes_rendered = kVideosOfLongEpisodes;
-  }
+  take_defaults_from(spec, options, run.eval);
   run.videos_dir = flags.output_dir / "videos";
   run.keeps_action_steps = flags.actor.gives_action_steps();
   run.max_parallel_tasks = flags.env.max_parallel_tasks;
