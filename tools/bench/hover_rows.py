@@ -90,17 +90,15 @@ def film(flags: list[str], threads: int) -> Figures:
     return whole | {"frames": frames, "frames_per_s": frames / details["eval_s"]}
 
 
-def video_speed(policy: Path, threads: int) -> list[Row]:
-    """Runs with and without the target take turns, so that a drifting machine favours neither."""
-    rates: dict[str, list[float]] = {"true": [], "false": []}
-    for _ in range(VIDEO_RUNS):
-        for shown, runs in rates.items():
-            flags = [f"--policy.path={policy}", f"--env.visualize_target={shown}"]
-            runs.append(film(flags, threads)["frames_per_s"])
-    ours, bare = map(statistics.median, rates.values())
+def median_rate(films: list[Figures]) -> float:
+    return statistics.median(figures["frames_per_s"] for figures in films)
+
+
+def video_speed(policy: Path, threads: int) -> Row:
+    ours = median_rate([film([f"--policy.path={policy}"], threads) for _ in range(VIDEO_RUNS)])
     theirs = genesis("video", {"num_envs": 1}, threads)
     rate = theirs["frames_per_s"]
-    speed = Row(
+    return Row(
         work="Evaluation with 640x480 video",
         ours=f"{ours:.0f} frames/s",
         peer=f"Genesis {theirs['genesis-world']}",
@@ -108,31 +106,35 @@ def video_speed(policy: Path, threads: int) -> list[Row]:
         ratio=ours / rate,
         note=f"{ours / VIDEO_FPS:.1f} and {rate / VIDEO_FPS:.2f} times real time",
     )
+
+
+def long_videos(threads: int) -> list[Row]:
+    """The expert flies, since a policy might crash before the end. Runs with and without the
+    target take turns, so that a drifting machine favours neither."""
+    short = film(["--expert=true"], threads)
+    flags = ["--expert=true", f"--env.episode_length={10 * EPISODE_STEPS}"]
+    shown, bare = [], []
+    for _ in range(VIDEO_RUNS):
+        shown.append(film(flags, threads))
+        bare.append(film([*flags, "--env.visualize_target=false"], threads))
+    peak_mb = max(figures["peak_rss_mb"] for figures in shown)
     target = Row(
-        work="A frame with the target drawn",
-        ours=f"{1000 / ours:.2f} ms",
+        work="A frame of video with the target drawn",
+        ours=f"{1000 / median_rate(shown):.2f} ms",
         peer="Sinew without it",
-        theirs=f"{1000 / bare:.2f} ms",
-        ratio=bare / ours,
+        theirs=f"{1000 / median_rate(bare):.2f} ms",
+        ratio=median_rate(bare) / median_rate(shown),
         note="1 is free",
     )
-    return [speed, target]
-
-
-def video_memory(threads: int) -> Row:
-    """The expert flies, since a policy might crash before the end."""
-    short, long = (
-        film(["--expert=true", f"--env.episode_length={times * EPISODE_STEPS}"], threads)
-        for times in (1, 10)
-    )
-    return Row(
-        work=f"Peak memory, a video of {long['frames']:,} frames",
-        ours=f"{long['peak_rss_mb']:.0f} MB",
+    memory = Row(
+        work=f"Peak memory, a video of {shown[0]['frames']:,} frames",
+        ours=f"{peak_mb:.0f} MB",
         peer=f"Sinew with {short['frames']:,}",
         theirs=f"{short['peak_rss_mb']:.0f} MB",
-        ratio=long["peak_rss_mb"] / short["peak_rss_mb"],
+        ratio=peak_mb / short["peak_rss_mb"],
         note="1 is flat",
     )
+    return [target, memory]
 
 
 def default_recipe(options: argparse.Namespace) -> list[Row]:
@@ -144,5 +146,5 @@ def default_recipe(options: argparse.Namespace) -> list[Row]:
             f"{ours['samples'] / theirs['ppo_steps_per_s']:,.0f} s"
         )
         work = f"PPO with the default recipe, {ours['samples'] / 1e6:.1f} M steps"
-        videos = video_speed(ours["policy"], options.threads)
-    return [ppo_row(work, ours, theirs, note), *videos, video_memory(options.threads)]
+        video = video_speed(ours["policy"], options.threads)
+    return [ppo_row(work, ours, theirs, note), video, *long_videos(options.threads)]

@@ -142,7 +142,7 @@ def test_a_policy_from_here_flies_as_well_in_genesis(trained, tmp_path):
     theirs = json.loads(printed.splitlines()[-1])
     print("Sinew:", {name: ours[name] for name in theirs}, "Genesis:", theirs)
     assert theirs["avg_targets_reached"] >= STALLED
-    # The targets differ, so each bound is some four standard errors of a difference.
+    # The targets differ. At 2% crashes, each bound is three standard errors or more.
     assert theirs["avg_targets_reached"] == pytest.approx(ours["avg_targets_reached"], abs=1)
     assert theirs["pc_crash"] == pytest.approx(ours["pc_crash"], abs=4)
 
