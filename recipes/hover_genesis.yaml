@@ -1,5 +1,5 @@
 # The settings of Genesis's hover example: 247 M steps. `sinew train --algorithm=ppo --env.type=hover`
-# with no recipe flies after a twentieth of that. See docs/ppo.md.
+# with no recipe flies after a fifteenth of that. See docs/ppo.md.
 algorithm: ppo
 job_name: hover_genesis
 seed: 1

@@ -81,7 +81,7 @@ class EnvPool final : public VectorEnv {
     const auto progress = state.at("progress").accessor<std::int64_t, 2>();
     for (std::int64_t i = 0; i < request_.count; ++i) {
       start(i, progress[i][0]);
-      const float* action = state.at("actions")[i].const_data_ptr<float>();
+      const auto* action = state.at("actions")[i].const_data_ptr<float>();
       const std::int64_t steps = std::min(progress[i][1], members_[i].step_limit - 1);
       for (std::int64_t step = 0; step < steps; ++step, action += action_size_) {
         advance(i, std::span(action, action_size_));

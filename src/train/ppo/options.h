@@ -11,7 +11,7 @@ namespace sinew::ppo {
 /// docs/ppo.md.
 struct Settings {
   /// The quick recipe's `--steps`.
-  static constexpr std::int64_t kIterations = 750;
+  static constexpr std::int64_t kIterations = 1000;
 
   /// On all ranks together.
   std::int64_t num_envs = 128;
@@ -19,7 +19,7 @@ struct Settings {
   std::int64_t num_learning_epochs = 2;
   std::int64_t num_mini_batches = 16;
   double gamma = 0.9965;
-  double lam = 0.98;
+  double lam = 0.96;
   double reward_scale = 5;
   double clip_param = 0.2;
   bool use_clipped_value_loss = false;

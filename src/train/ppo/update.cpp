@@ -32,19 +32,18 @@ Updater::Updater(const mlp::ActorCritic& policy, Networks& networks, Optimizer& 
 
 std::vector<std::vector<std::int64_t>> Updater::own_minibatches(
     std::span<const std::int64_t> order) const {
+  std::vector<std::int32_t> minibatch_of(order.size());
+  auto drawn = order.begin();
+  for (std::int32_t minibatch = 0; minibatch < settings_.num_mini_batches; ++minibatch) {
+    for (std::int64_t i = 0; i < settings_.minibatch_size(); ++i)
+      minibatch_of[*drawn++] = minibatch;
+  }
   const Share share = Share::of_this_rank(settings_.num_envs);
   std::vector<std::vector<std::int64_t>> minibatches(settings_.num_mini_batches);
-  for (std::vector<std::int64_t>& minibatch : minibatches) {
-    const auto drawn = order.first(settings_.minibatch_size());
-    order = order.subspan(drawn.size());
-    if (share.count == settings_.num_envs) {
-      minibatch.assign(drawn.begin(), drawn.end());
-      continue;
-    }
-    for (const std::int64_t sample : drawn) {
-      const std::int64_t own = (sample % settings_.num_envs) - share.first;
-      if (own < 0 || own >= share.count) continue;
-      minibatch.push_back((sample / settings_.num_envs * share.count) + own);
+  for (std::int64_t t = 0; t < settings_.num_steps_per_env; ++t) {
+    for (std::int64_t n = 0; n < share.count; ++n) {
+      const std::int32_t minibatch = minibatch_of[(t * settings_.num_envs) + share.first + n];
+      minibatches[minibatch].push_back((t * share.count) + n);
     }
   }
   return minibatches;

@@ -27,7 +27,8 @@ class Updater {
                                        double& rate);
 
  private:
-  /// This rank's samples of each minibatch, as positions in its own rollout.
+  /// This rank's samples of each minibatch, as positions in its own rollout. They ascend, so that
+  /// memory is read in order.
   [[nodiscard]] std::vector<std::vector<std::int64_t>> own_minibatches(
       std::span<const std::int64_t> order) const;
   [[nodiscard]] double adapted(double rate, double kl) const;
