@@ -28,6 +28,14 @@ target_precompile_headers(sinew_test_ranks REUSE_FROM sinew_test_support)
 set_source_files_properties(support/ranks.cpp PROPERTIES COMPILE_DEFINITIONS
   "SINEW_PROGRAM=\"$<TARGET_FILE:sinew>\"")
 
+# A real S3 server behind a proxy that can misbehave.
+if(SINEW_WITH_S3)
+  add_library(sinew_test_s3 STATIC support/fault_proxy.cpp support/s3.cpp)
+  target_link_libraries(sinew_test_s3 PUBLIC sinew_mock_hub)
+  target_compile_options(sinew_test_s3 PRIVATE -O0)
+  target_precompile_headers(sinew_test_s3 REUSE_FROM sinew_test_support)
+endif()
+
 foreach(folder IN LISTS SINEW_FOLDERS)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
     add_subdirectory(${folder})

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -118,6 +119,12 @@ fs::path path_inside(const fs::path& folder, const fs::path& relative, const fs:
 
 void make_folder(const fs::path& folder) {
   if (folder.empty()) return;
+  if (std::ranges::count(folder, "s3:") + std::ranges::count(folder, "obs:") > 0) {
+    fail_usage(
+        "{} is in a bucket, and this is written to a disk. Name a local path, and send it with "
+        "--remote.url or `sinew sync`.",
+        folder);
+  }
   std::error_code error;
   fs::create_directories(folder, error);
   if (error) fail_to_write(folder, error.value());

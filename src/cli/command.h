@@ -3,6 +3,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/options.h"
 
@@ -22,6 +23,9 @@ struct CommandHelp {
 /// Prints the help if `--help` or `-h` is among the arguments, and returns whether it did.
 [[nodiscard]] bool print_help_if_asked(const Options& options, Arguments arguments,
                                        const CommandHelp& help);
+
+/// `arguments`, and if their `--config_path` is in a bucket, one more that names a copy of it.
+std::vector<std::string> with_fetched_config(Arguments arguments);
 
 /// Parses `arguments` into the declared options. With `--help` or `-h` among them it prints the
 /// help instead and returns false; the command then returns 0.

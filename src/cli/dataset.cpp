@@ -12,6 +12,8 @@
 #include "device/runtime.h"
 #include "formats/safetensors.h"
 #include "storage/hub.h"
+#include "storage/sync.h"
+#include "storage/sync_ledger.h"
 
 namespace sinew {
 namespace {
@@ -23,7 +25,7 @@ struct DatasetArgument {
   RuntimeOptions runtime;
 
   void describe(Options& options) {
-    options.add("path", path, "the dataset's folder, or its name on the Hub")
+    options.add("path", path, "the dataset's folder or URL, or its name on the Hub")
         .alias("dataset.root")
         .positional()
         .required();
@@ -224,6 +226,24 @@ double assumed_fps(const DatasetInfo& info) {
   return fps;
 }
 
+/// By way of a folder in the cache, which goes away afterwards.
+void convert_to_bucket(const Dataset& dataset, const ObjectUrl& url,
+                       const ConvertSettings& settings) {
+  const ObjectStore store(url);
+  store.check(url.prefix(), StoreAccess::kWrite);
+  if (!store.list(url.prefix()).empty()) {
+    fail("{} already exists, and nothing in it was changed. Name a new folder.", url.text());
+  }
+  const AtomicFolder staging(bucket_cache_folder(store, store_options()) / "converted");
+  const fs::path folder = staging.temporary_path() / "dataset";
+  convert_dataset(dataset, folder, settings);
+  const StopOnSignal signal;
+  // Without this file it is no dataset yet.
+  const auto is_no_description = [](std::string_view name) { return name != "meta/info.json"; };
+  sync_up(folder, url, {.wanted = is_no_description, .stop = signal.token()});
+  sync_up(folder, url, {.stop = signal.token()});
+}
+
 int dataset_convert(Arguments arguments, const CommandHelp& help) {
   DatasetArgument source;
   fs::path destination;
@@ -243,7 +263,11 @@ int dataset_convert(Arguments arguments, const CommandHelp& help) {
     fail_usage("--fps is for RLDS. {} states its own frame rate.", info.source);
   }
   if (!settings.fps && !info.fps) settings.fps = assumed_fps(info);
-  convert_dataset(*dataset, destination, settings);
+  if (is_object_url(destination.native())) {
+    convert_to_bucket(*dataset, parse_object_url(destination.native(), "DEST"), settings);
+  } else {
+    convert_dataset(*dataset, destination, settings);
+  }
   log::info("Wrote {} episodes of {} frames in all to {}", info.episodes.size(), info.frame_count(),
             destination.string());
   return 0;

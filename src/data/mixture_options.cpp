@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "data/options.h"
+#include "storage/bucket_copy.h"
 
 namespace sinew {
 namespace {
@@ -241,13 +242,13 @@ DatasetOptions DatasetOptions::for_saving() const {
   DatasetOptions saved = *this;
   if (!index_dir.empty()) saved.index_dir = fs::absolute(index_dir);
   if (!is_mixture()) {
-    if (!root.empty()) saved.root = fs::absolute(root);
+    if (!root.empty()) saved.root = absolute_or_url(root);
     return saved;
   }
   saved.mixture = members();
   for (std::size_t i = 0; i < saved.mixture.size(); ++i) {
     MixtureEntry& entry = saved.mixture[i];
-    if (!entry.root.empty()) entry.root = fs::absolute(entry.root);
+    if (!entry.root.empty()) entry.root = absolute_or_url(entry.root);
     // What an entry only inherited stays open to a later flag.
     const MixtureEntry given = mixture.empty() ? MixtureEntry() : mixture[i];
     entry.eval_split = given.eval_split;

@@ -6,6 +6,7 @@
 #include "data/rlds/folder.h"
 #include "data/rlds/mapping.h"
 #include "storage/hub_cache.h"
+#include "storage/object_url.h"
 
 namespace sinew {
 
@@ -72,8 +73,9 @@ Json DatasetOptions::to_lerobot_json() const {
           ? members().front()
           : MixtureEntry{
                 .root = root, .repo_id = repo_id, .revision = revision, .episodes = episodes};
-  const std::string folder =
-      first.root.empty() ? "" : fs::absolute(first.root).lexically_normal().string();
+  const std::string folder = first.root.empty() || is_object_url(first.root.native())
+                                 ? first.root
+                                 : fs::absolute(first.root).lexically_normal();
   const auto [name, named_revision] = split_revision(first.repo_id);
   const std::string version = first.revision.empty() ? named_revision : first.revision;
   return {

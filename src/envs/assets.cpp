@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "storage/hub.h"
+#include "storage/object_url.h"
 #include "storage/wheel.h"
 
 namespace sinew {
@@ -31,6 +32,13 @@ constexpr AssetPart kAlohaPart{"gym_aloha/assets",
                                "gym_aloha/assets in the Python package gym-aloha 0.1.5"};
 
 fs::path given_part(const fs::path& given, const AssetPart& part) {
+  if (is_object_url(given.native())) {
+    // A benchmark's simulations are made many times, and its files are listed once.
+    return given_part(
+        locate_model(
+            {.name = given, .what = "--env.assets", .files = {fmt::format("{}/**", part.folder)}}),
+        part);
+  }
   std::error_code ignored;
   if (!fs::is_directory(given, ignored)) {
     fail("--env.assets={} is not a folder. Leave the flag out to have the files downloaded.",

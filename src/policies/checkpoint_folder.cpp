@@ -8,6 +8,7 @@
 #include "policies/adapter.h"
 #include "policies/mlp/config.h"
 #include "policies/mlp/saved.h"
+#include "storage/bucket_copy.h"
 
 namespace sinew {
 namespace {
@@ -62,6 +63,29 @@ fs::path latest_prismatic_file(const fs::path& run) {
   return latest;
 }
 
+/// Other programs' checkpoints are told by which files they have, and keep some outside their path.
+void fetch_foreign_checkpoint(ModelSource source, const fs::path& top) {
+  if (top.extension() == ".pt") {
+    fetch_neighbours(source.name, {"cfgs.pkl", "config.json", "dataset_statistics.json",
+                                   "../config.json", "../dataset_statistics.json"});
+  } else if (top.filename() == kOftAdapterFolder) {
+    source.name.resize(source.name.rfind(kOftAdapterFolder));
+    source.files = {"dataset_statistics.json", "*--*_checkpoint.pt"};
+    locate_model(source);
+  } else if (std::ranges::none_of(kPolicyPlaces, [&](std::string_view below) {
+               return holds(top / below, "config.json");
+             })) {
+    source.files = {"model_*.pt",
+                    "cfgs.pkl",
+                    "metadata.pt",
+                    "params/_METADATA",
+                    fmt::format("{}/*", kOftAdapterFolder),
+                    "dataset_statistics.json",
+                    "*--*_checkpoint.pt"};
+    locate_model(source);
+  }
+}
+
 }  // namespace
 
 CheckpointFolder::CheckpointFolder(ModelSource source) : source_(std::move(source)) {
@@ -69,6 +93,7 @@ CheckpointFolder::CheckpointFolder(ModelSource source) : source_(std::move(sourc
   source_.files = {fmt::format("{}config.json|assets/**norm_stats.json|adapter_config.json",
                                fmt::join(kPolicyPlaces, "config.json|"))};
   const fs::path top = locate_model(source_);
+  if (is_object_url(source_.name)) fetch_foreign_checkpoint(source_, top);
   if (const std::optional<fs::path> file = mlp::find_single_file(top)) {
     path_ = *file;
     type_ = mlp::kType;

@@ -9,6 +9,7 @@
 #include "layers/low_rank.h"
 #include "policies/adapted_policy.h"
 #include "policies/module_tree.h"
+#include "storage/bucket_copy.h"
 #include "storage/hub_cache.h"
 
 namespace sinew {
@@ -214,7 +215,8 @@ void warn_of_overruled(const PeftOptions& options, const Adapter& adapter) {
 AdapterBase describe_base(const std::string& name, const fs::path& folder,
                           const StoredWeights& weights) {
   // Links and branches move, so neither is named.
-  AdapterBase base{.name = fs::canonical(folder).string(), .fingerprint = weights.fingerprint()};
+  AdapterBase base{.name = url_or_path(fs::canonical(folder)),
+                   .fingerprint = weights.fingerprint()};
   const std::string repository = split_revision(name).first;
   const std::string cached = "models--" + replace_all(repository, "/", "--");
   for (fs::path at = folder; at.has_relative_path(); at = at.parent_path()) {

@@ -1,6 +1,9 @@
 sinew_library(storage
   SOURCES cached_repository.cpp environment.cpp hub.cpp hub_cache.cpp hub_client.cpp
-          hub_download.cpp hub_repository.cpp locate.cpp wheel.cpp
+          hub_download.cpp hub_repository.cpp locate.cpp mirror.cpp mirror_files.cpp wheel.cpp
+          bucket_copy.cpp object_url.cpp run_layout.cpp store_options.cpp sync.cpp sync_ledger.cpp
+          s3/client.cpp s3/credentials.cpp s3/diagnosis.cpp s3/digest.cpp s3/download.cpp
+          s3/endpoint.cpp s3/partial_file.cpp s3/store.cpp s3/upload.cpp
   USES base formats)
 
 if(SINEW_WITH_CURL)
@@ -13,4 +16,19 @@ if(SINEW_WITH_CURL)
   target_link_libraries(sinew_storage PRIVATE ${CURL_LIBRARY} ${CRYPTO_LIBRARY})
 else()
   target_sources(sinew_storage PRIVATE no_curl.cpp)
+endif()
+
+if(SINEW_WITH_S3)
+  if(NOT SINEW_WITH_CURL)
+    message(FATAL_ERROR "SINEW_WITH_S3 needs SINEW_WITH_CURL. Turn both on, or both off.")
+  endif()
+  find_path(AWS_INCLUDE_DIR aws/core/Aws.h REQUIRED)
+  target_sources(sinew_storage PRIVATE s3/sdk.cpp)
+  target_include_directories(sinew_storage SYSTEM PRIVATE ${AWS_INCLUDE_DIR})
+  foreach(part aws-cpp-sdk-core aws-cpp-sdk-identity-management aws-crt-cpp aws-c-common)
+    find_library(${part}_LIBRARY ${part} REQUIRED)
+    target_link_libraries(sinew_storage PRIVATE ${${part}_LIBRARY})
+  endforeach()
+else()
+  target_sources(sinew_storage PRIVATE s3/no_sdk.cpp)
 endif()

@@ -12,9 +12,10 @@ namespace sinew {
 Checksum::Checksum(Kind kind) : state_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   auto* context = static_cast<EVP_MD_CTX*>(state_.get());
   const EVP_MD* algorithm = kind == Kind::kSha1 ? EVP_sha1() : EVP_sha256();
+  if (kind == Kind::kMd5) algorithm = EVP_md5();
   if (context == nullptr || EVP_DigestInit_ex(context, algorithm, nullptr) != 1) {
     fail("OpenSSL refuses to compute {}, which downloads are checked with. See its openssl.cnf.",
-         kind == Kind::kSha1 ? "SHA-1" : "SHA-256");
+         EVP_MD_get0_name(algorithm));
   }
 }
 

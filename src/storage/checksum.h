@@ -10,7 +10,7 @@ namespace sinew {
 /// A running hash, for checking downloads.
 class Checksum {
  public:
-  enum class Kind : std::uint8_t { kSha1, kSha256 };
+  enum class Kind : std::uint8_t { kMd5, kSha1, kSha256 };
 
   explicit Checksum(Kind kind);
 

@@ -2,6 +2,7 @@
 
 #include <curl/curl.h>
 
+#include <algorithm>
 #include <array>
 #include <exception>
 #include <new>
@@ -19,6 +20,7 @@ constexpr int kMostRedirects = 10;
 constexpr std::size_t kLargestBody = std::size_t{64} << 20U;
 constexpr std::size_t kLargestErrorPage = 4096;
 constexpr long kReceiveBufferBytes = 512L << 10U;
+constexpr long kSendBufferBytes = 256L << 10U;
 
 using ParsedUrl = std::unique_ptr<CURLU, decltype(&curl_url_cleanup)>;
 
@@ -33,12 +35,20 @@ std::string url_part(const ParsedUrl& url, CURLUPart part, unsigned flags = 0) {
 class Exchange {
  public:
   Exchange(CURL* handle, const HttpRequest& request, const std::string& url)
-      : handle_(handle), request_(request), response_{.url = url} {}
+      : handle_(handle), request_(request), response_{.url = url} {
+    curl_easy_reset(handle_);
+  }
+
+  HttpResponse run(const HttpMessage& message) {
+    message_ = &message;
+    describe_message();
+    return run();
+  }
 
   HttpResponse run() {
-    curl_easy_reset(handle_);
     describe_request();
     describe_network();
+    describe_trust();
     const CURLcode code = curl_easy_perform(handle_);
     if (thrown_) std::rethrow_exception(thrown_);
     read_status();
@@ -66,7 +76,7 @@ class Exchange {
     if (request_.first_byte > 0)
       set(CURLOPT_RANGE, fmt::format("{}-", request_.first_byte).c_str());
     // Ranges count stored bytes, so files are not compressed on the way.
-    if (!request_.receive) set(CURLOPT_ACCEPT_ENCODING, "");
+    if (!request_.receive && message_ == nullptr) set(CURLOPT_ACCEPT_ENCODING, "");
     set(CURLOPT_ERRORBUFFER, error_text_.data());
     set(CURLOPT_HEADERFUNCTION, on_header);
     set(CURLOPT_HEADERDATA, this);
@@ -75,6 +85,25 @@ class Exchange {
     set(CURLOPT_XFERINFOFUNCTION, on_tick);
     set(CURLOPT_XFERINFODATA, this);
     set(CURLOPT_NOPROGRESS, 0L);
+  }
+
+  void describe_message() {
+    for (const auto& [name, value] : message_->headers) {
+      const std::string line = fmt::format("{}: {}", name, value);
+      headers_.reset(curl_slist_append(headers_.release(), line.c_str()));
+    }
+    set(CURLOPT_HTTPHEADER, headers_.get());
+    set(CURLOPT_PATH_AS_IS, 1L);
+    set(CURLOPT_CUSTOMREQUEST, message_->method.c_str());
+    if (message_->method == "HEAD") set(CURLOPT_NOBODY, 1L);
+    if (message_->method != "PUT" && message_->method != "POST") return;
+    set(CURLOPT_UPLOAD, 1L);
+    set(CURLOPT_INFILESIZE_LARGE, curl_off_t{message_->size});
+    set(CURLOPT_UPLOAD_BUFFERSIZE, kSendBufferBytes);
+    set(CURLOPT_READFUNCTION, on_read);
+    set(CURLOPT_READDATA, this);
+    set(CURLOPT_SEEKFUNCTION, on_seek);
+    set(CURLOPT_SEEKDATA, this);
   }
 
   void describe_network() {
@@ -87,15 +116,30 @@ class Exchange {
     // libcurl reads every other proxy variable itself. Python reads this one too.
     const std::string proxy = first_variable({"http_proxy", "HTTP_PROXY"});
     if (!proxy.empty() && response_.url.starts_with("http:")) set(CURLOPT_PROXY, proxy.c_str());
+  }
 
+  void trust(const std::string& path) {
+    std::error_code error;
+    const bool is_folder = fs::is_directory(path, error);
+    set(is_folder ? CURLOPT_CAPATH : CURLOPT_CAINFO, path.c_str());
+    set(is_folder ? CURLOPT_PROXY_CAPATH : CURLOPT_PROXY_CAINFO, path.c_str());
+  }
+
+  void describe_trust() {
+    if (!request_.verifies_certificate) {
+      set(CURLOPT_SSL_VERIFYPEER, 0L);
+      set(CURLOPT_SSL_VERIFYHOST, 0L);
+    }
+    if (!request_.authorities.empty()) {
+      authorities_ = request_.authorities;
+      trust(authorities_);
+      return;
+    }
     for (const char* variable : {"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}) {
       const std::string path = first_variable({variable});
       if (path.empty()) continue;
       authorities_ = fmt::format("{}={}", variable, path);
-      std::error_code error;
-      const bool is_folder = fs::is_directory(path, error);
-      set(is_folder ? CURLOPT_CAPATH : CURLOPT_CAINFO, path.c_str());
-      set(is_folder ? CURLOPT_PROXY_CAPATH : CURLOPT_PROXY_CAINFO, path.c_str());
+      trust(path);
       return;
     }
     if (const std::string folder = first_variable({"SSL_CERT_DIR"}); !folder.empty()) {
@@ -166,6 +210,23 @@ class Exchange {
     return go_on ? size : CURL_WRITEFUNC_ERROR;
   }
 
+  static std::size_t on_read(char* data, std::size_t, std::size_t room, void* self) {
+    std::size_t size = 0;
+    const bool go_on = guarded(self, [&](Exchange& exchange) {
+      size = std::min(room, static_cast<std::size_t>(exchange.message_->size - exchange.sent_));
+      if (size > 0) exchange.message_->read(exchange.sent_, {data, size});
+      exchange.sent_ += static_cast<std::int64_t>(size);
+      return true;
+    });
+    return go_on ? size : CURL_READFUNC_ABORT;
+  }
+
+  /// libcurl starts again by itself when a connection that it kept turns out to be closed.
+  static int on_seek(void* self, curl_off_t offset, int) {
+    static_cast<Exchange*>(self)->sent_ = offset;
+    return CURL_SEEKFUNC_OK;
+  }
+
   static int on_tick(void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
     const bool go_on = guarded(self, [](const Exchange& exchange) {
       if (exchange.request_.poll) exchange.request_.poll();
@@ -176,6 +237,10 @@ class Exchange {
 
   CURL* handle_;
   const HttpRequest& request_;
+  const HttpMessage* message_ = nullptr;
+  std::unique_ptr<curl_slist, decltype(&curl_slist_free_all)> headers_{nullptr,
+                                                                       curl_slist_free_all};
+  std::int64_t sent_ = 0;
   HttpResponse response_;
   std::string authorities_;
   std::array<char, CURL_ERROR_SIZE> error_text_{};
@@ -185,16 +250,23 @@ class Exchange {
 
 }  // namespace
 
-HttpResponse HttpClient::get(const HttpRequest& request) {
+void* HttpClient::handle() {
   static const CURLcode started = curl_global_init(CURL_GLOBAL_DEFAULT);
   if (started != CURLE_OK) fail("libcurl does not start: {}.", curl_easy_strerror(started));
   if (!handle_) handle_.reset(curl_easy_init(), curl_easy_cleanup);
   if (!handle_) throw std::bad_alloc();
+  return handle_.get();
+}
 
+HttpResponse HttpClient::send(const HttpRequest& request, const HttpMessage& message) {
+  return Exchange(handle(), request, request.url).run(message);
+}
+
+HttpResponse HttpClient::get(const HttpRequest& request) {
   // Redirects are followed here, so that one rule decides who sees the token.
   std::string url = request.url;
   for (int redirects = 0;; ++redirects) {
-    HttpResponse response = Exchange(handle_.get(), request, url).run();
+    HttpResponse response = Exchange(handle(), request, url).run();
     const std::string location = response.header("location");
     if (response.status / 100 != 3 || location.empty()) return response;
     url = resolve_url(url, location);

@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -45,16 +46,34 @@ struct HttpRequest {
   std::function<bool(const HttpResponse&, std::string_view)> receive;
   /// Called at least once a second. It and `receive` may throw.
   std::function<void()> poll;
+  /// A file or folder of the authorities to trust, in place of those that the variables name.
+  std::string authorities;
+  bool verifies_certificate = true;
 };
 
-/// GET over HTTP and HTTPS, following redirects and keeping connections open. Honours the usual
+/// What `send` adds to a request.
+struct HttpMessage {
+  std::string method;
+  std::map<std::string, std::string> headers;
+  /// The body's length. Only PUT and POST have one.
+  std::int64_t size = 0;
+  /// Fills the span with the body from that offset on. It may throw.
+  std::function<void(std::int64_t, std::span<char>)> read;
+};
+
+/// HTTP and HTTPS, keeping connections open. Honours the usual
 /// proxy variables, and SSL_CERT_FILE, REQUESTS_CA_BUNDLE, CURL_CA_BUNDLE and SSL_CERT_DIR.
 /// One thread at a time may use it.
 class HttpClient {
  public:
+  /// Follows redirects.
   HttpResponse get(const HttpRequest& request);
+  /// One exchange, with the URL's path exactly as it is written and nothing compressed.
+  HttpResponse send(const HttpRequest& request, const HttpMessage& message);
 
  private:
+  void* handle();
+
   std::shared_ptr<void> handle_;
 };
 

@@ -1,9 +1,12 @@
 #include <algorithm>
 #include <array>
+#include <map>
+#include <mutex>
 
 #include "base/error.h"
 #include "base/options.h"
 #include "base/text.h"
+#include "storage/bucket_copy.h"
 #include "storage/hub.h"
 #include "storage/hub_cache.h"
 #include "storage/hub_client.h"
@@ -40,6 +43,14 @@ bool is_spelt_like_a_path(const fs::path& name) {
          std::ranges::any_of(kEndings, [&](auto end) { return name.native().ends_with(end); });
 }
 
+/// As a Hub revision is resolved once, so that a model's files are all of one checkpoint.
+const BucketCopy& listed_once(const ModelSource& source) {
+  static std::mutex mutex;
+  static std::map<std::string, BucketCopy> copies;
+  const std::scoped_lock lock(mutex);
+  return copies.try_emplace(source.name, source.name, source.what).first->second;
+}
+
 }  // namespace
 
 bool means_hub_repository(std::string_view name, const fs::path& beside) {
@@ -55,6 +66,7 @@ bool means_hub_repository(std::string_view name, const fs::path& beside) {
 
 fs::path locate_model(const ModelSource& source) {
   if (source.name.empty()) fail_usage("{} is empty. Name a folder or OWNER/NAME.", source.what);
+  if (is_object_url(source.name)) return listed_once(source).fetch(source.files);
   fs::path path = options_detail::expand_home(source.name);
   if (!source.beside.empty() && is_there(source.beside / path)) return source.beside / path;
   if (is_there(path)) return path;

@@ -15,6 +15,7 @@ namespace {
 
 // NOLINTBEGIN(readability-convert-member-functions-to-static)
 HttpResponse HttpClient::get(const HttpRequest&) { fail_without_curl(); }
+HttpResponse HttpClient::send(const HttpRequest&, const HttpMessage&) { fail_without_curl(); }
 std::string url_origin(const std::string&) { fail_without_curl(); }
 std::string resolve_url(const std::string&, const std::string&) { fail_without_curl(); }
 

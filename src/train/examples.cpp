@@ -11,6 +11,7 @@
 #include "policies/checkpoint_folder.h"
 #include "policies/planner.h"
 #include "policies/policy_features.h"
+#include "storage/bucket_copy.h"
 #include "storage/hub_cache.h"
 
 namespace sinew {
@@ -40,7 +41,10 @@ bool is_openvla(const PolicyOptions& policy) {
 
 /// Only a folder can be RLDS.
 bool names_rlds(const DatasetOptions& options) {
-  const auto is_rlds = [](const fs::path& root) {
+  const auto is_rlds = [](fs::path root) {
+    if (is_object_url(root.native())) {
+      root = BucketCopy(root.native(), "The dataset").fetch({"meta/info.json"});
+    }
     std::error_code error;
     return fs::is_directory(root, error) && !fs::exists(root / "meta", error);
   };

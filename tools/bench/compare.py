@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterable
 from importlib.metadata import version
 from pathlib import Path
 
+import bucket_rows
 import hover_rows
 import openvla_rows
 import rlds_rows
@@ -193,6 +194,7 @@ MEASURES: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     "full": scale_rows.full_finetune,
     "ranks": scale_rows.ranks,
     "start": start,
+    "bucket": bucket_rows.transfers,
     "libero": simulator_rows.libero,
     "aloha": simulator_rows.aloha,
     "pusht": simulator_rows.pusht,

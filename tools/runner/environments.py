@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import os
+import platform
 import re
 import shutil
 import sys
@@ -44,7 +45,27 @@ CUDA = Environment(
     base=MAIN.file,
     without=("libtorch", "onednn"),
 )
+VENDOR = Environment(
+    "vendor-env",
+    ROOT / "tools/environments/vendor.yml",
+    "SINEW_VENDOR_ENV",
+    "cmake",
+    5,
+    base=MAIN.file,
+    without=CUDA.without,
+)
+CROSS = Environment(
+    "cross-env", ROOT / "tools/environments/cross.yml", "SINEW_CROSS_ENV", "qemu-execve-aarch64", 1
+)
 LINT = Environment("lint-env", ROOT / "tools/environments/lint.yml", "SINEW_LINT_ENV", "ruff", 3)
+S3 = Environment("s3-env", ROOT / "tools/environments/s3.yml", "SINEW_S3_ENV", "minio", 1)
+S3_CLIENTS = Environment(
+    "s3-clients-env",
+    ROOT / "tools/environments/s3-clients.yml",
+    "SINEW_S3_CLIENTS_ENV",
+    "rclone",
+    1,
+)
 PEER = Environment("peer-env", ROOT / "tools/environments/peer.yml", "SINEW_PEER_ENV", "python", 10)
 TENSORFLOW = Environment(
     "tensorflow-env",
@@ -66,11 +87,14 @@ def read_packages(file: Path) -> tuple[list[str], list[str]]:
     return item.findall(conda), item.findall(pip)
 
 
-def packages_of(environment: Environment) -> tuple[list[str], list[str]]:
+def packages_of(environment: Environment, machine: str = "") -> tuple[list[str], list[str]]:
     conda, pip = read_packages(environment.file)
     replaced = {spec.partition("=")[0] for spec in conda}.union(environment.without)
     inherited = read_packages(environment.base)[0] if environment.base else []
-    return [spec for spec in inherited if spec.partition("=")[0] not in replaced] + conda, pip
+    specs = [spec for spec in inherited if spec.partition("=")[0] not in replaced] + conda
+    if (machine or platform.machine()) == "aarch64":
+        specs = [spec.replace("_linux-64=", "_linux-aarch64=") for spec in specs]
+    return specs, pip
 
 
 def default_prefix(environment: Environment) -> Path:

@@ -57,32 +57,41 @@ std::vector<std::string> episode_files(const Metadata& metadata,
 }
 
 std::unique_ptr<Dataset> download_and_open(HubRequest request, const DatasetOptions& options) {
-  request.files = {"meta/info.json", "meta/**"};
-  const fs::path root = fetch_from_hub(request);
+  const auto fetch = [&](const std::vector<std::string>& files) {
+    request.files = files;
+    return fetch_from_hub(request);
+  };
+  const fs::path root = fetch({"meta/info.json", "meta/**"});
   if (!fs::exists(root / "meta/info.json")) {
     fail(
         "{} is not a LeRobot dataset: at revision {} it has no meta/info.json. Check the name and "
         "--dataset.revision.",
         request.name, request.revision);
   }
+  return fetch_episodes_and_open(root, request.name, fetch, options);
+}
+
+}  // namespace
+
+std::unique_ptr<Dataset> fetch_episodes_and_open(const fs::path& root, const std::string& name,
+                                                 const FetchFiles& fetch,
+                                                 const DatasetOptions& options) {
   const Metadata metadata = read_metadata(root);
-  request.files = episode_files(metadata, options.episodes);
+  std::vector<std::string> files = episode_files(metadata, options.episodes);
   // Converters have left wrong table numbers in the metadata, so the whole folder is the truth.
   const std::string all_tables = "data/*/*.parquet";
-  if (!options.episodes) request.files.push_back(all_tables);
-  fetch_from_hub(request);
+  if (!options.episodes) files.push_back(all_tables);
+  fetch(files);
   if (!options.episodes || !metadata.is_v3()) return open(root, options);
   try {
     return open(root, options);
   } catch (const Error&) {
     log::warn("The chosen episodes of {} are not where its metadata says. Fetching all its tables.",
-              request.name);
+              name);
   }
-  request.files = {all_tables};
-  return open(fetch_from_hub(request), options);
+  fetch({all_tables});
+  return open(root, options);
 }
-
-}  // namespace
 
 std::string choose_revision(const std::string& asked, std::span<const std::string> offered) {
   const std::optional<FormatVersion> highest =
