@@ -14,19 +14,27 @@ option(SINEW_WITH_SENTENCEPIECE "SentencePiece tokenizer files" ON)
 option(SINEW_WITH_PCRE2 "Tokenizers that split text by a pattern" ON)
 option(SINEW_WITH_YAML "Options in YAML files" ON)
 option(SINEW_WITH_CURL "Downloads from the Hub, through libcurl and OpenSSL" ON)
+option(SINEW_WITH_S3 "Buckets on S3 and OBS, through the AWS SDK and libcurl" ON)
 option(SINEW_WITH_CUDA "NVIDIA cards; needs nvcc and a LibTorch with CUDA" OFF)
+option(SINEW_WITH_ROCM "AMD and Hygon cards; needs a ROCm build of LibTorch" OFF)
+set(SINEW_TORCH_NPU "" CACHE PATH "Ascend cards: the folder that build_libtorch_npu.py makes")
 option(SINEW_BUILD_TESTS "Build the tests" ON)
 
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
 if(SINEW_WITH_CUDA)
   include(cmake/cuda.cmake)
+elseif(SINEW_WITH_ROCM)
+  include(cmake/rocm.cmake)
+endif()
+if(SINEW_TORCH_NPU)
+  include(cmake/ascend.cmake)
 endif()
 
 # From the ground up: a folder may use only those before it. See docs/architecture.md.
 set(SINEW_FOLDERS
     base device batch kernels formats storage layers render policies data envs parallel train eval
-    report bench cli)
+    doctor report bench cli)
 foreach(folder IN LISTS SINEW_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()

@@ -32,6 +32,7 @@ function(sinew_tests folder)
   set_tests_properties(${folder} PROPERTIES ENVIRONMENT AWS_EC2_METADATA_DISABLED=true)
   # Only the tests of `device` are written for a card. To the others, "auto" must mean the CPU.
   if(NOT folder STREQUAL device)
-    set_property(TEST ${folder} APPEND PROPERTY ENVIRONMENT CUDA_VISIBLE_DEVICES=-1)
+    set_property(TEST ${folder} APPEND PROPERTY ENVIRONMENT
+      CUDA_VISIBLE_DEVICES=-1 HIP_VISIBLE_DEVICES=-1 ASCEND_RT_VISIBLE_DEVICES=-1)
   endif()
 endfunction()

@@ -66,8 +66,9 @@ constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
      "training a VLA or ACT whose vision is frozen, without augmentation",
      "--feature_cache.memory_mb or disk_mb above 0", kTraining},
     {"cuda_graphs", kWithinRounding,
-     "a whole inference call is replayed as one graph for each shape", "inference on a card",
-     "text_buckets, to need few graphs", kPolicy | kCard | kInference},
+     "a whole inference call is replayed as one graph for each shape",
+     "inference on a card, and hover's steps there", "text_buckets, to need few graphs",
+     kPolicy | kCard | kInference},
     {"overlap_copies", kBitExact, "inputs travel through pinned memory while the card computes",
      "a card", "", kPolicy | kCard},
     {"fast_physics", kApproximate,
@@ -101,6 +102,13 @@ constexpr std::array<SpeedupEntry, kSpeedupCount> kCatalogue{{
      "PPO on the CPU", "Highway", kReinforcement | kCpu},
     {"vector_physics", kWithinRounding, "drones are simulated side by side in vector registers",
      "hover with many drones, on the CPU", "Highway", kHover},
+    {"npu_attention", kWithinRounding, "attention is Ascend's own fused kernel",
+     "16-bit attention on an Ascend card, once a probe has matched plain attention",
+     "libtorch_npu, and fused_attention", kPolicy | kAscend},
+    {"npu_grouped_matmul", kWithinRounding,
+     "Muon's products for many matrices are one call of Ascend's grouped product",
+     "Muon on an Ascend card, once a probe has matched plain products", "libtorch_npu",
+     kTraining | kAscend},
 }};
 static_assert(!kCatalogue.back().name.empty(), "an enumerator has no entry");
 

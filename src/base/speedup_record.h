@@ -31,6 +31,8 @@ inline constexpr unsigned kConvolutions = 1U << 11U;
 inline constexpr unsigned kFixedWeights = 1U << 12U;
 inline constexpr unsigned kReinforcement = 1U << 13U;
 inline constexpr unsigned kHover = 1U << 14U;
+/// A card that has Ascend's own operators.
+inline constexpr unsigned kAscend = 1U << 15U;
 }  // namespace speedup_need
 
 const SpeedupEntry& entry_of(Speedup speedup);

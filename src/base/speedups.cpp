@@ -33,6 +33,7 @@ constexpr auto kLackedNeeds = std::to_array<std::pair<unsigned, std::string_view
     {speedup_need::kFixedWeights, "it is for inference, and these weights are being trained"},
     {speedup_need::kCpu, "it is for the CPU, and the policy runs on a card"},
     {speedup_need::kCard, "it is for a card, and the policy runs on the CPU"},
+    {speedup_need::kAscend, "it is for Ascend's cards"},
     {speedup_need::kPredictions, "no actions are predicted"},
     {speedup_need::kDataset, "no dataset is read"},
     {speedup_need::kRanks, "there is only one rank"},

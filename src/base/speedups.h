@@ -45,8 +45,11 @@ enum class Speedup : std::uint8_t {
   kOwnJpeg,
   kFusedMlp,
   kVectorPhysics,
+  kNpuAttention,
+  kNpuGroupedMatmul,
 };
-inline constexpr std::size_t kSpeedupCount = static_cast<std::size_t>(Speedup::kVectorPhysics) + 1;
+inline constexpr std::size_t kSpeedupCount =
+    static_cast<std::size_t>(Speedup::kNpuGroupedMatmul) + 1;
 
 enum class Fidelity : std::uint8_t { kBitExact, kWithinRounding, kApproximate };
 

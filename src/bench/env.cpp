@@ -290,7 +290,7 @@ void EnvBenchOptions::describe(Options& options) {
            "by default")
       .at_least(1)
       .at_most(1 << 20);
-  options.add("device", device, "where those simulations are: cpu, cuda or cuda:N");
+  options.add("device", device, "where those simulations are: as --policy.device");
 }
 
 Json bench_env(const EnvBenchOptions& requested) {

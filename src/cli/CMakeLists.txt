@@ -10,6 +10,7 @@ sinew_library(cli
     record.cpp
     replay.cpp
     demo.cpp
+    doctor.cpp
     opt.cpp
     opt_verify.cpp
     opt_verify_report.cpp
@@ -20,6 +21,7 @@ sinew_library(cli
     memory_model.cpp
     predict.cpp
     ranks.cpp
+    remote.cpp
     run_folder.cpp
     algorithm_flags.cpp
     ppo.cpp
@@ -28,8 +30,10 @@ sinew_library(cli
     train_options.cpp
     step_division.cpp training_setup.cpp
     report.cpp
+    sync.cpp
     tokenize.cpp
   USES
+    doctor
     report
     bench
     data
@@ -39,4 +43,7 @@ sinew_library(cli
 
 add_executable(sinew main.cpp)
 target_link_libraries(sinew PRIVATE sinew_cli)
+if(TARGET sinew_npu)
+  add_dependencies(sinew sinew_npu)
+endif()
 target_precompile_headers(sinew REUSE_FROM sinew_precompiled)

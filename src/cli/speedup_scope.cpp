@@ -15,7 +15,9 @@ namespace need = speedup_need;
 constexpr unsigned kOfPpo = need::kReinforcement | need::kHover;
 
 unsigned lacked_by_policy(const PolicySpec* spec, const PolicyOptions& policy) {
-  const unsigned by_device = find_device(policy.device).is_cpu() ? need::kCard : need::kCpu;
+  const c10::Device device = find_device(policy.device);
+  const unsigned by_device = (device.is_cpu() ? need::kCard : need::kCpu) |
+                             (device.is_privateuseone() ? 0 : need::kAscend);
   if (spec == nullptr) return by_device;
   return by_device | (spec->reads_instruction ? need::kConvolutions : need::kLanguageModel);
 }
@@ -44,10 +46,10 @@ void rule_out_for_training(const TrainOptions& options, const PolicySpec* spec) 
   }
   world().require_same("speed-ups", switches);
   if (options.is_ppo()) {
-    rule_out_speedups(
-        need::kInference | need::kDataset | need::kLanguageModel | need::kConvolutions |
-        lacked_by_policy(nullptr, options.policy) | lacked_by_env(&options.env) |
-        (options.env.type == "hover" ? 0 : need::kHover) | (world().size() > 1 ? 0 : need::kRanks));
+    rule_out_speedups(need::kDataset | need::kLanguageModel | need::kConvolutions |
+                      lacked_by_policy(nullptr, options.policy) | lacked_by_env(&options.env) |
+                      (options.env.type == "hover" ? 0 : need::kHover | need::kInference) |
+                      (world().size() > 1 ? 0 : need::kRanks));
     return;
   }
   const bool trains_vla = spec != nullptr && spec->reads_instruction;

@@ -16,7 +16,6 @@
 #include "cli/ranks.h"
 #include "cli/speedup_scope.h"
 #include "cli/training_setup.h"
-#include "device/cuda.h"
 #include "parallel/world.h"
 #include "policies/inputs.h"
 
@@ -31,7 +30,7 @@ class MemoryRise {
 
   /// Forgets the peak so far. False if that cannot be done.
   bool restart_peak() {
-    if (!device_.is_cpu()) return device_.is_cuda() && cuda::restart_peak(device_.index());
+    if (Card* card = card_of(device_)) return card->restart_peak();
     malloc_trim(0);
     std::ofstream control("/proc/self/clear_refs");
     return !(control << "5" << std::flush).fail();

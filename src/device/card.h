@@ -10,13 +10,14 @@
 
 namespace sinew {
 
+/// What no computation reveals. What a card can compute is found by trying: see probes.h.
 struct CardProperties {
   /// "NVIDIA H100 80GB HBM3".
   std::string name;
-  bool has_bf16 = false;
-  bool has_fp16 = false;
-  /// Whether LibTorch's flash attention runs on it.
-  bool has_flash_attention = false;
+  /// Whether bf16, if it works at all, is no faster than fp32.
+  bool emulates_bf16 = false;
+  /// Whether `Card::record` may be called.
+  bool has_graphs = false;
 };
 
 /// All that Sinew needs of an accelerator beyond ATen's operators. Work for a card is queued, and
@@ -43,6 +44,8 @@ class Card {
   [[nodiscard]] virtual std::int64_t free_bytes() const = 0;
   /// The most that tensors have held at once.
   [[nodiscard]] virtual std::int64_t peak_bytes() const = 0;
+  /// Has `peak_bytes` start again from what is held now. False if the card cannot.
+  virtual bool restart_peak() { return false; }
 
   /// Uninitialised host memory that the card copies from and to without the host's help. It is not
   /// reused while such a copy is queued.
@@ -52,8 +55,10 @@ class Card {
   virtual Fence fence() = 0;
   /// Calls `rehearse`, whose work is done, so that libraries can set themselves up. Then calls
   /// `work`, whose work is only recorded. No tensor that `work` allocates may be used after it.
-  virtual Replay record(const std::function<void()>& rehearse,
-                        const std::function<void()>& work) = 0;
+  virtual Replay record(const std::function<void()>& /*rehearse*/,
+                        const std::function<void()>& /*work*/) {
+    TORCH_CHECK(false, properties().name, " has no graphs");
+  }
 };
 
 /// Makes a card known, in place of any earlier one for its device.

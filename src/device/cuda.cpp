@@ -32,29 +32,29 @@ std::string version_text(int version) {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
-/// Fails if it would be 0.
-int count_cards() {
-  int count = 0;
-  const cudaError_t status = cudaGetDeviceCount(&count);
-  if (status == cudaSuccess && count > 0) return count;
-  static_cast<void>(cudaGetLastError());
-  int driver = 0;
-  static_cast<void>(cudaDriverGetVersion(&driver));
+std::string why_no_card(cudaError_t status, int driver) {
   if (driver == 0) {
-    fail(
-        "No NVIDIA driver was found. Install one, give the container the card (docker run "
-        "--gpus=all), or use --policy.device=cpu.");
+    return "No NVIDIA driver was found. Install one, give the container the card (docker run "
+           "--gpus=all), or use --policy.device=cpu.";
   }
   if (status == cudaErrorInsufficientDriver) {
-    fail(
+    return fmt::format(
         "The NVIDIA driver is too old: it supports CUDA {}, and this build needs {}. Update the "
         "driver, or use --policy.device=cpu.",
         version_text(driver), version_text(CUDART_VERSION));
   }
-  fail(
+  return fmt::format(
       "No NVIDIA card can be used: {}. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES, or use "
       "--policy.device=cpu.",
       cudaGetErrorString(status == cudaSuccess ? cudaErrorNoDevice : status));
+}
+
+CardListing list_card(int index) {
+  cudaDeviceProp card{};
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&card, index));
+  std::array<char, 32> address{};
+  C10_CUDA_CHECK(cudaDeviceGetPCIBusId(address.data(), address.size(), index));
+  return {card.name, address.data(), static_cast<std::int64_t>(card.totalGlobalMem)};
 }
 
 CardProperties properties_of(c10::DeviceIndex index) {
@@ -67,10 +67,7 @@ CardProperties properties_of(c10::DeviceIndex index) {
         "card, or --policy.device=cpu.",
         std::string(card.name), card.major, card.minor);
   }
-  return {.name = card.name,
-          .has_bf16 = capability >= kAmpere,
-          .has_fp16 = true,
-          .has_flash_attention = capability >= kAmpere};
+  return {.name = card.name, .emulates_bf16 = capability < kAmpere, .has_graphs = true};
 }
 
 /// By default cuDNN rounds float32 to TF32, and cuBLAS adds partial products in 16 bits. PyTorch's
@@ -138,6 +135,11 @@ class CudaCard final : public Card {
     return allocator::getDeviceStats(index_).allocated_bytes[kAllBlocks].peak;
   }
 
+  bool restart_peak() override {
+    allocator::resetPeakStats(index_);
+    return true;
+  }
+
   at::Tensor allocate_pinned(at::IntArrayRef sizes, at::ScalarType type) override {
     return at::empty(sizes, at::TensorOptions(type).pinned_memory(true));
   }
@@ -191,39 +193,41 @@ class CudaCard final : public Card {
   std::vector<std::weak_ptr<at::cuda::CUDAGraph>> graphs_;
 };
 
+class CudaDriver final : public Driver {
+ public:
+  [[nodiscard]] std::string name() const override { return "cuda"; }
+
+  Inventory inventory() override {
+    Inventory found{.versions = {{"CUDA", version_text(CUDART_VERSION)}}};
+    int driver = 0;
+    static_cast<void>(cudaDriverGetVersion(&driver));
+    if (driver != 0) found.versions.emplace_back("the driver's CUDA", version_text(driver));
+    int count = 0;
+    const cudaError_t status = cudaGetDeviceCount(&count);
+    if (status != cudaSuccess || count == 0) {
+      static_cast<void>(cudaGetLastError());
+      found.obstacle = why_no_card(status, driver);
+      return found;
+    }
+    for (int index = 0; index < count; ++index) found.cards.push_back(list_card(index));
+    return found;
+  }
+
+  std::unique_ptr<Card> open(c10::DeviceIndex index) override {
+    CardProperties properties = properties_of(index);
+    // Python's `import torch` arranges this. It sets the allocators up.
+    at::globalContext().lazyInitDevice(c10::kCUDA);
+    c10::cuda::set_device(index);
+    keep_float32_exact();
+    return std::make_unique<CudaCard>(index, std::move(properties));
+  }
+};
+
 }  // namespace
 
-bool cuda::restart_peak(c10::DeviceIndex index) {
-  allocator::resetPeakStats(index);
-  return true;
-}
-
-std::vector<std::string> cuda::card_addresses() {
-  int count = 0;
-  if (cudaGetDeviceCount(&count) != cudaSuccess) {
-    static_cast<void>(cudaGetLastError());
-    return {};
-  }
-  std::vector<std::string> addresses;
-  for (int index = 0; index < count; ++index) {
-    std::array<char, 32> address{};
-    C10_CUDA_CHECK(cudaDeviceGetPCIBusId(address.data(), address.size(), index));
-    addresses.emplace_back(address.data());
-  }
-  return addresses;
-}
-
-std::unique_ptr<Card> cuda::open_card(c10::DeviceIndex index) {
-  if (const int count = count_cards(); index >= count) {
-    fail("There is no card cuda:{}: the last one here is cuda:{}. Choose one that exists.",
-         static_cast<int>(index), count - 1);
-  }
-  CardProperties properties = properties_of(index);
-  // Python's `import torch` arranges this. It sets the allocators up.
-  at::globalContext().lazyInitDevice(c10::kCUDA);
-  c10::cuda::set_device(index);
-  keep_float32_exact();
-  return std::make_unique<CudaCard>(index, std::move(properties));
+Driver* built_in_driver() {
+  static CudaDriver driver;
+  return &driver;
 }
 
 }  // namespace sinew

@@ -1,25 +1,12 @@
 #pragma once
 
-#include <memory>
-#include <string>
-#include <vector>
+#include "device/driver.h"
 
-#include "device/card.h"
+namespace sinew {
 
-/// CMake chooses between cuda.cpp and no_cuda.cpp.
-namespace sinew::cuda {
+/// The driver of the device that LibTorch calls "cuda". Its name is "cuda" for NVIDIA's cards and
+/// "hcu" for those of AMD and Hygon; a build for neither has none. CMake chooses among cuda.cpp,
+/// rocm.cpp and no_cuda.cpp.
+Driver* built_in_driver();
 
-/// Fails with the cause and the remedy if this build, the driver or the card will not do.
-std::unique_ptr<Card> open_card(c10::DeviceIndex index);
-
-/// Has an open card's `peak_bytes` start again from what is held now. False without CUDA.
-bool restart_peak(c10::DeviceIndex index);
-
-/// Whether NVIDIA's driver has a card here that CUDA_VISIBLE_DEVICES does not hide, whatever this
-/// build can do with it.
-bool host_has_card();
-
-/// The PCI addresses of the cards that this build can see, by index. No card is opened.
-std::vector<std::string> card_addresses();
-
-}  // namespace sinew::cuda
+}  // namespace sinew

@@ -117,7 +117,12 @@ at::Tensor GraphCache::run(const GraphCall& call, const Function& function) {
 }
 
 bool replays_graphs(c10::Device device) {
-  return card_of(device) != nullptr && enabled(Speedup::kCudaGraphs);
+  const Card* card = card_of(device);
+  if (card == nullptr || !enabled(Speedup::kCudaGraphs)) return false;
+  if (!card->properties().has_graphs) {
+    note_stepped_aside(Speedup::kCudaGraphs, "Sinew records graphs only on NVIDIA's cards");
+  }
+  return card->properties().has_graphs;
 }
 
 std::int64_t bucket_length(std::int64_t length, std::int64_t limit) {

@@ -13,12 +13,12 @@ namespace {
 
 enum class Memory : std::uint8_t { kHost, kCard };
 
-/// Libraries say so only in their messages. The last is how a card reports it outside LibTorch's
-/// allocator.
+/// Libraries say so only in their messages. The last four are how a card reports it outside
+/// LibTorch's allocator.
 constexpr std::array<std::string_view, 2> kHostSigns{"can't allocate memory", "bad_alloc"};
-constexpr std::array<std::string_view, 4> kCardSigns{"CUDA out of memory", "STATUS_ALLOC_FAILED",
-                                                     "DEVICE_ALLOCATION_FAILED",
-                                                     "CUDA error: out of memory"};
+constexpr auto kCardSigns = std::to_array<std::string_view>(
+    {"CUDA out of memory", "HIP out of memory", "NPU out of memory", "STATUS_ALLOC_FAILED",
+     "DEVICE_ALLOCATION_FAILED", "error code is 207001", "error: out of memory"});
 
 std::optional<Memory> exhausted_memory(const std::exception& error) {
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return Memory::kHost;
@@ -30,6 +30,12 @@ std::optional<Memory> exhausted_memory(const std::exception& error) {
   if (std::ranges::any_of(kHostSigns, appears)) return Memory::kHost;
   if (std::ranges::any_of(kCardSigns, appears)) return Memory::kCard;
   return std::nullopt;
+}
+
+std::string_view monitor_for(std::string_view message) {
+  const auto has = [&](std::string_view word) { return message.find(word) != std::string::npos; };
+  if (has("NPU") || has("207001")) return "`npu-smi info`";
+  return has("HIP") ? "`rocm-smi` or `hy-smi`" : "`nvidia-smi`";
 }
 
 std::string remedies_for(std::string_view command, Memory memory) {
@@ -61,8 +67,8 @@ std::optional<std::string> explain_out_of_memory(const std::exception& error,
   const std::optional<Memory> memory = exhausted_memory(error);
   if (!memory) return std::nullopt;
   if (memory == Memory::kHost) return "Out of memory. " + remedies_for(command, *memory);
-  return fmt::format("Out of memory on the card. {} `nvidia-smi` shows who else is using it.",
-                     remedies_for(command, *memory));
+  return fmt::format("Out of memory on the card. {} {} shows who else is using it.",
+                     remedies_for(command, *memory), monitor_for(error.what()));
 }
 
 }  // namespace sinew

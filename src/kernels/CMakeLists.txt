@@ -4,6 +4,7 @@ sinew_library(kernels
           convolution.cpp convolution_patches.cpp convolution_winograd.cpp
           group_norm.cpp windows.cpp
           frozen_linear.cpp int8_product.cpp matrix_rate.cpp fused_mlp.cpp
+          ascend.cpp attention_probes.cpp
   USES device)
 
 target_sources(sinew_kernels PRIVATE

@@ -7,7 +7,9 @@
 #include <numeric>
 #include <utility>
 
+#include "device/probes.h"
 #include "device/ranges.h"
+#include "kernels/ascend.h"
 #include "kernels/fast_path.h"
 #include "kernels/product.h"
 
@@ -23,6 +25,33 @@ constexpr double kSmallestNorm = 1e-7;
 
 double bias_correction(double beta, std::int64_t step) {
   return 1 - std::pow(beta, static_cast<double>(step));
+}
+
+/// A step with gradients that are four times too large, and then one that must be left out.
+at::Tensor probed_adam_steps(Operands& operands, bool is_decoupled) {
+  constexpr AdamWStep kStep{
+      .lr = 0.5, .beta1 = 0.5, .beta2 = 0.75, .eps = 0.25, .grad_scale = 0.25};
+  const at::Tensor value = operands({32});
+  const at::Tensor gradient = operands({32});
+  const at::Tensor mean = at::zeros_like(value);
+  const at::Tensor mean_square = at::zeros_like(value);
+  if (operands.is_reference()) {
+    plain::adamw_update(value, gradient, mean, mean_square, kStep);
+    return at::cat({value, mean, mean_square});
+  }
+  const auto scalar = [&](double number) { return at::full({}, number, value.options()); };
+  for (const double skips : {0, 1}) {
+    if (is_decoupled) {
+      at::_fused_adamw_({value}, {gradient}, {mean}, {mean_square}, {}, {scalar(1)}, kStep.lr,
+                        kStep.beta1, kStep.beta2, 0, kStep.eps, /*amsgrad=*/false,
+                        /*maximize=*/false, scalar(1 / kStep.grad_scale), scalar(skips));
+    } else {
+      at::_fused_adam_({value}, {gradient}, {mean}, {mean_square}, {}, {scalar(1)}, kStep.lr,
+                       kStep.beta1, kStep.beta2, 0, kStep.eps, /*amsgrad=*/false,
+                       /*maximize=*/false, scalar(1 / kStep.grad_scale), scalar(skips));
+    }
+  }
+  return at::cat({value, mean, mean_square});
 }
 
 /// For x [M, N] with M <= N, contiguous and of norm 1. It is overwritten.
@@ -121,6 +150,40 @@ at::Tensor orthogonalize(const at::Tensor& matrix) {
   const at::Tensor unit = dense * (1 / std::max(norm, kSmallestNorm));
   if (matrix.size(0) <= matrix.size(1)) return newton_schulz(unit);
   return transposed_copy(newton_schulz(transposed_copy(unit)));
+}
+
+Tensors orthogonalize_together(at::TensorList matrices) {
+  const at::NoGradGuard no_grad;
+  const auto is_tall = [](const at::Tensor& matrix) { return matrix.size(0) > matrix.size(1); };
+  Tensors x;
+  for (const at::Tensor& matrix : matrices) {
+    const at::Tensor wide = (is_tall(matrix) ? matrix.t() : matrix).contiguous();
+    x.push_back(wide / wide.norm().clamp_min(kSmallestNorm));
+  }
+  for (int step = 0; step < kNewtonSchulzSteps; ++step) {
+    Tensors transposed;
+    for (const at::Tensor& each : x) transposed.push_back(each.t());
+    const Tensors grams = ascend::grouped_products(x, transposed);
+    const Tensors factors = ascend::grouped_products(grams, grams);
+    at::_foreach_mul_(factors, kNewtonSchulzQuintic);
+    at::_foreach_add_(factors, grams, kNewtonSchulzCubic);
+    Tensors next = ascend::grouped_products(factors, x);
+    at::_foreach_add_(next, x, kNewtonSchulzLinear);
+    x = std::move(next);
+  }
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    if (is_tall(matrices[i])) x[i] = x[i].t().contiguous();
+  }
+  return x;
+}
+
+bool has_fused_adam(c10::Device device, bool is_decoupled) {
+  static RememberedProbes of_adam("LibTorch's fused Adam");
+  static RememberedProbes of_adamw("LibTorch's fused AdamW");
+  return (is_decoupled ? of_adamw : of_adam).passes(device, at::kFloat, Pass::kForward, [&] {
+    return probe(device, at::kFloat, Pass::kForward,
+                 [&](Operands& operands) { return probed_adam_steps(operands, is_decoupled); });
+  });
 }
 
 void plain::adamw_update(const at::Tensor& parameter, const at::Tensor& grad,

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <span>
+#include <vector>
 
 /// Unlike the other operators, these record no gradient.
 namespace sinew::kernels {
@@ -32,6 +33,13 @@ double squared_norm(std::span<const at::Tensor> tensors);
 /// Muon's five Newton-Schulz steps in float32: `matrix` with its singular values brought near 1.
 /// Called from within at::parallel_for it uses one thread, which suits many small matrices best.
 at::Tensor orthogonalize(const at::Tensor& matrix);
+/// `orthogonalize` for float32 matrices on a card that `ascend::takes_grouped_products`, in as many
+/// calls as one matrix needs.
+std::vector<at::Tensor> orthogonalize_together(at::TensorList matrices);
+
+/// Whether the card's multi-tensor Adam or AdamW divides the gradients and skips a step when told
+/// to, as a probe finds. Ascend's accepts both arguments and ignores them.
+bool has_fused_adam(c10::Device device, bool is_decoupled);
 
 namespace plain {
 

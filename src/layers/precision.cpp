@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/speedups.h"
 #include "device/card.h"
+#include "device/probes.h"
 #include "device/runtime.h"
 #include "kernels/matmul.h"
 
@@ -64,12 +65,11 @@ void check_quantized(std::string_view name, const Arithmetic& arithmetic, Weight
 Arithmetic Arithmetic::of(c10::Device device) {
   if (device.is_cpu()) return {.device = "this CPU", .has_bf16 = kernels::cpu_has_bf16()};
   const Card* card = card_of(device);
-  const CardProperties properties =
-      card != nullptr ? card->properties() : CardProperties{.name = device.str()};
-  return {.device = properties.name,
+  if (card == nullptr) return {.device = device.str(), .is_cpu = false};
+  return {.device = card->properties().name,
           .is_cpu = false,
-          .has_bf16 = properties.has_bf16,
-          .has_fp16 = properties.has_fp16};
+          .has_bf16 = !card->properties().emulates_bf16 && computes_in(device, at::kBFloat16),
+          .has_fp16 = computes_in(device, at::kHalf)};
 }
 
 PrecisionChoice choose_precision(std::optional<Precision> requested, const Arithmetic& arithmetic,

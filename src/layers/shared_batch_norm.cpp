@@ -5,6 +5,7 @@
 
 #include <memory>
 
+#include "device/wide.h"
 #include "layers/recomputation.h"
 
 namespace sinew {
@@ -18,20 +19,44 @@ struct KeptBatchNorm : torch::CustomClassHolder {
   SharedBatchNorm norm;
 };
 
+/// Of each channel over all ranks' rows, in float32.
+struct SharedMoments {
+  at::Tensor count;
+  at::Tensor mean;
+  at::Tensor variance;
+};
+
+/// In float64, the mean of squares less the square of the mean loses nothing that matters.
+SharedMoments moments_by_one_sum(const at::Tensor& rows, const SharedBatchNorm& norm) {
+  const auto [own_mean, own_variance] = at::batch_norm_update_stats(rows, {}, {}, 0);
+  const at::Tensor wide = own_mean.to(at::kDouble);
+  const at::Tensor sums =
+      at::stack({at::ones_like(wide), wide, wide.square() + own_variance}) * rows.size(0);
+  norm.peers->sum_over_batch(*norm.mean, sums);
+  const at::Tensor mean = sums[1] / sums[0];
+  return {.count = sums[0].to(at::kFloat),
+          .mean = mean.to(at::kFloat),
+          .variance = ((sums[2] / sums[0]) - mean.square()).clamp_min(0).to(at::kFloat)};
+}
+
+/// In float32 it would, so a card first learns the mean.
+SharedMoments moments_by_two_sums(const at::Tensor& rows, const SharedBatchNorm& norm) {
+  const auto [own_variance, own_mean] = at::var_mean(rows, 0, /*unbiased=*/false);
+  const at::Tensor sums =
+      at::stack({at::ones_like(own_mean), own_mean}).to(at::kFloat) * rows.size(0);
+  norm.peers->sum_over_batch(*norm.mean, sums);
+  const at::Tensor mean = sums[1] / sums[0];
+  const at::Tensor squares = ((own_mean - mean).square() + own_variance) * rows.size(0);
+  norm.peers->sum_over_batch(*norm.mean, squares);
+  return {.count = sums[0], .mean = mean, .variance = squares / sums[0]};
+}
+
 struct NormalizeTogether : torch::autograd::Function<NormalizeTogether> {
   static at::Tensor forward(AutogradContext* context, const at::Tensor& rows,
                             const at::Tensor& gain, const at::Tensor& bias,
                             const SharedBatchNorm* norm) {
-    // In float64, the mean of squares less the square of the mean loses nothing that matters.
-    const auto [own_mean, own_variance] = at::batch_norm_update_stats(rows, {}, {}, 0);
-    const at::Tensor wide = own_mean.to(at::kDouble);
-    const at::Tensor sums =
-        at::stack({at::ones_like(wide), wide, wide.square() + own_variance}) * rows.size(0);
-    norm->peers->sum_over_batch(*norm->mean, sums);
-    const at::Tensor count = sums[0].to(at::kFloat);
-    const at::Tensor mean = (sums[1] / sums[0]).to(at::kFloat);
-    const at::Tensor variance =
-        ((sums[2] / sums[0]) - (sums[1] / sums[0]).square()).clamp_min(0).to(at::kFloat);
+    const auto [count, mean, variance] =
+        rows.is_cpu() ? moments_by_one_sum(rows, *norm) : moments_by_two_sums(rows, *norm);
     if (!is_recomputing()) {
       norm->mean->value.lerp_(mean, norm->momentum);
       norm->variance->value.lerp_(variance * count / (count - 1).clamp_min(1), norm->momentum);
@@ -54,7 +79,7 @@ struct NormalizeTogether : torch::autograd::Function<NormalizeTogether> {
     const auto [unused, of_gain, of_bias] =
         at::native_batch_norm_backward(incoming, rows, saved[1], {}, {}, mean, inverse_deviation,
                                        /*train=*/true, norm.eps, {false, true, true});
-    const at::Tensor sums = at::stack({of_gain, of_bias}).to(at::kDouble);
+    const at::Tensor sums = at::stack({of_gain, of_bias}).to(wide_type(rows.device()));
     norm.peers->sum_over_batch(*norm.variance, sums);
     const at::Tensor means = sums.to(at::kFloat) / saved[4];
     const at::Tensor of_rows = (rows - mean).mul_(-inverse_deviation * means[0]);

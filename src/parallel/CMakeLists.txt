@@ -2,8 +2,8 @@ sinew_library(parallel
   SOURCES
     agenda.cpp autograd_hooks.cpp division.cpp gradient_buckets.cpp sharding.cpp units.cpp
     weight_shards.cpp
-    channel.cpp connection.cpp coordinator.cpp gloo.cpp job.cpp launch.cpp link.cpp rendezvous.cpp
-    seats.cpp supervisor.cpp world.cpp
+    cards.cpp channel.cpp connection.cpp coordinator.cpp gloo.cpp job.cpp last_task.cpp launch.cpp link.cpp log_options.cpp
+    rendezvous.cpp seats.cpp supervisor.cpp world.cpp
   USES layers)
 
 # LibTorch's header for Gloo includes these, which no package ships. See gloo.cpp.
@@ -15,11 +15,15 @@ target_include_directories(sinew_parallel PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/in
 if(SINEW_WITH_CUDA)
   get_filename_component(torch_libraries ${TORCH_LIBRARY} DIRECTORY)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${torch_libraries}/../../nvidia/nccl/include)
+  set(vendor sinew_cuda)
+elseif(SINEW_WITH_ROCM)
+  find_path(NCCL_INCLUDE_DIR rccl/rccl.h HINTS ${HIP_INCLUDE_DIR})
+  set(vendor sinew_rocm)
 endif()
-if(SINEW_WITH_CUDA AND NCCL_INCLUDE_DIR)
+if(vendor AND NCCL_INCLUDE_DIR)
   target_sources(sinew_parallel PRIVATE nccl.cpp)
   target_include_directories(sinew_parallel SYSTEM PRIVATE ${NCCL_INCLUDE_DIR})
-  target_link_libraries(sinew_parallel PRIVATE sinew_cuda)
+  target_link_libraries(sinew_parallel PRIVATE ${vendor})
 else()
   target_sources(sinew_parallel PRIVATE no_nccl.cpp)
 endif()

@@ -43,7 +43,7 @@ std::unique_ptr<HostCollectives> connect_hosts(const c10::intrusive_ptr<c10d::St
                                                const Link& link);
 
 /// Connects this rank's card to the others' through its vendor's library. Null for a kind of
-/// device that has none. CMake chooses the file that defines it.
+/// device that has none.
 std::unique_ptr<Collectives> connect_cards(const c10::intrusive_ptr<c10d::Store>& store,
                                            const Link& link, c10::Device device);
 

@@ -1,14 +1,13 @@
 #include "base/error.h"
-#include "parallel/collectives.h"
+#include "parallel/nccl.h"
 
 namespace sinew {
 
-std::unique_ptr<Collectives> connect_cards(const c10::intrusive_ptr<c10d::Store>& /*store*/,
-                                           const Link& /*link*/, c10::Device device) {
-  if (!device.is_cuda()) return nullptr;
+Driver::Group connect_nccl(const c10::intrusive_ptr<c10d::Store>& /*store*/, int /*rank*/,
+                           int /*size*/, c10::Device /*device*/) {
   fail(
-      "Several ranks on cards need NCCL, and this build did not find nccl.h. Build again with its "
-      "folder in NCCL_INCLUDE_DIR, or use one rank.");
+      "Several ranks on cards need NCCL, and this build did not find nccl.h (under ROCm, "
+      "rccl/rccl.h). Build again with its folder in NCCL_INCLUDE_DIR, or use one rank.");
 }
 
 }  // namespace sinew

@@ -11,6 +11,7 @@
 #include "base/error.h"
 #include "base/speedups.h"
 #include "device/ranges.h"
+#include "device/wide.h"
 #include "layers/recomputation.h"
 #include "parallel/agenda.h"
 #include "parallel/autograd_hooks.h"
@@ -204,7 +205,7 @@ class Sharding::State {
           looks_ahead ? std::optional<std::size_t>(next_gather->subject) : std::nullopt);
     } else if (errand.kind == Errand::Kind::kSum) {
       const at::Tensor values =
-          is_own ? summand : flat_tensor(errand.size, at::kDouble, device()).zero_();
+          is_own ? summand : flat_tensor(errand.size, wide_type(device()), device()).zero_();
       world().all_reduce(values).wait();
     } else {
       // A whole gradient lives until its reduction has ended, so few may be under way.

@@ -9,6 +9,23 @@
 #include "policies/inputs.h"
 
 namespace sinew {
+namespace {
+
+/// [times, frequencies] in float32: their products, less whole numbers. Rounding a plain product of
+/// hundreds would cost two digits of its sine. The factors' first 12 bits multiply exactly, and so
+/// the whole turns can go before anything is rounded. `frequency` is float64, on the CPU.
+at::Tensor partial_turns(const at::Tensor& time, const at::Tensor& frequency) {
+  constexpr double kSteps = 1U << 12U;
+  const auto [mantissa, exponent] = at::frexp(frequency);
+  const at::Tensor coarse = (mantissa * kSteps).round() / kSteps * at::exp2(exponent);
+  const at::Tensor parts =
+      to_device(at::stack({coarse, frequency - coarse, frequency}).to(at::kFloat), time.device());
+  const at::Tensor early = (time * kSteps).round() / kSteps;
+  return at::outer(early, parts[0]).frac() + at::outer(early, parts[1]) +
+         at::outer(time - early, parts[2]);
+}
+
+}  // namespace
 
 void describe_flow_extras(Options& options, std::string& optimizer_type,
                           std::int64_t& noise_draws) {
@@ -44,8 +61,9 @@ at::Tensor embed_time(const at::Tensor& time, std::int64_t width, double min_per
                       double max_period) {
   const at::Tensor fraction = at::linspace(0, 1, width / 2, at::kDouble);
   const at::Tensor period = min_period * at::pow(max_period / min_period, fraction);
-  const at::Tensor angle =
-      at::outer(time.to(at::kDouble), to_device(2 * std::numbers::pi / period, time.device()));
+  const at::Tensor angle = time.is_cpu()
+                               ? at::outer(time.to(at::kDouble), 2 * std::numbers::pi / period)
+                               : 2 * std::numbers::pi * partial_turns(time, 1 / period);
   return at::cat({angle.sin(), angle.cos()}, 1).to(at::kFloat);
 }
 

@@ -238,7 +238,9 @@ void PolicyOptions::describe(Options& options) {
               "with --policy.type: load these weights, but keep the default settings");
   options.add("size", size, "with --policy.type: tiny trains from scratch on a CPU")
       .one_of({"full", "tiny"});
-  options.add("device", device, "cpu, cuda, cuda:N, or auto for a card if there is one");
+  options.add(
+      "device", device,
+      "cpu, cuda, npu or hcu, as in cuda:1 with an index, or auto for a card if there is one");
   options.add("gradient_checkpointing", gradient_checkpointing,
               "in training, keep only the inputs of blocks and compute the rest again for the "
               "backward pass: less memory, more time, the same bits");

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include "device/ranges.h"
+#include "device/wide.h"
 #include "parallel/world.h"
 #include "policies/inputs.h"
 
@@ -24,7 +25,8 @@ Recipe Recipe::from_preset(const TrainingPreset& preset) {
 }
 
 StepFigures QueuedStep::figures() const {
-  const auto values = values_.values().accessor<double, 1>();
+  const at::Tensor wide = values_.values().to(at::kDouble);
+  const auto values = wide.accessor<double, 1>();
   const StepFigures figures{.loss = values[0], .grad_norm = values[1], .lr = lr_};
   if (values[3] != 0) {
     fail(
@@ -38,7 +40,8 @@ StepFigures QueuedStep::figures() const {
 }
 
 std::map<std::string, double> QueuedStep::policy_figures() const {
-  const auto values = values_.values().accessor<double, 1>();
+  const at::Tensor wide = values_.values().to(at::kDouble);
+  const auto values = wide.accessor<double, 1>();
   std::map<std::string, double> figures;
   std::int64_t next = values.size(0) - std::ssize(figure_names_);
   for (const std::string& name : figure_names_) figures[name] = values[next++];
@@ -47,7 +50,7 @@ std::map<std::string, double> QueuedStep::policy_figures() const {
 
 std::optional<double> QueuedStep::loss_scale() const {
   if (!is_scaled_) return std::nullopt;
-  return values_.values().accessor<double, 1>()[2];
+  return values_.values()[2].item<double>();
 }
 
 Learner::Learner(Policy& policy, const Recipe& recipe, std::int64_t total_steps, std::uint64_t seed)
@@ -62,7 +65,7 @@ Learner::Learner(Policy& policy, const Recipe& recipe, std::int64_t total_steps,
 
 at::Tensor Learner::accumulate(std::span<const Batch> batches, const StepSamples& samples) {
   at::Tensor sums = at::zeros({1 + std::ssize(policy_->spec().figures)},
-                              at::TensorOptions(device()).dtype(at::kDouble));
+                              at::TensorOptions(device()).dtype(wide_type(device())));
   const std::size_t passes = samples.offsets.size();
   for (std::size_t pass = 0; pass < passes; ++pass) {
     // A block that is recomputed in the backward pass may still refer to them.
@@ -92,7 +95,7 @@ QueuedStep Learner::queue_step(std::span<const Batch> batches) {
   const at::Tensor loss = means[0];
   announce_update();
   const ProfileRange range(phase::kOptimizer);
-  const at::Tensor scale = loss_scale_ ? loss_scale_->value().to(at::kDouble) : at::ones_like(loss);
+  const at::Tensor scale = loss_scale_ ? loss_scale_->value().type_as(loss) : at::ones_like(loss);
   const at::Tensor norm = optimizer().queue_gradient_norm() / scale;
   const at::Tensor overflowed = ~norm.isfinite();
   const at::Tensor halts = has_halted_ | ~loss.isfinite() |
@@ -100,7 +103,7 @@ QueuedStep Learner::queue_step(std::span<const Batch> batches) {
   const double lr = recipe_.schedule.rate(recipe_.optimizer.lr, position().step, total_steps());
   QueuedStep queued(
       position().step + 1, lr, loss_scale_.has_value(),
-      at::cat({at::stack({loss, norm, scale, halts.to(at::kDouble)}), means.slice(0, 1)}),
+      at::cat({at::stack({loss, norm, scale, halts.type_as(loss)}), means.slice(0, 1)}),
       policy_->spec().figures);
   const at::Tensor skip = halts | overflowed;
   optimizer().queue_update(lr, {.scale = scale, .norm = norm, .skip = skip});

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "base/speedups.h"
+#include "device/wide.h"
 #include "formats/safetensors.h"
 #include "kernels/optimizer.h"
 #include "parallel/world.h"
@@ -31,6 +32,11 @@ std::vector<const Parameter*> by_position(const ParameterSet& parameters, bool u
   }
   if (uses_groups) std::ranges::stable_sort(ordered, {}, &Parameter::group);
   return ordered;
+}
+
+/// What is too large for a card's float32 becomes infinite, as its own sums would.
+at::Tensor wide_scalar(double value, c10::Device device) {
+  return at::full({}, value, at::kDouble).to(wide_type(device)).to(device);
 }
 
 }  // namespace
@@ -75,13 +81,15 @@ Optimizer::Optimizer(const ParameterSet& parameters, OptimizerOptions options)
          .mean_square = uses_muon ? at::Tensor() : at::zeros_like(value),
          .lr_scale = options_.uses_groups ? parameter.lr_scale : 1});
   }
-  if (!device_.is_cpu() && applies(Speedup::kFusedOptimizer)) {
+  if (!device_.is_cpu() && enabled(Speedup::kFusedOptimizer) &&
+      applies(Speedup::kFusedOptimizer, kernels::has_fused_adam(device_, options_.type != "adam"),
+              "the card's fused AdamW did not match the plain one in a probe")) {
     card_steps_ = at::zeros(std::ssize(slots_), scalar_options().dtype(at::kFloat));
   }
 }
 
 at::TensorOptions Optimizer::scalar_options() const {
-  return at::TensorOptions(device_).dtype(at::kDouble);
+  return at::TensorOptions(device_).dtype(wide_type(device_));
 }
 
 void Optimizer::clear_gradients() const {
@@ -100,10 +108,9 @@ at::Tensor Optimizer::queue_gradient_norm() const {
       if (slot.value.grad().defined()) gradients.push_back(slot.value.grad());
     }
   }
-  const at::Tensor squared =
-      card_steps_.defined() && !gradients.empty()
-          ? at::stack(at::_foreach_norm(gradients)).to(at::kDouble).square().sum()
-          : at::full({}, kernels::squared_norm(gradients), scalar_options());
+  const at::Tensor squared = card_steps_.defined() && !gradients.empty()
+                                 ? at::stack(at::_foreach_norm(gradients)).square().sum()
+                                 : wide_scalar(kernels::squared_norm(gradients), device_);
   if (sharding_ != nullptr) world().all_reduce(squared.view(1)).wait();
   return squared.sqrt();
 }
@@ -156,7 +163,7 @@ void Optimizer::update_slot(Slot& slot, double lr, double clip) const {
                            .grad_scale = clip,
                            .step = slot.steps,
                            .l2_decay = is_decoupled ? 0 : options_.weight_decay});
-  } else if (slot.uses_muon() && slot.is_whole()) {
+  } else if (slot.uses_muon() && slot.is_whole() && device_.is_cpu()) {
     const MuonStep muon = muon_on_host(lr, clip);
     muon.descend(slot, kernels::orthogonalize(muon.look_ahead(slot)));
   }
@@ -165,7 +172,7 @@ void Optimizer::update_slot(Slot& slot, double lr, double clip) const {
 
 void Optimizer::update(double lr, double gradient_norm) {
   queue_update(lr, {.scale = at::ones({}, scalar_options()),
-                    .norm = at::full({}, gradient_norm, scalar_options()),
+                    .norm = wide_scalar(gradient_norm, device_),
                     .skip = at::zeros({}, scalar_options().dtype(at::kBool))});
 }
 
@@ -183,6 +190,7 @@ void Optimizer::update_on_host(double lr, double gradient_norm, double scale) {
   const double limit = options_.grad_clip_norm;
   const double clip = (limit > 0 ? std::min(1.0, limit / (gradient_norm + kClipEps)) : 1) / scale;
   update_pieces_with_muon(muon_on_host(lr, clip));
+  if (!device_.is_cpu()) update_whole_with_muon(muon_on_host(lr, clip));
   std::vector<Slot*> small;
   for (Slot& slot : slots_) {
     if (slot.mean.is_cpu() && slot.mean.numel() < kSmallParameter) {

@@ -55,7 +55,7 @@ class Optimizer {
   /// work.
   void update(double lr, double gradient_norm);
 
-  /// As the two above, but on a card the host does not wait. The norm is a float64 scalar.
+  /// As the two above, but on a card the host does not wait. The norm is a `wide_type` scalar.
   [[nodiscard]] at::Tensor queue_gradient_norm() const;
   void queue_update(double lr, const GradientVerdict& verdict);
 
@@ -105,6 +105,7 @@ class Optimizer {
   [[nodiscard]] MuonStep muon_on_card(double lr, const at::Tensor& divisor,
                                       const at::Tensor& skip) const;
   void update_pieces_with_muon(const MuonStep& muon) const;
+  void update_whole_with_muon(const MuonStep& muon) const;
   void update_on_card(double lr, const GradientVerdict& verdict);
 
   OptimizerOptions options_;

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "device/transfer.h"
+#include "kernels/ascend.h"
 #include "kernels/optimizer.h"
 #include "train/optimizer.h"
 
@@ -27,6 +28,35 @@ Optimizer::MuonStep Optimizer::muon_on_card(double lr, const at::Tensor& divisor
               }};
 }
 
+void Optimizer::update_whole_with_muon(const MuonStep& muon) const {
+  // A group holds about five copies of its matrices.
+  constexpr std::int64_t kValuesAtOnce = std::int64_t{1} << 24U;
+  const at::NoGradGuard no_gradients;
+  std::vector<const Slot*> group;
+  std::int64_t values = 0;
+  const auto update_group = [&] {
+    std::vector<at::Tensor> ahead;
+    ahead.reserve(group.size());
+    for (const Slot* slot : group) ahead.push_back(muon.look_ahead(*slot));
+    const std::vector<at::Tensor> directions = kernels::orthogonalize_together(ahead);
+    for (std::size_t i = 0; i < group.size(); ++i) muon.descend(*group[i], directions[i]);
+    group.clear();
+    values = 0;
+  };
+  for (const Slot& slot : slots_) {
+    if (!slot.uses_muon() || !slot.is_whole()) continue;
+    if (!kernels::ascend::takes_grouped_products(device_)) {
+      muon.descend(slot, kernels::orthogonalize(muon.look_ahead(slot)));
+      continue;
+    }
+    group.push_back(&slot);
+    values += slot.value.numel();
+    if (values >= kValuesAtOnce || std::ssize(group) == kernels::ascend::kMostGroups)
+      update_group();
+  }
+  if (!group.empty()) update_group();
+}
+
 void Optimizer::update_on_card(double lr, const GradientVerdict& verdict) {
   const at::NoGradGuard no_gradients;
   const double limit = options_.grad_clip_norm;
@@ -36,6 +66,7 @@ void Optimizer::update_on_card(double lr, const GradientVerdict& verdict) {
 
   const MuonStep muon = muon_on_card(lr, divisor, verdict.skip);
   update_pieces_with_muon(muon);
+  update_whole_with_muon(muon);
 
   struct Group {
     std::vector<at::Tensor> values, gradients, means, mean_squares, steps;
@@ -45,9 +76,6 @@ void Optimizer::update_on_card(double lr, const GradientVerdict& verdict) {
   for (std::int64_t i = 0; i < std::ssize(slots_); ++i) {
     const Slot& slot = slots_[i];
     increments[i] = 1;
-    if (slot.uses_muon() && slot.is_whole()) {
-      muon.descend(slot, kernels::orthogonalize(muon.look_ahead(slot)));
-    }
     if (slot.uses_muon() || slot.value.numel() == 0) continue;
     Group& group = by_lr_scale[slot.lr_scale];
     group.values.push_back(slot.value);

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/versioned.h"
 #include "device/ranges.h"
+#include "device/wide.h"
 #include "formats/safetensors.h"
 #include "train/checkpoint_record.h"
 
@@ -84,7 +85,7 @@ void EmaOptions::check() const {
 WeightAverage::WeightAverage(Trainee& trainee, const EmaOptions& options)
     : trainee_(&trainee),
       options_(options),
-      updates_(at::zeros({}, at::TensorOptions(trainee.device()).dtype(at::kDouble))) {
+      updates_(at::zeros({}, at::TensorOptions(trainee.device()).dtype(at::kLong))) {
   for (const auto& [name, stored] : trainee.policy().weight_file().tensors) {
     if (stored.parameter == nullptr || !stored.parameter->trainable) continue;
     if (tensors_.contains(stored.parameter)) continue;
@@ -97,13 +98,14 @@ WeightAverage::WeightAverage(Trainee& trainee, const EmaOptions& options)
 void WeightAverage::update(const at::Tensor& skip) {
   const ProfileRange range(phase::kOptimizer);
   const at::NoGradGuard no_gradients;
-  const at::Tensor age = (updates_ - options_.update_after_step).clamp_min(0);
+  const at::Tensor age =
+      (updates_ - options_.update_after_step).clamp_min(0).to(wide_type(skip.device()));
   const at::Tensor decay = (1 - (1 + (age / options_.inv_gamma)).pow(-options_.power))
                                .clamp(options_.decay.value_or(options_.min_decay),
                                       options_.decay.value_or(options_.max_decay))
                                .masked_fill(age == 0, 0);
   const at::Tensor share = (1 - decay).masked_fill(skip, 0).to(at::kFloat);
-  updates_ = updates_ + (~skip).to(at::kDouble);
+  updates_ = updates_ + (~skip).to(at::kLong);
   for (const auto& [parameter, tensor] : tensors_) {
     // Only the form with a number is vectorised on the CPU.
     if (share.is_cpu()) {

@@ -2,6 +2,8 @@
 sinew_tests(device
   SOURCES cards.cpp graph_test.cpp hover_test.cpp kernels_test.cpp openvla_test.cpp
           policies_test.cpp ppo_test.cpp ranks_test.cpp
+          drivers_test.cpp like_ascend.cpp probes_test.cpp
+          simulated_card.cpp
           simulated_memory.cpp simulated_operators.cpp speedups_test.cpp training_test.cpp
   USES cli
   LINKS sinew_test_ranks)

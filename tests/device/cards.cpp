@@ -1,8 +1,7 @@
 #include "device/cards.h"
 
 #include <ATen/ATen.h>
-#include <ATen/detail/PrivateUse1HooksInterface.h>
-#include <c10/core/impl/DeviceGuardImplInterface.h>
+#include <c10/core/GradMode.h>
 
 #include <algorithm>
 #include <array>
@@ -13,17 +12,15 @@
 
 #include "base/error.h"
 #include "device/gpu.h"
+#include "device/simulated_card.h"
 #include "device/simulated_memory.h"
+#include "kernels/attention_probes.h"
 #include "kernels/cuda/launch.h"
 
 namespace sinew::test {
 namespace {
 
-using simulated::kDevice;
-
 std::atomic<std::int64_t> kernel_count = 0;
-std::int64_t recording_count = 0;
-std::int64_t fence_wait_count = 0;
 
 /// What a block of threads does in launch.cu, one pack after another.
 struct HostBlock {
@@ -77,74 +74,10 @@ void launch_on_host(const kernels::cuda::Kernel& kernel, c10::Device /*device*/)
       [kernel] { std::visit([](const auto& body) { run_body(unmarked(body)); }, kernel); });
 }
 
-class SimulatedCard final : public Card {
- public:
-  [[nodiscard]] c10::Device device() const override { return kDevice; }
-  [[nodiscard]] const CardProperties& properties() const override { return properties_; }
-  [[nodiscard]] std::int64_t free_bytes() const override { return std::int64_t{1} << 30U; }
-  [[nodiscard]] std::int64_t peak_bytes() const override { return 0; }
-
-  at::Tensor allocate_pinned(at::IntArrayRef sizes, at::ScalarType type) override {
-    return at::empty(sizes, type);
-  }
-  at::Tensor upload(const at::Tensor& pinned) override {
-    return at::empty_like(pinned, kDevice).copy_(pinned, /*non_blocking=*/true);
-  }
-  Fence fence() override {
-    // The slowest card there could be: it passes a fence only when the host waits for it.
-    const std::int64_t number = ++fences_;
-    return {.is_passed = [this, number] { return passed_ >= number; },
-            .wait =
-                [this, number] {
-                  ++fence_wait_count;
-                  passed_ = std::max(passed_, number);
-                }};
-  }
-  Replay record(const std::function<void()>& rehearse, const std::function<void()>& work) override {
-    ++recording_count;
-    rehearse();
-    return simulated::record(work);
-  }
-
- private:
-  std::int64_t fences_ = 0;
-  std::int64_t passed_ = 0;
-  CardProperties properties_{
-      .name = "simulated card", .has_bf16 = true, .has_fp16 = true, .has_flash_attention = true};
-};
-
-/// What autograd asks of a device: it has one stream, and so never has anything to wait for.
-struct SimulatedGuard final : c10::impl::NoOpDeviceGuardImpl<c10::kPrivateUse1> {
-  [[nodiscard]] c10::Device exchangeDevice(c10::Device /*device*/) const override {
-    return kDevice;
-  }
-  [[nodiscard]] c10::Device getDevice() const override { return kDevice; }
-  [[nodiscard]] c10::Stream getStream(c10::Device /*device*/) const noexcept override {
-    return c10::Stream(c10::Stream::DEFAULT, kDevice);
-  }
-  [[nodiscard]] c10::Stream exchangeStream(c10::Stream stream) const noexcept override {
-    return stream;
-  }
-  void record(void** /*event*/, const c10::Stream& /*stream*/, c10::DeviceIndex /*index*/,
-              c10::EventFlag /*flag*/) const override {}
-  void block(void* /*event*/, const c10::Stream& /*stream*/) const override {}
-};
-
-// Before any backward pass, since autograd starts its device threads only once.
-C10_REGISTER_GUARD_IMPL(PrivateUse1, SimulatedGuard);
-
-struct SimulatedHooks final : at::PrivateUse1HooksInterface {
-  [[nodiscard]] bool isBuilt() const override { return true; }
-  [[nodiscard]] bool isAvailable() const override { return true; }
-  [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex /*index*/) const override { return true; }
-};
-
 c10::Device install_simulated_card() {
-  static SimulatedHooks hooks;
-  c10::register_privateuse1_backend("simulated");
-  at::RegisterPrivateUse1HooksInterface(&hooks);
+  simulated::register_device("simulated");
   kernels::cuda::set_launcher(c10::kPrivateUse1, launch_on_host);
-  return add_card(std::make_unique<SimulatedCard>()).device();
+  return add_card(simulated::make_card({.name = "simulated card", .has_graphs = true})).device();
 }
 
 struct ProcessCard {
@@ -161,6 +94,19 @@ ProcessCard choose_card() {
   }
 }
 
+/// A probe waits for the card, once in a process. Tests count the waits of the work itself.
+void probe_attention_beforehand(c10::Device device) {
+  using enum kernels::AttentionKernel;
+  for (const at::ScalarType type : {at::kFloat, at::kBFloat16, at::kHalf}) {
+    for (const bool has_gradients : {false, true}) {
+      const c10::AutoGradMode mode(has_gradients);
+      for (const auto kernel : {kLibTorch, kFlash}) {
+        kernels::attends_rightly(kernel, at::empty({0}, at::device(device).dtype(type)));
+      }
+    }
+  }
+}
+
 }  // namespace
 
 void CardTest::SetUp() {
@@ -170,13 +116,16 @@ void CardTest::SetUp() {
     GTEST_SKIP() << card.obstacle.substr(0, card.obstacle.find(". "));
   }
   device_ = card.device;
+  probe_attention_beforehand(device_);
 }
 
 CardCounts CardTest::count(const std::function<void()>& work) {
-  const CardCounts before{simulated::wait_count(), fence_wait_count, kernel_count, recording_count};
+  const CardCounts before{simulated::wait_count(), simulated::fence_wait_count(), kernel_count,
+                          simulated::recording_count()};
   work();
-  return {simulated::wait_count() - before.waits, fence_wait_count - before.fence_waits,
-          kernel_count - before.kernels, recording_count - before.recordings};
+  return {simulated::wait_count() - before.waits,
+          simulated::fence_wait_count() - before.fence_waits, kernel_count - before.kernels,
+          simulated::recording_count() - before.recordings};
 }
 
 std::string name_of_kind(const ::testing::TestParamInfo<CardKind>& info) {

@@ -34,7 +34,7 @@ class CardTest : public ::testing::TestWithParam<CardKind> {
 
   [[nodiscard]] c10::Device device() const { return device_; }
   [[nodiscard]] static bool is_simulated() { return GetParam() == CardKind::kSimulated; }
-  [[nodiscard]] bool has_bf16() const { return card_of(device_)->properties().has_bf16; }
+  [[nodiscard]] bool has_bf16() const { return !card_of(device_)->properties().emulates_bf16; }
   /// What `work` adds to the counts. They are all 0 on a real card.
   static CardCounts count(const std::function<void()>& work);
 

@@ -4,8 +4,10 @@
 
 #include "base/random.h"
 #include "device/cards.h"
+#include "device/like_ascend.h"
 #include "kernels/activation.h"
 #include "kernels/attention.h"
+#include "kernels/attention_probes.h"
 #include "kernels/norm.h"
 #include "kernels/residual_norm.h"
 #include "kernels/rope.h"
@@ -275,6 +277,27 @@ TEST_P(CardKernels, AttentionOfEveryKind) {
     kernels += expect_twins(attention, attention, inputs);
   });
   EXPECT_TRUE(!is_simulated() || kernels > 0);
+}
+
+TEST_P(CardKernels, AscendsAttentionOfEveryKind) {
+  if (!is_simulated()) GTEST_SKIP() << "only the simulated card can be like Ascend's";
+  const LikeAscend ascend;
+  tolerance_ = tolerance_of(at::kHalf);
+  for (int bits = 0; bits < AttentionCase::kCount; ++bits) {
+    const AttentionCase attention(bits, random_, device());
+    Operands inputs{normal(random_, {attention.own_rows(), 6, 16}, at::kHalf)};
+    for (const std::int64_t rows : {attention.own_rows(), attention.context_rows()}) {
+      inputs.push_back(normal(random_, {rows, 2, 16}, at::kHalf));
+      inputs.push_back(normal(random_, {rows, 2, 16}, at::kHalf));
+    }
+    for (const bool has_gradients : {false, true}) {
+      const at::AutoGradMode mode(has_gradients);
+      kernels::attends_rightly(kernels::AttentionKernel::kAscend, inputs[0].to(device()));
+    }
+    const std::int64_t before = LikeAscend::calls();
+    expect_twins(attention, attention, inputs);
+    EXPECT_EQ(LikeAscend::calls() - before, 2) << bits;
+  }
 }
 
 ON_BOTH_CARDS(CardKernels);

@@ -4,6 +4,7 @@
 
 #include "bench/workload.h"
 #include "device/cards.h"
+#include "device/like_ascend.h"
 #include "device/runtime.h"
 #include "policies/feature_cache.h"
 #include "support/tiny_pi05.h"
@@ -145,6 +146,28 @@ TEST_P(CardPolicies, TrainingFollowsTheCpuAndNeverWaits) {
       EXPECT_NEAR(actual[1].loss, expected[1].loss, tolerance * expected[1].loss);
     }
   }
+}
+
+TEST_P(CardPolicies, PredictAndTrainAsOnAnAscendCard) {
+  if (!is_simulated()) GTEST_SKIP() << "only the simulated card can be like Ascend's";
+  const LikeAscend ascend;
+  SpeedupOptions speedups;
+  speedups[Speedup::kCudaGraphs] = false;
+  for (const char* type : kPolicyNames) {
+    SCOPED_TRACE(type);
+    const auto outcome = [&](c10::Device where, const std::string& precision) {
+      const Subject subject(type, PolicyUse::kTraining, where, precision, speedups);
+      Learner learner(*subject.policy, {.optimizer = {.lr = 1e-4}, .schedule = {.type = "none"}}, 9,
+                      0);
+      const double norm = learner.step({&subject.batch, 1}).grad_norm;
+      return std::pair(norm, predict_with_seed(*subject.policy, subject.batch, 0));
+    };
+    const auto [expected_norm, expected_actions] = outcome(c10::kCPU, "fp32");
+    const auto [norm, actions] = outcome(device(), "bf16");
+    EXPECT_NEAR(norm, expected_norm, 8e-2 * expected_norm);
+    EXPECT_LT(relative_error(actions, expected_actions), 8e-2);
+  }
+  EXPECT_GT(LikeAscend::calls(), 20);
 }
 
 TEST_P(CardPolicies, AdaptersTrainAsOnTheCpuAndNeverWait) {

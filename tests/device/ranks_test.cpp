@@ -62,7 +62,9 @@ TEST_P(CardRanks, EqualOneCardInEveryMode) {
   // A card rounds each pass's gradients to bf16, whose steps are up to 0.8% apart.
   const std::vector<CardTrial> trials{{"pi05", "fp32", "adamw", 1e-5},
                                       {"pi05", "bf16", "adamw", 1e-2},
-                                      {"act", "bf16", "muon", 1e-2}};
+                                      {"act", "bf16", "muon", 1e-2},
+                                      // Its batch norms sum over the ranks.
+                                      {"diffusion", "fp32", "adamw", 1e-3}};
   const fs::path path = shared_folder() / "one card";
   if (!is_rank()) {
     NamedTensors alone;

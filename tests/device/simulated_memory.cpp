@@ -71,17 +71,22 @@ struct MarkingAllocator final : c10::Allocator {
 
 constexpr c10::DispatchKeySet kKeys(c10::DispatchKey::PrivateUse1);
 
+/// Like Ascend's cards, it has no float64.
+at::ScalarType checked_type(std::optional<at::ScalarType> type) {
+  TORCH_CHECK(type != at::kDouble, "the simulated card has no float64");
+  return type.value_or(at::kFloat);
+}
+
 at::Tensor new_empty(at::IntArrayRef sizes, std::optional<at::ScalarType> type,
                      std::optional<at::Layout> /*layout*/, std::optional<at::Device> /*device*/,
                      std::optional<bool> /*pinned*/, std::optional<at::MemoryFormat> format) {
-  return at::detail::empty_generic(sizes, &allocator, kKeys, type.value_or(at::kFloat), format);
+  return at::detail::empty_generic(sizes, &allocator, kKeys, checked_type(type), format);
 }
 
 at::Tensor new_strided(at::IntArrayRef sizes, at::IntArrayRef strides,
                        std::optional<at::ScalarType> type, std::optional<at::Layout> /*layout*/,
                        std::optional<at::Device> /*device*/, std::optional<bool> /*pinned*/) {
-  return at::detail::empty_strided_generic(sizes, strides, &allocator, kKeys,
-                                           type.value_or(at::kFloat));
+  return at::detail::empty_strided_generic(sizes, strides, &allocator, kKeys, checked_type(type));
 }
 
 // NOLINTBEGIN(bugprone-return-const-ref-from-parameter): the signature is LibTorch's.

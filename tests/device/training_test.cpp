@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "device/cards.h"
+#include "device/like_ascend.h"
 #include "train/loop.h"
 #include "train/metrics_log.h"
 #include "train/profile/profiler.h"
@@ -158,6 +159,14 @@ TEST_P(CardTraining, TheScaleResumesAndGrows) { expect_the_scale_to_resume_and_g
 TEST_P(CardTraining, ThePlainOptimizerAgrees) {
   const ScopedSpeedups plain({.all = false});
   expect_overflows_to_be_left_out(device());
+}
+
+TEST_P(CardTraining, AFusedOptimizerThatNeitherUnscalesNorSkipsIsPassedOver) {
+  if (!is_simulated()) GTEST_SKIP() << "only the simulated card can be like Ascend's";
+  const LikeAscend ascend;
+  expect_overflows_to_be_left_out(device());
+  // Muon's products, beyond their probe.
+  EXPECT_GT(LikeAscend::calls(), 15);
 }
 
 TEST_P(CardTraining, NothingChangesAfterAFailureThatTheHostHasNotSeenYet) {

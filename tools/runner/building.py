@@ -10,24 +10,25 @@ from pathlib import Path
 
 import cards
 import environments
+import vendors
 from workspace import BUILD, CMAKE_TREE, PROGRAM, ROOT, call, job_count, locked, say, variables_for
 
 
-def is_configured_for(prefix: Path) -> bool:
-    """False after the checkout has moved or the environment has been installed anew."""
+def is_configured_for(prefix: Path, torch: vendors.Torch | None = None) -> bool:
+    """False after the checkout has moved, or the environment or PyTorch has been replaced."""
     cache = CMAKE_TREE / "CMakeCache.txt"
     if not cache.exists() or not (CMAKE_TREE / "build.ninja").exists():
         return False
     # Installed headers keep their packages' dates, so Ninja would not see them change.
-    stamp = prefix.with_suffix(".stamp")
-    if stamp.exists() and stamp.stat().st_mtime > cache.stat().st_mtime:
-        return False
+    for stamp in [prefix.with_suffix(".stamp"), *(torch.stamps() if torch else [])]:
+        if stamp.exists() and stamp.stat().st_mtime > cache.stat().st_mtime:
+            return False
     values = {line.partition("=")[2] for line in cache.read_text().splitlines()}
     return {str(ROOT), str(prefix)} <= values
 
 
-def configure(prefix: Path, has_cuda: bool) -> None:
-    if is_configured_for(prefix):
+def configure(prefix: Path, has_cuda: bool, torch: vendors.Torch | None = None) -> None:
+    if is_configured_for(prefix, torch):
         return
     shutil.rmtree(CMAKE_TREE, ignore_errors=True)
     settings = {
@@ -37,6 +38,7 @@ def configure(prefix: Path, has_cuda: bool) -> None:
         "CMAKE_PREFIX_PATH": prefix,
         "CMAKE_RUNTIME_OUTPUT_DIRECTORY": PROGRAM.parent,
         **(cards.cuda_settings(prefix) if has_cuda else {}),
+        **(torch.settings() if torch else {}),
     }
     command = [str(prefix / "bin/cmake"), f"-S{ROOT}", f"-B{CMAKE_TREE}", "-GNinja"]
     command += ["--log-level=WARNING", *(f"-D{key}={value}" for key, value in settings.items())]
@@ -45,10 +47,11 @@ def configure(prefix: Path, has_cuda: bool) -> None:
 
 def build(target: str) -> Path:
     """Installs, configures and builds as needed. Returns the environment's folder."""
-    environment = cards.build_environment()
+    torch = vendors.chosen()
+    environment = environments.VENDOR if torch else cards.build_environment()
     prefix = environments.ensure(environment)
     with locked(BUILD / "cmake.lock"):
-        configure(prefix, has_cuda=environment is environments.CUDA)
+        configure(prefix, has_cuda=environment is environments.CUDA, torch=torch)
         call(
             [prefix / "bin/ninja", "-C", CMAKE_TREE, f"-j{job_count()}", target],
             "The build failed; the cause is above. If a compiler ran out of memory, set "
@@ -62,6 +65,7 @@ def run_ctest(prefix: Path, arguments: list[str]) -> int:
     """Runs the test programs, and then names every test that skipped, which ctest would hide."""
     with tempfile.TemporaryDirectory() as folder:
         variables = {**variables_for(prefix), "GTEST_OUTPUT": f"json:{folder}/"}
+        variables["SINEW_S3_ENV"] = str(environments.ensure(environments.S3))
         command = [str(prefix / "bin/ctest"), "--output-on-failure", "--no-tests=error", *arguments]
         status = subprocess.run(command, cwd=CMAKE_TREE, env=variables, check=False).returncode
         reports = [path.read_text(errors="replace") for path in sorted(Path(folder).iterdir())]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import platform
 import subprocess
 from pathlib import Path
 
@@ -59,5 +60,5 @@ def cuda_settings(prefix: Path) -> dict[str, str | Path]:
         "CMAKE_INCLUDE_PATH": torch.resolve() / "include",
         "CMAKE_LIBRARY_PATH": torch.resolve() / "lib",
         "CMAKE_CUDA_COMPILER": nvcc.resolve(),
-        "CMAKE_CUDA_HOST_COMPILER": prefix / "bin/x86_64-conda-linux-gnu-g++",
+        "CMAKE_CUDA_HOST_COMPILER": prefix / f"bin/{platform.machine()}-conda-linux-gnu-g++",
     }

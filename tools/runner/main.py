@@ -4,6 +4,8 @@ Each command first installs and builds whatever it needs, under build/.
 
   demo [FLAGS]         record, train, evaluate and report on the built-in task
   build                build the program, build/bin/sinew
+    --torch=DIR        against this PyTorch from now on, or with `pinned` against Sinew's own
+    --torch_npu=DIR    and for Ascend's cards, with this libtorch_npu
   test [CTEST FLAGS]   run the tests; `-R data` runs one folder's
   lint [PATH...]       check layout, layer order, clang-tidy, ruff, mypy and shellcheck
   format [PATH...]     lay out C++ and Python files in place
@@ -13,7 +15,8 @@ Each command first installs and builds whatever it needs, under build/.
 Variables:
   SINEW_JOBS           compilers at once; by default, what the cores and memory allow
   SINEW_CUDA           1 or 0: build for NVIDIA cards or not; by default, if the host has one
-  SINEW_ENV, SINEW_CUDA_ENV, SINEW_LINT_ENV, SINEW_PEER_ENV, SINEW_TENSORFLOW_ENV,
+  SINEW_ENV, SINEW_CUDA_ENV, SINEW_VENDOR_ENV, SINEW_LINT_ENV, SINEW_PEER_ENV, SINEW_TENSORFLOW_ENV,
+  SINEW_S3_ENV, SINEW_S3_CLIENTS_ENV,
   SINEW_GENESIS_ENV    an existing environment to use instead of installing one
   SINEW_SAMPLES        a folder of public datasets for the tests that read them
   SINEW_ASSETS         LIBERO's and ALOHA's files for conformance and bench, as for --env.assets
@@ -32,6 +35,7 @@ from typing import NoReturn
 import building
 import environments
 import lint
+import vendors
 from workspace import PROGRAM, ROOT, RunError, say, variables_for
 
 
@@ -61,9 +65,12 @@ def demo(arguments: list[str]) -> int:
 
 
 def build(arguments: list[str]) -> int:
-    if arguments:
-        say("error: ./run build takes no arguments.")
+    flags = dict(argument.partition("=")[::2] for argument in arguments)
+    if flags and (set(flags) - {"--torch_npu"} != {"--torch"} or not all(flags.values())):
+        say("error: ./run build takes no arguments but --torch=DIR and, with it, --torch_npu=DIR.")
         return 2
+    if flags:
+        vendors.choose(flags["--torch"], flags.get("--torch_npu"))
     building.build("sinew")
     print(PROGRAM)
     return 0
@@ -108,10 +115,11 @@ def main(name: str = "", *arguments: str) -> int:
         say(f"error: {name!r} is not a command.\n\n{__doc__}" if name else __doc__)
         return 2
     try:
-        if (sys.platform, platform.machine()) != ("linux", "x86_64") and not os.getenv("SINEW_ENV"):
+        is_pinned = sys.platform == "linux" and platform.machine() in ("x86_64", "aarch64")
+        if not is_pinned and not os.getenv("SINEW_ENV"):
             raise RunError(
-                "environment.yml is pinned for Linux on x86-64. Elsewhere, install its packages "
-                "yourself and build with CMake."
+                "environment.yml is pinned for Linux on x86-64 and Arm. Elsewhere, install its "
+                "packages yourself and build with CMake."
             )
         return COMMANDS[name](list(arguments))
     except (RunError, OSError) as error:

@@ -13,6 +13,7 @@ import cards
 import environments
 import lint
 import tidy
+import vendors
 from workspace import RunError
 
 FAKE_MANAGER = """
@@ -35,6 +36,54 @@ class InFolder(unittest.TestCase):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
         return path
+
+
+class ChoosingPyTorch(InFolder):
+    def setUp(self):
+        super().setUp()
+        self.stack.enter_context(mock.patch("vendors.CHOICE", self.folder / "build/torch.json"))
+        self.say = self.stack.enter_context(mock.patch("vendors.say"))
+        self.stack.enter_context(mock.patch.dict(os.environ, {"SINEW_CUDA": "1", "PATH": ""}))
+        self.site = str(self.folder / "site")
+        self.add("site/torch", "libtorch_cpu.so")
+
+    def add(self, folder, library):
+        self.write(f"{folder}/include/header.h", "")
+        self.write(f"{folder}/lib/{library}", "")
+
+    def test_its_files_tell_its_kind(self):
+        vendors.choose(self.site, None)
+        self.assertEqual(vendors.chosen().kind(), "CPU")
+        self.add("site/torch", "libtorch_cuda.so")
+        self.assertRaisesRegex(RunError, "nvcc", vendors.chosen().settings)
+        nvcc = self.write("site/nvidia/cu13/bin/nvcc", "")
+        self.assertEqual(vendors.chosen().settings()["CMAKE_CUDA_COMPILER"], nvcc)
+        self.add("site/torch", "libtorch_hip.so")
+        self.assertEqual(vendors.chosen().settings()["SINEW_WITH_ROCM"], "ON")
+        self.assertNotIn("SINEW_WITH_CUDA", vendors.chosen().settings())
+
+    def test_ascend_needs_the_library_from_source(self):
+        self.add("site/torch_npu", "libtorch_npu.so")
+        vendors.choose(f"{self.site}/torch", None)
+        self.assertIn("--torch_npu", self.say.call_args_list[0][0][0])
+        self.add("source/libtorch_npu", "libtorch_npu.so")
+        vendors.choose(self.site, str(self.folder / "source"))
+        settings = vendors.chosen().settings()
+        self.assertEqual(settings["SINEW_TORCH_NPU"], self.folder / "source/libtorch_npu")
+
+    def test_a_choice_lasts_until_another_succeeds(self):
+        vendors.choose(self.site, None)
+        self.assertRaisesRegex(RunError, "libtorch_cpu.so", vendors.choose, "/absent", None)
+        self.assertEqual(vendors.chosen().folder, self.folder / "site/torch")
+        (self.folder / "site/torch/lib/libtorch_cpu.so").unlink()
+        self.assertRaisesRegex(RunError, "--torch=pinned", vendors.chosen)
+        vendors.choose("pinned", None)
+        self.assertIsNone(vendors.chosen())
+
+    def test_its_environment_has_no_second_libtorch_and_follows_the_processor(self):
+        packages = " ".join(environments.packages_of(environments.VENDOR, "aarch64")[0])
+        self.assertIn("_linux-aarch64=", packages)
+        self.assertNotRegex(packages, "libtorch|onednn|linux-64")
 
 
 class Installing(InFolder):

@@ -5,6 +5,8 @@
 
 #include "device/card.h"
 #include "device/transfer.h"
+#include "kernels/ascend.h"
+#include "kernels/attention_probes.h"
 #include "kernels/cuda/operators.h"
 #include "kernels/cuda/tensors.h"
 #include "kernels/fast_path.h"
@@ -164,9 +166,9 @@ KeyValues join_sources(const at::Tensor& queries, const AttentionKeys& seen) {
 
 bool suits_flash(const at::Tensor& queries, const AttentionKeys& seen) {
   // With one query a sequence, LibTorch takes a decoder's route that assumes that none is empty.
-  return card_of(queries.device())->properties().has_flash_attention && !has_mask(seen) &&
-         at::isReducedFloatingType(queries.scalar_type()) && queries.size(2) % kPackSize == 0 &&
-         queries.size(2) <= kLargestFlashHead && longest_of(*seen.sequences) > 1;
+  return !has_mask(seen) && at::isReducedFloatingType(queries.scalar_type()) &&
+         queries.size(2) % kPackSize == 0 && queries.size(2) <= kLargestFlashHead &&
+         longest_of(*seen.sequences) > 1 && attends_rightly(AttentionKernel::kFlash, queries);
 }
 
 /// Flash attention on the packed rows. It aligns a causal mask with the last keys, which are the
@@ -258,14 +260,38 @@ at::Tensor by_rectangles(const at::Tensor& queries, const AttentionKeys& seen) {
   return rows.pack(unfold_groups(mixed, rows.longest()));
 }
 
+bool takes_ascend(const at::Tensor& queries) {
+  return enabled(Speedup::kNpuAttention) && ascend::has_attention(queries.device()) &&
+         (at::isReducedFloatingType(queries.scalar_type())
+              ? applies(Speedup::kNpuAttention, attends_rightly(AttentionKernel::kAscend, queries),
+                        "its probe did not match plain attention")
+              : applies(Speedup::kNpuAttention, false, "it takes only bf16 and fp16"));
+}
+
+/// Ascend's `scaled_dot_product_attention` writes out all scores when it is given a bias. Its own
+/// kernel takes a mask, and shared key heads as they are.
+at::Tensor by_ascend(const at::Tensor& queries, const AttentionKeys& seen) {
+  const KeyValues joined = join_sources(queries, seen);
+  const Rectangle rows(*seen.sequences, queries.device());
+  const Rectangle keys(joined.sequences, queries.device());
+  const at::Tensor mixed = ascend::attention(
+      rows.pad(queries), keys.pad(joined.keys), keys.pad(joined.values),
+      visible_keys(rows, keys, joined.sequences.valid, seen.causal, queries.device()));
+  return rows.pack(mixed.flatten(2).flatten(0, 1));
+}
+
 }  // namespace
 
 bool takes_attention(const at::Tensor& queries) {
   return card_of(queries.device()) != nullptr && queries.numel() > 0 &&
-         applies(Speedup::kFusedAttention);
+         enabled(Speedup::kFusedAttention) &&
+         applies(Speedup::kFusedAttention,
+                 takes_ascend(queries) || attends_rightly(AttentionKernel::kLibTorch, queries),
+                 "the card's fused attention did not match plain attention in a probe");
 }
 
 at::Tensor attend(const at::Tensor& queries, const AttentionKeys& keys) {
+  if (takes_ascend(queries)) return by_ascend(queries, keys);
   // A vision tower's kind, for which cuDNN has the fastest kernel on recent cards.
   const bool is_plain = keys.context == nullptr && !keys.causal && !has_mask(keys) &&
                         is_uniform(*keys.sequences) && queries.size(1) == keys.own->keys.size(1);

@@ -11,10 +11,10 @@
 #include <type_traits>
 #include <utility>
 
-// As in loops.cpp, but with AVX3_DL, which is AVX-512 with VNNI.
-#define HWY_DISABLED_TARGETS                                                           \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | HWY_NEON_BF16 | \
-   HWY_ALL_SVE | HWY_RVV)
+#include "kernels/simd/targets.h"
+
+// AVX3_DL, which the other loops leave out, is AVX-512 with VNNI.
+#define HWY_DISABLED_TARGETS SINEW_UNUSED_TARGETS
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd/int8.cpp"
 // clang-format off

@@ -12,12 +12,9 @@
 #include <utility>
 
 #include "kernels/simd/int8.h"
+#include "kernels/simd/targets.h"
 
-// The others would add compile time and no speed; those with vectors of unknown size cannot hold
-// them in arrays.
-#define HWY_DISABLED_TARGETS                                                         \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | \
-   HWY_NEON_BF16 | HWY_ALL_SVE | HWY_RVV)
+#define HWY_DISABLED_TARGETS (SINEW_UNUSED_TARGETS | HWY_AVX3_DL)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd/loops.cpp"
 // clang-format off

@@ -7,9 +7,9 @@
 #include <cstdint>
 #include <numbers>
 
-#define HWY_DISABLED_TARGETS                                                         \
-  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX3_ZEN4 | HWY_AVX3_SPR | HWY_AVX10_2 | \
-   HWY_NEON_BF16 | HWY_ALL_SVE | HWY_RVV)
+#include "kernels/simd/targets.h"
+
+#define HWY_DISABLED_TARGETS (SINEW_UNUSED_TARGETS | HWY_AVX3_DL)
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/simd/mlp_loops.cpp"
 // clang-format off

@@ -2,6 +2,8 @@
 
 #include <ATen/ATen.h>
 
+#include "device/wide.h"
+
 namespace sinew::openvla {
 
 at::Tensor ActionTokens::encode(const at::Tensor& values) const {
@@ -14,7 +16,7 @@ at::Tensor ActionTokens::encode(const at::Tensor& values) const {
 }
 
 at::Tensor ActionTokens::decode(const at::Tensor& ids) const {
-  const at::Tensor bins = (end - 1 - ids).clamp(0, edges - 2).to(at::kDouble);
+  const at::Tensor bins = (end - 1 - ids).clamp(0, edges - 2).to(wide_type(ids.device()));
   return (((2 * bins) + 1) / static_cast<double>(edges - 1)) - 1;
 }
 

@@ -7,6 +7,7 @@
 
 #include "batch/mixed.h"
 #include "device/transfer.h"
+#include "device/wide.h"
 #include "policies/inputs.h"
 #include "policies/openvla/oft_files.h"
 #include "policies/openvla/prompt.h"
@@ -185,8 +186,9 @@ MeasuredLoss OpenVlaPolicy::token_loss(const Batch& batch) {
   }
   const at::Tensor logits = model_.next_token_logits(scene_of(batch), sequence_of(batch, answers));
   const at::Tensor wanted = to_device(at::tensor(labels), logits.device());
-  const at::Tensor weights =
-      to_device(at::tensor(shares, at::kDouble).view({-1, 2}) / batch.size(), logits.device());
+  const at::ScalarType wide = wide_type(logits.device());
+  const at::Tensor weights = to_device(
+      (at::tensor(shares, at::kDouble).view({-1, 2}) / batch.size()).to(wide), logits.device());
   const at::Tensor losses = at::cross_entropy_loss(logits, wanted, {}, at::Reduction::None);
 
   const at::Tensor best = logits.detach().argmax(1);
@@ -194,8 +196,7 @@ MeasuredLoss OpenVlaPolicy::token_loss(const Batch& batch) {
   const at::Tensor distances = (vocabulary.decode(best) - vocabulary.decode(wanted)).abs();
   return {
       .loss = (losses * weights.select(1, 0).to(at::kFloat)).sum(),
-      .figures =
-          (at::stack({best.eq(wanted).to(at::kDouble), distances}) * weights.select(1, 1)).sum(1)};
+      .figures = (at::stack({best.eq(wanted).to(wide), distances}) * weights.select(1, 1)).sum(1)};
 }
 
 MeasuredLoss OpenVlaPolicy::chunk_loss(const Batch& batch) {
