@@ -10,12 +10,19 @@
 #include <string_view>
 #include <utility>
 
-/// Logs go to stderr, above the progress bar if one is showing. All calls are thread-safe.
+/// Logs go to stderr, above the progress bar if one is showing, and to the file of a run that keeps
+/// one. Secrets are taken out first. All calls are thread-safe.
 namespace sinew::log {
 
-enum class Level : std::uint8_t { kInfo, kWarning, kError };
+enum class Level : std::uint8_t { kDebug, kInfo, kWarning, kError };
 
 void write(Level level, std::string_view message);
+
+/// For whoever has to find out later what went wrong. The console leaves it out unless asked.
+template <class... Args>
+void debug(fmt::format_string<Args...> message, Args&&... args) {
+  write(Level::kDebug, fmt::format(message, std::forward<Args>(args)...));
+}
 
 template <class... Args>
 void info(fmt::format_string<Args...> message, Args&&... args) {
@@ -31,7 +38,7 @@ void warn(fmt::format_string<Args...> message, Args&&... args) {
 using Sink = std::function<void(Level, std::string_view)>;
 void set_sink(Sink sink);
 
-/// Whether stderr is a terminal that can redraw a line.
+/// Whether the log goes as text to a terminal that can redraw a line.
 bool is_interactive();
 
 /// Keeps `line` at the bottom of the terminal until it is replaced; an empty one removes it.

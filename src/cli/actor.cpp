@@ -3,6 +3,7 @@
 #include <set>
 #include <system_error>
 
+#include "base/secrets.h"
 #include "eval/conventions.h"
 #include "eval/evaluate.h"
 #include "policies/checkpoint_folder.h"
@@ -110,9 +111,9 @@ Json ActorFlags::describe_checkpoint() const {
   Json overrides = policy.settings;
   if (!policy.unnorm_key.empty()) overrides["unnorm_key"] = policy.unnorm_key;
   if (!policy.adapter_base.empty()) overrides["adapter_base"] = policy.adapter_base;
-  return {{"path", fs::exists(path) ? fs::absolute(path) : path},
-          {"digest", digest_of_policy(complete_folder(policy))},
-          {"overrides", overrides}};
+  return redacted_options({{"path", fs::exists(path) ? fs::absolute(path) : path},
+                           {"digest", digest_of_policy(complete_folder(policy))},
+                           {"overrides", overrides}});
 }
 
 }  // namespace sinew

@@ -4,7 +4,9 @@
 #include <optional>
 
 #include "base/interrupt.h"
+#include "base/log_output.h"
 #include "base/progress.h"
+#include "base/secrets.h"
 #include "base/speedup_record.h"
 #include "base/system.h"
 #include "base/text.h"
@@ -59,7 +61,7 @@ struct DemoStage {
   [[nodiscard]] std::string command_line(const std::string& program) const {
     std::string line = shell_quote(program);
     for (const std::string& word : words) line += " " + shell_quote(word);
-    return line;
+    return redacted(line);
   }
 };
 
@@ -214,6 +216,7 @@ int demo_command(Arguments arguments) {
     fmt::print("\n[{}/{}] {}\n$ {}\n", i + 1, stages.size(), stage.title,
                stage.command_line(program_word()));
     static_cast<void>(std::fflush(stdout));  // Before the stage's log, which is not buffered.
+    log::begin({});
     const Stopwatch clock;
     const int status = stage.run(Arguments(stage.words).subspan(1));
     if (stop_requested()) fail("The demo was stopped. What it had finished is in {}.", folder);

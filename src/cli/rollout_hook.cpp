@@ -1,5 +1,7 @@
 #include "cli/rollout_hook.h"
 
+#include <algorithm>
+
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "cli/speedup_scope.h"
@@ -11,10 +13,16 @@
 namespace sinew {
 namespace {
 
+constexpr std::size_t kEpisodesInTensorBoard = 4;
+
 class RolloutHook final : public Hook {
  public:
-  RolloutHook(Policy& policy, const Simulator& simulator, const TrainOptions& options)
-      : policy_(&policy), simulator_(&simulator), options_(&options) {}
+  RolloutHook(Policy& policy, const Simulator& simulator, const TrainOptions& options,
+              std::shared_ptr<TensorBoardLog> tensorboard)
+      : policy_(&policy),
+        simulator_(&simulator),
+        options_(&options),
+        tensorboard_(std::move(tensorboard)) {}
 
   void on_start(std::int64_t steps_done) override { first_step_ = steps_done + 1; }
 
@@ -52,20 +60,37 @@ class RolloutHook final : public Hook {
     report.measurements["pc_success"] = overall.pc_success;
     report.measurements["avg_sum_reward"] = overall.avg_sum_reward;
     report.measurements.insert(overall.figures.begin(), overall.figures.end());
+    if (tensorboard_) show_episodes(report.step, results.episodes);
   }
 
  private:
+  /// The first episode of each task comes before any second one.
+  void show_episodes(std::int64_t step, std::vector<EpisodeResult> episodes) const {
+    // Another node's videos may be on a disk of its own.
+    std::erase_if(episodes, [](const EpisodeResult& each) { return !fs::exists(each.video); });
+    std::ranges::stable_sort(episodes, {}, &EpisodeResult::episode);
+    episodes.resize(std::min(episodes.size(), kEpisodesInTensorBoard));
+    for (const EpisodeResult& each : episodes) {
+      tensorboard_->add_video(
+          step,
+          fmt::format("rollout/{}_{}/episode_{}", each.task_group, each.task_id, each.episode),
+          each.video);
+    }
+  }
+
   Policy* policy_;
   const Simulator* simulator_;
   const TrainOptions* options_;
+  std::shared_ptr<TensorBoardLog> tensorboard_;
   std::int64_t first_step_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<Hook> make_rollout_hook(Policy& policy, const Simulator& simulator,
-                                        const TrainOptions& options) {
-  return std::make_unique<RolloutHook>(policy, simulator, options);
+                                        const TrainOptions& options,
+                                        std::shared_ptr<TensorBoardLog> tensorboard) {
+  return std::make_unique<RolloutHook>(policy, simulator, options, std::move(tensorboard));
 }
 
 }  // namespace sinew

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/log.h"
+#include "base/log_output.h"
 #include "eval/protocol.h"
 
 namespace sinew {
@@ -58,7 +59,9 @@ bool has_bytes(const fs::path& path) {
 
 fs::path journal_in(const fs::path& folder) {
   std::error_code ignored;
-  if (!fs::exists(folder / kEvalJournalFile, ignored)) require_new_folder(folder, "--output_dir");
+  if (!fs::exists(folder / kEvalJournalFile, ignored) && !log::holds_only_logs(folder)) {
+    require_new_folder(folder, "--output_dir");
+  }
   make_folder(folder);
   return folder / kEvalJournalFile;
 }

@@ -28,7 +28,7 @@ sinew_optional_format(SINEW_WITH_IMAGE_CODECS image_stub.cpp
   HEADERS png.h turbojpeg.h
   LIBRARIES png turbojpeg)
 sinew_optional_format(SINEW_WITH_ZIP zip_stub.cpp SOURCES zip.cpp HEADERS zip.h LIBRARIES zip)
-target_sources(sinew_formats PRIVATE tf_example.cpp tfrecord.cpp)
+target_sources(sinew_formats PRIVATE tensorboard.cpp tf_example.cpp tfrecord.cpp)
 sinew_optional_format(SINEW_WITH_TFRECORD record_codecs_stub.cpp
   SOURCES record_codecs.cpp
   HEADERS crc32c/crc32c.h zlib.h

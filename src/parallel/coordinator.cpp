@@ -14,6 +14,7 @@ namespace {
 /// How long an error or a warning is held back, to see whether the other ranks have it too.
 constexpr double kCompareS = 1;
 constexpr double kQuietJoinS = 5;
+constexpr std::size_t kMostErrorsShown = 8;
 
 }  // namespace
 
@@ -227,11 +228,23 @@ void Coordinator::judge_failures() {
       members_, [](const Member& member) { return member.failure || member.is_done; });
   if (!are_all_heard && now_s_ - *first_failure_s_ < kCompareS) return;
   Outcome outcome = *members_[first_failed_].failure;
-  const std::vector<int> alike = ranks_where([&](const Member& member) {
-    return member.failure && member.failure->message == outcome.message;
-  });
+  std::map<std::string, std::vector<int>> ranks_by_error;
+  for (int rank = 0; rank < launch_.size; ++rank) {
+    if (const auto& failure = members_[rank].failure)
+      ranks_by_error[failure->message].push_back(rank);
+  }
+  // The first one leads, since it may be the cause of the others.
+  const std::vector<int> alike = ranks_by_error.extract(outcome.message).mapped();
   if (alike.size() < members_.size()) {
     outcome.message = fmt::format("{} failed: {}", introduce(alike), outcome.message);
+  }
+  std::size_t shown = 1;
+  for (const auto& [error, ranks] : ranks_by_error) {
+    if (shown++ == kMostErrorsShown) {
+      outcome.message += "\nMore ranks have failed. Their log files say why.";
+      break;
+    }
+    outcome.message += fmt::format("\n{} failed: {}", introduce(ranks), error);
   }
   end(outcome);
 }

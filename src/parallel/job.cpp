@@ -6,12 +6,16 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
 
 #include "base/log.h"
+#include "base/log_output.h"
+#include "base/progress.h"
 #include "base/system.h"
+#include "base/text.h"
 #include "device/card.h"
 #include "device/gpu.h"
 #include "parallel/connection.h"
@@ -22,6 +26,11 @@ namespace sinew {
 namespace {
 
 World::Connection* job_connection = nullptr;
+
+constexpr std::array kPlacementVariables{
+    "CUDA_VISIBLE_DEVICES",      "HIP_VISIBLE_DEVICES",    "ROCR_VISIBLE_DEVICES",
+    "ASCEND_RT_VISIBLE_DEVICES", "ASCEND_VISIBLE_DEVICES", "NCCL_SOCKET_IFNAME",
+    "HCCL_SOCKET_IFNAME",        "OMP_NUM_THREADS",        "SLURM_JOB_ID"};
 
 /// Gloo holds a socket for every other rank.
 void allow_all_open_files() {
@@ -96,9 +105,33 @@ std::string describe_seat(const Seat& seat, c10::Device device) {
                      seat.nodes.empty() ? "" : " (NUMA node " + format_core_list(seat.nodes) + ")");
 }
 
+void open_log_in(const fs::path& folder, const Launch& launch) {
+  report_log_folder(launch, log::open_file(folder));
+}
+
+/// What somebody needs to know who has only this rank's file.
+void log_start(std::span<const std::string> arguments, const Launch& launch) {
+  std::string line = "sinew";
+  for (const std::string& word : arguments) line += " " + shell_quote(word);
+  std::error_code ignored;
+  log::debug("Sinew {} in {}: {}", version(), fs::current_path(ignored), line);
+  log::debug("Process {} on {}: {}, {} usable cores, {} of memory available", getpid(), host_name(),
+             cpu_name(), usable_cores(),
+             format_bytes(static_cast<double>(available_memory_bytes())));
+  for (const char* name : kPlacementVariables) {
+    if (const char* value = std::getenv(name)) log::debug("{}={}", name, value);
+  }
+  if (launch.size == 1) return;
+  log::debug("Rank {} of {}, started by {}. The ranks meet at {}", launch.rank, launch.size,
+             launch.launcher,
+             launch.meeting == Launch::Meeting::kFile
+                 ? launch.file
+                 : fmt::format("{}:{}", launch.host, launch.port));
+}
+
 }  // namespace
 
-Membership::Membership(const Launch& launch) {
+Membership::Membership(const Launch& launch, const LogOptions& logging) {
   // The environment is changed before there are threads to read it.
   unsetenv(kLaunchVariable);
   if (launch.is_one_node) setenv("NCCL_SOCKET_IFNAME", "lo", /*overwrite=*/0);
@@ -107,6 +140,9 @@ Membership::Membership(const Launch& launch) {
   connection_ = job_connection = connection.get();
   world_ = std::make_unique<World>(std::move(connection));
   set_world(world_.get());
+  Link& link = connection_->link();
+  log::set_rank(launch.rank, link.node());
+  link.set_printing(logging.prints(link.node(), link.local_rank()));
   if (!world_->is_leader()) discard_standard_output();
   try {
     connection_->connect_hosts();
@@ -133,23 +169,42 @@ Outcome run_on_ranks(std::span<const std::string> arguments,
                      const std::function<Outcome()>& command) {
   if (job_connection != nullptr) return command();
   const LaunchOptions options = LaunchOptions::among(arguments);
+  log::Settings logging = options.log.settings();
+  log::begin(logging);
   const Launch launch = detect_launch(options);
+  log::set_rank(launch.rank, std::max(launch.node, 0));
+  if (launch.ranks_to_start > 0) return supervise(launch, own_command_line(arguments));
+
+  if (launch.size == 1 && !options.log.prints(0, 0)) {
+    logging.console_level = log::Level::kError;
+    log::begin(logging);
+  }
+  // A folder that is already there can take even the error of a command that is refused.
+  if (std::error_code ignored; fs::is_directory(logging.folder, ignored)) {
+    open_log_in(logging.folder, launch);
+  }
   if (launch.size == 1) {
+    log_start(arguments, launch);
     if (!options.nproc && !options.nnodes) warn_of_unused_tasks();
     return command();
   }
-  if (launch.ranks_to_start > 0) return supervise(launch, own_command_line(arguments));
 
   std::optional<Membership> membership;
   try {
-    membership.emplace(launch);
+    membership.emplace(launch, options.log);
   } catch (const Error& error) {
     report_failure(launch, error.what());
     return {.status = 1};
   }
+  log_start(arguments, launch);
   const Outcome outcome = command();
   membership->leave(outcome);
   return outcome;
+}
+
+void open_rank_log(const fs::path& output_dir) {
+  open_log_in(output_dir / "logs",
+              job_connection != nullptr ? job_connection->link().launch() : Launch());
 }
 
 void warn_if_launched(std::string_view command) {
@@ -172,6 +227,7 @@ void start_rank(const RuntimeOptions& runtime, const LaunchOptions& launch,
   const World& job = world();
   if (job.size() == 1) {
     start_runtime(runtime);
+    log::debug("Device {}, {} threads", device.empty() ? "auto" : device, thread_count());
     return;
   }
   const std::vector<Allotment> ranks =
@@ -187,8 +243,11 @@ void start_rank(const RuntimeOptions& runtime, const LaunchOptions& launch,
 
   const c10::Device opened = open_device(device);
   job.require_same("devices", {{"the device", c10::DeviceTypeName(opened.type(), true)}});
+  const std::string own_seat = describe_seat(seat, opened);
+  log::debug("Number {} of {} on node {} is {}", job.local_rank(), job.local_size(),
+             job_connection->link().node(), own_seat);
   log::info("{} ranks, started by {}:\n  {}", job.size(), job_connection->link().launch().launcher,
-            fmt::join(job.exchange(describe_seat(seat, opened)), "\n  "));
+            fmt::join(job.exchange(own_seat), "\n  "));
   const std::string library = job_connection->connect_device(opened);
   try_all_reduce(opened, library);
   log::info("A trial all-reduce through {} worked.", library);

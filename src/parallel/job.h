@@ -12,12 +12,12 @@
 
 namespace sinew {
 
-/// This process as one rank of several. While it lives, `world()` is the job, and only the leader
-/// prints. If the job fails on any rank, this process is ended.
+/// This process as one rank of several. While it lives, `world()` is the job, and only the ranks
+/// that `logging` names print. If the job fails on any rank, this process is ended.
 class Membership {
  public:
   /// Returns when all ranks have joined and are connected.
-  explicit Membership(const Launch& launch);
+  explicit Membership(const Launch& launch, const LogOptions& logging = {});
   ~Membership();
   Membership(const Membership&) = delete;
   Membership& operator=(const Membership&) = delete;
@@ -32,9 +32,13 @@ class Membership {
 
 /// Runs a command in the way that its `arguments` (all that follow the program's name) and the
 /// environment ask for: alone, as a rank of a launcher's job, or by starting this program again
-/// for each rank of this node. `command` must not throw. The message is for the caller to print.
+/// for each rank of this node. `command` must not throw. It begins the log, by the `--log.*`
+/// flags. The message is for the caller to print, who then ends the log.
 Outcome run_on_ranks(std::span<const std::string> arguments,
                      const std::function<Outcome()>& command);
+
+/// Opens this rank's log file, once the command has its folder for certain. All ranks call it.
+void open_rank_log(const fs::path& output_dir);
 
 /// For a command that does not divide its work: says so, once, if a launcher has started many.
 void warn_if_launched(std::string_view command);

@@ -292,6 +292,7 @@ void LaunchOptions::describe(Options& options) {
       .at_least(0.5)
       .at_most(1e6);
   options.add("bind_numa", bind_numa, "keep each rank on the cores of one NUMA node");
+  options.group("log", log);
 }
 
 void LaunchOptions::erase_from(Json& values) {
@@ -317,7 +318,10 @@ LaunchOptions LaunchOptions::among(std::span<const std::string> arguments) {
     const bool is_file =
         name == "config_path" &&
         fs::is_regular_file(options_detail::expand_home(flag.substr(flag.find('=') + 1)), ignored);
-    if (is_file || name == "nproc_per_node" || names.contains(name)) own.push_back(flag);
+    const bool is_of_log = name.starts_with("log.") && names["log"].contains(name.substr(4));
+    if (is_file || is_of_log || name == "nproc_per_node" || names.contains(name)) {
+      own.push_back(flag);
+    }
   }
   LaunchOptions chosen;
   Json others = Json::object();

@@ -8,10 +8,11 @@
 #include <string_view>
 
 #include "base/options.h"
+#include "parallel/log_options.h"
 
 namespace sinew {
 
-/// How the ranks of a job are started and watched. A checkpoint stores none of these.
+/// How the ranks of a job are started, watched and logged. A checkpoint stores none of these.
 struct LaunchOptions {
   std::optional<int> nproc;
   std::optional<int> nnodes;
@@ -22,6 +23,7 @@ struct LaunchOptions {
   double rank_timeout = 30;
   double stall_timeout = 600;
   bool bind_numa = true;
+  LogOptions log;
 
   void describe(Options& options);
   /// Removes these options from the values of a whole command's.
@@ -62,7 +64,7 @@ struct Launch {
   double join_timeout_s = 0;
   double rank_timeout_s = 0;
   double stall_timeout_s = 0;
-  /// Descriptors from a supervisor: rank 0's listening socket, and the file for the last message.
+  /// Descriptors from a supervisor: rank 0's listening socket, and the file for reports to it.
   int listener = -1;
   int report = -1;
 

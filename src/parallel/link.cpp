@@ -8,12 +8,17 @@
 #include <csignal>
 #include <cstdio>
 #include <fstream>
+#include <set>
 #include <utility>
 
 #include "base/interrupt.h"
+#include "base/log_output.h"
 #include "base/ranks.h"
+#include "base/secrets.h"
 #include "parallel/coordinator.h"
+#include "parallel/last_task.h"
 #include "parallel/rendezvous.h"
+#include "parallel/supervisor.h"
 
 namespace sinew {
 namespace {
@@ -59,13 +64,6 @@ std::string from_hex(const std::string& text) {
 
 }  // namespace
 
-void report_failure(const Launch& launch, std::string_view message) {
-  const std::string record = std::string(message) + '\0';
-  if (launch.report < 0 || write(launch.report, record.data(), record.size()) < 0) {
-    log::write(log::Level::kError, message);
-  }
-}
-
 Link::Link(Launch launch, Subscriber subscriber)
     : launch_(std::move(launch)), subscriber_(std::move(subscriber)) {
   if (launch_.rank == 0) {
@@ -107,9 +105,9 @@ Link::~Link() {
 }
 
 bool Link::shows(bool is_warning, std::string_view text) {
-  if (coordinator_) return !is_warning || coordinator_->is_new_warning(text);
-  if (is_warning) send({{"is", "warning"}, {"text", text}});
-  return false;
+  if (coordinator_) return (!is_warning || coordinator_->is_new_warning(text)) && prints_;
+  if (is_warning && !prints_) send({{"is", "warning"}, {"text", text}});
+  return prints_;
 }
 
 void Link::send(const Json& message) {
@@ -176,11 +174,16 @@ void Link::hear(const Json& message) {
 
 void Link::start(const Json& message) {
   roster_ = message.at("roster");
+  std::set<std::string> earlier_nodes;
   for (const Json& member : roster_) {
-    if (member.at("node") != hello_["node"]) continue;
+    if (member.at("node") != hello_["node"]) {
+      if (local_size_ == 0) earlier_nodes.insert(member.at("node").get<std::string>());
+      continue;
+    }
     if (member.at("rank") == launch_.rank) local_rank_ = local_size_;
     ++local_size_;
   }
+  node_ = launch_.node >= 0 ? launch_.node : static_cast<int>(earlier_nodes.size());
   address_ = channel_.outward_address();
   if (address_.empty()) address_ = message.at("address");
   if (address_.empty()) address_ = "127.0.0.1";
@@ -230,7 +233,8 @@ void Link::finish() {
 }
 
 void Link::fail(const Outcome& outcome) {
-  send({{"is", "failed"}, {"status", outcome.status}, {"text", outcome.message}});
+  log::record_error(outcome.message);
+  send({{"is", "failed"}, {"status", outcome.status}, {"text", redacted(outcome.message)}});
   while (true) pause();
 }
 
@@ -253,6 +257,7 @@ void Link::end_without_leader(bool is_frozen) {
 void Link::end(const Outcome& outcome, bool speaks, const Json& frozen) const {
   // In case stderr is blocked.
   alarm(10);
+  log::record_error(outcome.message);
   log::set_status_line({});
   if (speaks || launch_.report >= 0) report_failure(launch_, outcome.message);
   std::this_thread::sleep_for(kLinger);
@@ -265,6 +270,7 @@ void Link::end(const Outcome& outcome, bool speaks, const Json& frozen) const {
       kill(pid, SIGKILL);
     }
   }
+  LastTask::run(launch_.report);
   _exit(outcome.status);
 }
 

@@ -20,7 +20,8 @@ class Coordinator;
 
 /// A rank's line to the coordinator, apart from the collectives, with a thread that sends
 /// heartbeats. When the job fails, wherever that happens, this thread ends the process: the others
-/// may be blocked in a collective or a driver. While it lives, only rank 0 prints the log.
+/// may be blocked in a collective or a driver. While it lives, a rank that does not print
+/// sends its warnings to rank 0.
 class Link {
  public:
   /// What the heartbeats say of the collectives.
@@ -38,11 +39,14 @@ class Link {
   Link& operator=(const Link&) = delete;
 
   [[nodiscard]] const Launch& launch() const { return launch_; }
+  [[nodiscard]] int node() const { return node_; }
   [[nodiscard]] int local_rank() const { return local_rank_; }
   [[nodiscard]] int local_size() const { return local_size_; }
   /// The numeric address at which the other ranks reach this one.
   [[nodiscard]] const std::string& address() const { return address_; }
   Pulse& pulse() { return pulse_; }
+  /// Whether this rank prints more than errors. At first only rank 0 does.
+  void set_printing(bool prints) { prints_ = prints; }
 
   void publish(const std::string& key, std::string_view bytes);
   void tell_leader(std::string_view text);
@@ -70,10 +74,12 @@ class Link {
   std::unique_ptr<Coordinator> coordinator_;
   Json hello_;
   Json roster_;
+  int node_ = 0;
   int local_rank_ = 0;
   int local_size_ = 0;
   std::string address_;
   Pulse pulse_;
+  std::atomic<bool> prints_ = launch_.rank == 0;
 
   /// Guards everything below.
   std::mutex mutex_;
@@ -89,8 +95,5 @@ class Link {
   bool has_finished_ = false;
   std::thread thread_;
 };
-
-/// Prints a job's last message, or leaves it to the supervisor, which prints one for its node.
-void report_failure(const Launch& launch, std::string_view message);
 
 }  // namespace sinew

@@ -13,9 +13,13 @@
 #include <csignal>
 #include <cstring>
 #include <optional>
+#include <sstream>
 
+#include "base/log_output.h"
+#include "base/secrets.h"
 #include "parallel/channel.h"
 #include "parallel/coordinator.h"
+#include "parallel/last_task.h"
 
 namespace sinew {
 namespace {
@@ -24,12 +28,20 @@ namespace {
 constexpr double kGraceS = 1;
 constexpr std::array kWatchedSignals{SIGINT, SIGTERM, SIGCHLD};
 
+/// A rank's report is one of these bytes, a text and a zero.
+enum class Report : char { kFailure = 'F', kLogFolder = 'L' };
+
 std::atomic<int> sigints_seen;
 std::atomic<int> stop_signal;
 
 void count_signal(int number) {
   if (number == SIGINT) ++sigints_seen;
   if (number != SIGCHLD) stop_signal = number;
+}
+
+bool send_report(const Launch& launch, Report kind, std::string_view text) {
+  const std::string record = static_cast<char>(kind) + std::string(text) + '\0';
+  return launch.report >= 0 && write(launch.report, record.data(), record.size()) >= 0;
 }
 
 std::vector<char*> pointers_to(std::vector<std::string>& words) {
@@ -110,16 +122,18 @@ class Supervisor {
       now_s_ = clock.seconds();
       std::erase_if(children_, [this](Child& child) { return has_ended(child); });
       if (sigints_seen > 1) return {.status = 128 + SIGINT};
-      if (children_.empty() || (failed_s_ && now_s_ - *failed_s_ > kGraceS)) break;
+      const bool is_past_grace = failed_s_ && now_s_ - *failed_s_ > kGraceS;
+      if (children_.empty() || (is_past_grace && !LastTask::is_running(report_.get()))) break;
       if (stop_signal != 0 && !std::exchange(has_passed_on, true)) {
         // A rank may have had the terminal's SIGINT, and would take another as the second.
         for (const Child& child : children_) kill(child.pid, SIGTERM);
       }
       poll(nullptr, 0, AwakeClock::kTickMs);
     }
-    if (death_) return *death_;
-    if (std::string reported = first_report(); !reported.empty()) failure_.message = reported;
-    return failure_;
+    if (death_) return diagnosis(*death_, dead_rank_);
+    std::string reported = first_report(Report::kFailure);
+    if (reported.empty()) return diagnosis(failure_, failed_rank_);
+    return {.status = failure_.status, .message = std::move(reported)};
   }
 
  private:
@@ -138,30 +152,33 @@ class Supervisor {
     if (!has_changed) {
       // The other ranks notice first, unless they are all on other nodes or have not met yet.
       if (child.stopped_s && now_s_ - *child.stopped_s > launch_.rank_timeout_s + kGraceS) {
-        note_failure({1, silent_message(who(), launch_.rank_timeout_s)});
+        note_failure(child.rank, {1, silent_message(who(), launch_.rank_timeout_s)});
       }
       return false;
     }
     child.stopped_s = WIFSTOPPED(status) ? std::optional(now_s_) : std::nullopt;
     if (WIFSIGNALED(status)) {
-      note_death(who(), WTERMSIG(status));
+      note_death(child.rank, who(), WTERMSIG(status));
     } else if (WIFEXITED(status) && WEXITSTATUS(status) != 0) {
       // With 1 and 2, a rank has said why.
       const int code = WEXITSTATUS(status);
-      note_failure({code, code > 2 ? fmt::format("{} ended with status {}.", who(), code) : ""});
+      note_failure(child.rank,
+                   {code, code > 2 ? fmt::format("{} ended with status {}.", who(), code) : ""});
     }
     return WIFSIGNALED(status) || WIFEXITED(status);
   }
 
-  void note_failure(Outcome outcome) {
+  void note_failure(int rank, Outcome outcome) {
     if (failed_s_) return;
+    failed_rank_ = rank;
     failed_s_ = now_s_;
     failure_ = std::move(outcome);
   }
 
-  void note_death(const std::string& who, int number) {
+  void note_death(int rank, const std::string& who, int number) {
     if (failed_s_ && (death_ || number == SIGALRM)) return;
-    note_failure({});
+    note_failure(rank, {});
+    dead_rank_ = rank;
     if (stop_signal != 0 && (number == SIGINT || number == SIGTERM)) {
       death_ = {.status = 128 + stop_signal};
       return;
@@ -173,10 +190,24 @@ class Supervisor {
             number == SIGKILL ? " If nobody killed it, the node ran out of memory." : "")};
   }
 
-  [[nodiscard]] std::string first_report() const {
-    std::string text(std::size_t{1} << 16U, '\0');
-    if (pread(report_.get(), text.data(), text.size() - 1, 0) < 0) return {};
-    return text.substr(0, text.find('\0'));
+  /// What only this process knows of a rank goes into that rank's file.
+  [[nodiscard]] Outcome diagnosis(const Outcome& outcome, int rank) const {
+    if (outcome.message.empty()) return outcome;
+    log::set_rank(rank, launch_.node);
+    if (const fs::path folder = first_report(Report::kLogFolder); !folder.empty()) {
+      log::open_file(folder);
+    }
+    return outcome;
+  }
+
+  [[nodiscard]] std::string first_report(Report kind) const {
+    std::string text(std::max<off_t>(lseek(report_.get(), 0, SEEK_END), 0), '\0');
+    if (pread(report_.get(), text.data(), text.size(), 0) < 0) return {};
+    std::istringstream records(text);
+    for (std::string record; std::getline(records, record, '\0');) {
+      if (record.starts_with(static_cast<char>(kind))) return record.substr(1);
+    }
+    return {};
   }
 
   Launch launch_;
@@ -187,8 +218,10 @@ class Supervisor {
   double now_s_ = 0;
   std::optional<double> failed_s_;
   Outcome failure_;
+  int failed_rank_ = 0;
   /// Of the first rank that a signal has ended. The other ranks only know that it is gone.
   std::optional<Outcome> death_;
+  int dead_rank_ = 0;
 };
 
 }  // namespace
@@ -198,6 +231,17 @@ Outcome supervise(Launch launch, const std::vector<std::string>& command,
   Supervisor supervisor(std::move(launch));
   supervisor.start(command, variables);
   return supervisor.watch();
+}
+
+void report_failure(const Launch& launch, std::string_view message) {
+  log::record_error(message);
+  if (!send_report(launch, Report::kFailure, redacted(message))) {
+    log::write(log::Level::kError, message);
+  }
+}
+
+void report_log_folder(const Launch& launch, const fs::path& folder) {
+  if (!folder.empty()) send_report(launch, Report::kLogFolder, folder.string());
 }
 
 }  // namespace sinew

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "base/secrets.h"
 #include "base/versioned.h"
 
 namespace sinew {
@@ -50,7 +51,7 @@ void save_described(Json values, const fs::path& path, const Describe& describe)
   Options options;
   describe(options);
   values.update(options.to_json());
-  write_json(path, values);
+  write_json(path, redacted_options(std::move(values)));
 }
 
 }  // namespace

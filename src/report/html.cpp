@@ -4,12 +4,14 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/secrets.h"
+
 namespace sinew::report {
 
 std::string html_detail::embed(std::string_view text) {
   constexpr std::string_view kSpecial = "&<>\"'";
   std::string escaped;
-  for (const char byte : text) {
+  for (const char byte : redacted(text)) {
     if (kSpecial.find(byte) == std::string_view::npos) {
       escaped += byte;
     } else {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/progress.h"
+#include "base/secrets.h"
 #include "eval/outcome_figures.h"
 #include "report/chart.h"
 
@@ -230,7 +231,8 @@ void add_setting_rows(const std::string& name, const Json& value, Html& rows) {
       add_setting_rows(name.empty() ? key : fmt::format("{}.{}", name, key), member, rows);
     }
   } else if (!value.is_null()) {
-    const std::string text = format_value(value);
+    // A secret that is cut short would not be recognised.
+    const std::string text = redacted(format_value(value));
     rows += html("<div><dt>{}</dt><dd>{}{}</dd></div>\n", name,
                  fmt::format("{:.{}}", text, kMaxSettingBytes),
                  text.size() > kMaxSettingBytes ? "…" : "");

@@ -13,6 +13,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/secrets.h"
 #include "base/text.h"
 #include "storage/environment.h"
 #include "storage/hub_cache.h"
@@ -127,6 +128,7 @@ Client::Client(Repository repository, std::int64_t retries)
   origin_ = url_origin(endpoint_);
   if (origin_.empty()) fail("HF_ENDPOINT is not a URL. It must start with https:// or http://.");
   std::tie(token_, token_source_) = find_token();
+  register_secret(token_);
 }
 
 std::int64_t Client::usual_retries() { return count_in_variable("SINEW_HUB_RETRIES", 5); }

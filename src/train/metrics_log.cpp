@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "parallel/world.h"
+#include "train/tensorboard_log.h"
 
 namespace sinew {
 namespace {
@@ -96,6 +97,7 @@ void MetricsLog::write_line(const StepReport& report) {
   if (is_traced) row["traced"] = true;
   row["version"] = 1;
   append_to_file(settings_.path, dump_json(row) + "\n");
+  if (settings_.tensorboard) settings_.tensorboard->add_metrics(row);
   log::info("{}", line);
 }
 

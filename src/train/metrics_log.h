@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 
 #include "base/files.h"
@@ -9,6 +10,8 @@
 #include "train/hook.h"
 
 namespace sinew {
+
+class TensorBoardLog;
 
 /// Writes metrics.jsonl and LeRobot's log line: every `period` steps, at the end, and whenever an
 /// earlier hook has measured something. Figures are means since the line before. Steps that a
@@ -26,6 +29,8 @@ class MetricsLog final : public Hook {
     std::int64_t epoch_samples = 0;
     /// `--parallel`, which is logged if there are several ranks.
     std::string parallel;
+    /// If set, it gets each line too.
+    std::shared_ptr<TensorBoardLog> tensorboard;
   };
 
   explicit MetricsLog(Settings settings);
