@@ -47,3 +47,20 @@ if(TARGET sinew_npu)
   add_dependencies(sinew sinew_npu)
 endif()
 target_precompile_headers(sinew REUSE_FROM sinew_precompiled)
+
+# The archives are named as files, since their targets would bring LibTorch along.
+if(SINEW_WITH_S3)
+  add_executable(sinew-sync sync_main.cpp)
+  add_dependencies(sinew-sync sinew_cli)
+  target_include_directories(sinew-sync PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(sinew-sync SYSTEM PRIVATE ${FMT_INCLUDE_DIR} ${JSON_INCLUDE_DIR})
+  target_compile_definitions(sinew-sync PRIVATE
+    $<TARGET_PROPERTY:sinew_common,INTERFACE_COMPILE_DEFINITIONS>)
+  target_link_libraries(sinew-sync PRIVATE
+    $<TARGET_FILE:sinew_cli> $<TARGET_FILE:sinew_storage> $<TARGET_FILE:sinew_base>
+    ${SINEW_S3_LIBRARIES} $<$<BOOL:${FMT_LIBRARY}>:${FMT_LIBRARY}> Threads::Threads)
+  if(SINEW_WITH_YAML)
+    find_package(yaml-cpp REQUIRED)
+    target_link_libraries(sinew-sync PRIVATE yaml-cpp::yaml-cpp)
+  endif()
+endif()

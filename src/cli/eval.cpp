@@ -9,6 +9,8 @@
 #include "cli/actor.h"
 #include "cli/commands.h"
 #include "cli/ranks.h"
+#include "cli/remote.h"
+#include "cli/run_folder.h"
 #include "cli/speedup_scope.h"
 #include "device/runtime.h"
 #include "envs/registry.h"
@@ -35,6 +37,7 @@ struct EvalFlags {
   EvalRun run;
   fs::path output_dir;
   std::string job_name;
+  RemoteOptions remote;
   RuntimeOptions runtime;
   LaunchOptions launch;
 
@@ -44,10 +47,12 @@ struct EvalFlags {
     options.group("env", env);
     options.group("eval", run.eval);
     options.add("seed", run.seed, "episode I of each task is seeded with this plus I");
-    options.add(
-        "output_dir", output_dir,
-        "a new folder, or that of an interrupted evaluation; by default under outputs/eval");
+    options
+        .add("output_dir", output_dir,
+             "a new folder, or that of an interrupted evaluation; by default under outputs/eval")
+        .alias(kModelArtsOutput);
     options.add("job_name", job_name, "ends the default folder's name");
+    options.group("remote", remote);
     runtime.describe(options);
     launch.describe(options);
     options.unused("trust_remote_code", "Sinew runs no downloaded code");
@@ -58,7 +63,8 @@ fs::path default_eval_folder(const EvalFlags& flags, const std::string& policy_t
   const std::string job =
       flags.job_name.empty() ? flags.env.type + "_" + policy_type : flags.job_name;
   const std::string time = world().from_leader([] { return local_time("%Y-%m-%d/%H-%M-%S_"); });
-  return fs::path("outputs/eval") / (time + job);
+  const fs::path uploaded = modelarts_output();
+  return (uploaded.empty() ? "outputs" : uploaded) / "eval" / (time + job);
 }
 
 /// Where nobody is named to act, and no simulator but LIBERO, it is the published SmolVLA.
@@ -98,24 +104,7 @@ std::string command_to_go_on(Arguments arguments, const Options& options, const 
   return line + " " + shell_quote("--output_dir=" + folder.string());
 }
 
-}  // namespace
-
-int eval_command(Arguments arguments) {
-  EvalFlags flags;
-  Options options;
-  flags.describe(options);
-  const CommandHelp help{
-      .usage = "sinew eval [--policy.path=DIR --env.type=TYPE] [FLAGS]",
-      .summary =
-          "Runs a policy in a simulator and prints its success rate; with no flags, the published "
-          "SmolVLA on libero_object. Writes eval_info.json as lerobot-eval does, eval_details.json "
-          "with every episode and the protocol, and videos. After an interruption, the same "
-          "command with the same --output_dir runs the episodes that are left.",
-      .more = "\n" + env_settings_help() + policy_settings_help()};
-  if (!parse_or_help(options, arguments, help)) return 0;
-  require_same_flags(options);
-  choose_actor(flags);
-
+int run_evaluation(EvalFlags& flags, const Options& options, Arguments arguments, Remote& remote) {
   start_rank(flags.runtime, flags.launch, flags.expert ? "cpu" : flags.actor.policy.device);
   const bool is_leader = world().is_leader();
   // A folder that cannot be used is refused before anything is downloaded.
@@ -144,6 +133,8 @@ int eval_command(Arguments arguments) {
   world().require_same("simulator", env_protocol(spec));
   require_same_checkpoint(flags.actor.policy);
   if (plan) require_same_precision(plan->parameters(), WeightUse::kInference);
+  remote.start_for_evaluation(flags.output_dir);
+  open_rank_log(flags.output_dir);
   const std::unique_ptr<Policy> policy =
       plan ? plan->build(PolicyUse::kInference, run.seed) : nullptr;
   if (policy) run.placement = policy->parameters().placement();
@@ -165,6 +156,28 @@ int eval_command(Arguments arguments) {
   }
   journal->remove();
   return 0;
+}
+
+}  // namespace
+
+int eval_command(Arguments arguments) {
+  EvalFlags flags;
+  Options options;
+  flags.describe(options);
+  const CommandHelp help{
+      .usage = "sinew eval [--policy.path=DIR --env.type=TYPE] [FLAGS]",
+      .summary =
+          "Runs a policy in a simulator and prints its success rate; with no flags, the published "
+          "SmolVLA on libero_object. Writes eval_info.json as lerobot-eval does, eval_details.json "
+          "with every episode and the protocol, and videos. After an interruption, the same "
+          "command with the same --output_dir runs the episodes that are left.",
+      .more = "\n" + env_settings_help() + policy_settings_help()};
+  if (!parse_or_help(options, arguments, help)) return 0;
+  require_same_flags(options);
+  choose_actor(flags);
+  flags.remote.check();
+  Remote remote(flags.remote);
+  return remote.sync_after([&] { return run_evaluation(flags, options, arguments, remote); });
 }
 
 }  // namespace sinew

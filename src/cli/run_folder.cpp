@@ -1,9 +1,15 @@
 #include "cli/run_folder.h"
 
+#include <utility>
+
 #include "base/log.h"
+#include "base/log_output.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "parallel/job.h"
 #include "parallel/world.h"
+#include "storage/environment.h"
+#include "train/mirror_fetch.h"
 
 namespace sinew {
 namespace {
@@ -17,6 +23,7 @@ fs::path resolved_last_checkpoint(const fs::path& output_dir) {
 }
 
 void require_unused_folder(const fs::path& folder, bool is_automatic) {
+  if (log::holds_only_logs(folder)) return;
   const bool has_checkpoint = find_last_checkpoint(folder).has_value();
   if (RunLock::marks(folder) && !has_checkpoint &&
       (is_automatic || !fs::exists(folder / "metrics.jsonl"))) {
@@ -43,13 +50,54 @@ fs::path folder_to_go_on_in(const fs::path& checkpoint, const fs::path& named) {
   return named;
 }
 
+/// A checkpoint in a bucket: RUN/checkpoints/NAME.
+struct NamedInBucket {
+  ObjectUrl run;
+  std::string name;
+
+  explicit NamedInBucket(const fs::path& config_path)
+      : run(parse_object_url(config_path.string(), "--config_path")) {
+    const fs::path checkpoint = fs::path(run.key).parent_path().parent_path();
+    if (checkpoint.parent_path().filename() != "checkpoints") {
+      fail_usage("To resume from a bucket, --config_path must end in checkpoints/STEP/{}/{}.",
+                 kPolicyFolder, kSavedOptionsFile);
+    }
+    name = checkpoint.filename().string();
+    run.key = checkpoint.parent_path().parent_path().string();
+  }
+};
+
+/// One that is the same at every start of the command, or empty.
+fs::path lasting_folder(const TrainOptions& flags, const fs::path& config_path) {
+  if (fs::path folder = modelarts_output(); !folder.empty()) return folder;
+  if (!flags.remote.is_on() && config_path.empty()) return {};
+  const ObjectUrl url =
+      flags.remote.is_on() ? flags.remote.place() : NamedInBucket(config_path).run;
+  return path_for_key("outputs/train", fs::path(url.bucket).append(url.key).string(), url);
+}
+
+/// `name` is a step's, or "last".
+void catch_up_with_bucket(const ObjectUrl& url, const std::string& name,
+                          const fs::path& output_dir) {
+  if (!find_last_checkpoint(output_dir)) require_unused_folder(output_dir, /*is_automatic=*/true);
+  const RunLock lock(output_dir);
+  if (name == "last") {
+    fetch_newest_checkpoint(url, output_dir);
+  } else {
+    fetch_named_checkpoint(url, name, output_dir);
+  }
+}
+
 /// The checkpoint and the output folder, or nothing for a new run.
 std::vector<fs::path> look_for_checkpoint(const TrainOptions& flags, fs::path config_path) {
   if (!flags.output_dir.empty()) RunLock::require_free(flags.output_dir);
-  if (flags.resumes_automatically()) {
-    if (!find_last_checkpoint(flags.output_dir)) return {};
-    config_path.clear();
+  if (is_object_url(config_path.string())) {
+    const NamedInBucket source(std::exchange(config_path, {}));
+    catch_up_with_bucket(source.run, source.name, flags.output_dir);
+  } else if (flags.remote.is_on() && config_path.empty()) {
+    catch_up_with_bucket(flags.remote.place(), "last", flags.output_dir);
   }
+  if (flags.resumes_automatically() && !find_last_checkpoint(flags.output_dir)) return {};
   if (config_path.empty()) {
     config_path = last_checkpoint(flags.output_dir) / kPolicyFolder / kSavedOptionsFile;
   }
@@ -85,20 +133,37 @@ void require_newest_on_leader(const fs::path& output_dir) {
 
 }  // namespace
 
-fs::path find_resumed_run(const TrainOptions& flags, const fs::path& config_path,
-                          TrainOptions& chosen) {
+fs::path modelarts_output() {
+  const fs::path mount = first_variable({"MA_MOUNT_PATH"});
+  if (mount.empty()) return {};
+  if (std::string named = first_variable({kModelArtsOutput}); !named.empty()) return named;
+  std::vector<fs::path> outputs;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(mount / "outputs", error)) {
+    if (entry.is_directory(error)) outputs.push_back(entry.path());
+  }
+  return outputs.size() == 1 ? outputs.front() : fs::path();
+}
+
+fs::path find_resumed_run(TrainOptions flags, const fs::path& config_path, TrainOptions& chosen) {
   const bool is_automatic = flags.resumes_automatically();
   if (!flags.resume && !is_automatic) return {};
+  // Under `auto` the file holds flags, and names no checkpoint.
+  const fs::path named = is_automatic ? fs::path() : config_path;
+  if (flags.output_dir.empty() && (named.empty() || is_object_url(named.string()))) {
+    flags.output_dir = lasting_folder(flags, named);
+  }
   if (flags.output_dir.empty() && is_automatic) {
     fail_usage("--resume=auto needs a folder that stays the same: add --output_dir=DIR.");
   }
+  chosen.output_dir = flags.output_dir;
   if (flags.output_dir.empty() && config_path.empty()) {
     fail_usage(
         "--resume needs the run: add --output_dir=DIR, or --config_path="
         "DIR/checkpoints/last/pretrained_model/train_config.json.");
   }
   const auto found = json_as<std::vector<fs::path>>(
-      world().from_leader([&] { return dump_json(look_for_checkpoint(flags, config_path)); }),
+      world().from_leader([&] { return dump_json(look_for_checkpoint(flags, named)); }),
       "the checkpoint");
   if (is_automatic) require_newest_on_leader(flags.output_dir);
   if (found.empty()) return {};
@@ -106,16 +171,15 @@ fs::path find_resumed_run(const TrainOptions& flags, const fs::path& config_path
   if (world().is_leader()) chosen.last_at_start = resolved_last_checkpoint(chosen.output_dir);
   chosen.shared_checkpoint = share_checkpoint(found[0], chosen.output_dir);
   chosen.resumed_checkpoint = *chosen.shared_checkpoint;
-  if (is_automatic || config_path.empty()) {
-    return chosen.resumed_checkpoint / kPolicyFolder / kSavedOptionsFile;
-  }
-  return chosen.resumed_checkpoint / kPolicyFolder / config_path.filename();
+  return chosen.resumed_checkpoint / kPolicyFolder /
+         (named.empty() ? kSavedOptionsFile : named.filename());
 }
 
 void choose_new_folder(TrainOptions& chosen) {
   if (chosen.job_name.empty()) {
     chosen.job_name = chosen.policy.type.empty() ? "finetune" : chosen.policy.type;
   }
+  if (chosen.output_dir.empty()) chosen.output_dir = modelarts_output();
   chosen.output_dir = world().from_leader([&] {
     const fs::path folder =
         chosen.output_dir.empty()
@@ -123,6 +187,9 @@ void choose_new_folder(TrainOptions& chosen) {
             : chosen.output_dir;
     RunLock::require_free(folder);
     require_unused_folder(folder, chosen.resumes_automatically());
+    if (chosen.remote.is_on()) {
+      require_unused_place(chosen.remote.place(), chosen.resumes_automatically());
+    }
     if (fs::exists(folder / "metrics.jsonl")) {
       log::warn("The run in {} has no checkpoint, so it starts again from step 0.", folder);
     }
@@ -143,7 +210,19 @@ void RunFolder::choose_metric(bool has_held_out, bool has_rollouts) {
 CheckpointSeries::Settings RunFolder::series() const {
   return {.resumed_checkpoint = options_->resumed_checkpoint,
           .keep_last = options_->retention.keep_last,
-          .metric = metric_};
+          .metric = metric_,
+          .attempts_elsewhere = attempts_in_bucket_};
+}
+
+void RunFolder::start_mirror() {
+  const fs::path& folder = options_->output_dir;
+  if (options_->remote.is_on()) {
+    attempts_in_bucket_ =
+        options_->mirror->start_for_run(folder, options_->retention.keep_last, metric_);
+  } else if (const auto claim = world().is_leader() ? MirrorClaim::read(folder) : std::nullopt) {
+    log::warn("This run is no longer mirrored. To go on with that, add --remote.url={}",
+              shell_quote(claim->url));
+  }
 }
 
 void RunFolder::drop_copy() {
@@ -153,10 +232,13 @@ void RunFolder::drop_copy() {
 
 void RunFolder::leave_finished(std::int64_t steps_done) {
   drop_copy();
-  if (world().is_leader() && awaits_link(options_->resumed_checkpoint)) {
+  const bool is_mirrored = options_->remote.is_on();
+  if (world().is_leader() && (is_mirrored || awaits_link(options_->resumed_checkpoint))) {
     lock_.emplace(options_->output_dir);
-    const CheckpointSeries relinked(options_->output_dir, series());
   }
+  // The last job's final sync may have been cut short.
+  if (is_mirrored) start_mirror();
+  if (lock_) const CheckpointSeries relinked(options_->output_dir, series());
   log::info("The run has already done {} steps. Raise --steps to go on.", steps_done);
   fmt::print("{}\n", options_->resumed_checkpoint / kPolicyFolder);
 }
@@ -164,9 +246,10 @@ void RunFolder::leave_finished(std::int64_t steps_done) {
 void RunFolder::announce_end(const Trainee& trainee) const {
   if (!options_->save_checkpoint || !world().is_leader()) return;
   if (trainee.position().step < trainee.total_steps()) {
-    log::info("Stopped after step {}. To go on: sinew train --resume=true {}",
+    log::info("Stopped after step {}. To go on: sinew train --resume=true {}{}",
               trainee.position().step,
-              shell_quote(fmt::format("--output_dir={}", options_->output_dir)));
+              shell_quote(fmt::format("--output_dir={}", options_->output_dir)),
+              options_->remote.flags());
   }
   fmt::print("{}\n", last_checkpoint(options_->output_dir) / kPolicyFolder);
 }
@@ -186,6 +269,8 @@ void RunFolder::claim(PolicyPlan& plan) {
     prepare_output(folder, options_->save_checkpoint ? bytes : 0);
   }
   world().barrier();
+  start_mirror();
+  open_rank_log(folder);
   if (options_->resume) check_checkpoint_contents(options_->resumed_checkpoint);
 }
 

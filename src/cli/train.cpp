@@ -10,6 +10,7 @@
 #include "cli/training_setup.h"
 #include "data/mixture_summary.h"
 #include "device/tensor_heap.h"
+#include "doctor/doctor.h"
 #include "eval/conventions.h"
 #include "layers/parameters.h"
 #include "parallel/job.h"
@@ -102,6 +103,8 @@ class TrainJob : TrainingSetup {
   std::vector<std::unique_ptr<Hook>> make_hooks(Policy& policy, Learner& learner,
                                                 std::int64_t frames) {
     std::vector<std::unique_ptr<Hook>> hooks;
+    const auto tensorboard =
+        options.tensorboard ? TensorBoardLog::open(options.output_dir, start_.step) : nullptr;
     WeightAverage* average = folder_.average_to_evaluate();
     if (!split.held_out.empty()) {
       const Validation::Settings settings{
@@ -113,7 +116,7 @@ class TrainJob : TrainingSetup {
       if (average != nullptr) hooks.push_back(average->apply_to(validation(), "_ema"));
     }
     if (simulator_) {
-      hooks.push_back(make_rollout_hook(policy, *simulator_, options));
+      hooks.push_back(make_rollout_hook(policy, *simulator_, options, tensorboard));
       if (average != nullptr) hooks.back() = average->apply_to(std::move(hooks.back()));
     }
     hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir));
@@ -122,7 +125,8 @@ class TrainJob : TrainingSetup {
                              .period = options.log_freq,
                              .resumed_step = start_.step,
                              .epoch_samples = frames,
-                             .parallel = options.parallel}));
+                             .parallel = options.parallel,
+                             .tensorboard = tensorboard}));
     if (options.save_checkpoint) hooks.push_back(folder_.make_checkpointer(learner));
     hooks.push_back(std::make_unique<MemoryLog>(options.output_dir, memory_, learner.device()));
     add_profiler(hooks, {.options = options.profile,
@@ -144,14 +148,19 @@ class TrainJob : TrainingSetup {
 int train_command(Arguments arguments) {
   std::optional<TrainOptions> options = parse_train_options(arguments);
   if (!options) return 0;
+  doctor::require_fit_for_training(options->policy.device, options->runtime, options->doctor);
   start_rank(options->runtime, options->launch, options->policy.device);
   rule_out_for_training(*options, nullptr);
-  if (options->is_ppo()) {
-    train_by_ppo(std::move(*options));
-  } else {
-    TrainJob(std::move(*options)).run();
-  }
-  return 0;
+  Remote remote(options->remote);
+  options->mirror = &remote;
+  return remote.sync_after([&options] {
+    if (options->is_ppo()) {
+      train_by_ppo(std::move(*options));
+    } else {
+      TrainJob(std::move(*options)).run();
+    }
+    return 0;
+  });
 }
 
 }  // namespace sinew

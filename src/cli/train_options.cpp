@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/secrets.h"
 #include "base/speedup_record.h"
 #include "base/text.h"
 #include "base/versioned.h"
@@ -12,6 +13,7 @@
 #include "policies/common_config.h"
 #include "storage/hub.h"
 #include "storage/hub_cache.h"
+#include "storage/object_store.h"
 #include "train/checkpoints.h"
 
 namespace sinew {
@@ -74,7 +76,8 @@ std::vector<std::string> with_resume_value(Arguments arguments) {
   return all;
 }
 
-/// Settles `flags.resume`. The options file may ask for it too, and for `auto` name the folder.
+/// Settles `flags.resume`. The options file may ask for it too, and name a bucket, and for `auto`
+/// name the folder.
 void peek_at_resuming(TrainOptions& flags, Arguments arguments, const fs::path& config_path) {
   const auto settle = [&flags] {
     if (flags.resumes_automatically()) return;
@@ -91,7 +94,9 @@ void peek_at_resuming(TrainOptions& flags, Arguments arguments, const fs::path& 
   Json others = Json::object();
   Options options;
   options.add("resume", flags.resume_mode, "");
-  options.add("output_dir", output_dir, "");
+  options.add("output_dir", output_dir, "").alias(kModelArtsOutput);
+  options.group("remote", flags.remote);
+  options.group("remote", store_options());
   options.add("policy.device", device, "");
   options.rest(others);
   options.parse(arguments);
@@ -172,7 +177,8 @@ void TrainOptions::describe(Options& options) {
   options.group("policy", policy);
   options.group("peft", policy.peft);
   options.add("rename_map", rename_map, "from the dataset's feature names to the policy's");
-  options.add("output_dir", output_dir, "a new folder; by default outputs/train/DATE/TIME_JOB");
+  options.add("output_dir", output_dir, "a new folder; by default outputs/train/DATE/TIME_JOB")
+      .alias(kModelArtsOutput);
   options.add("job_name", job_name, "names the default output folder");
   options.add("resume", resume_mode,
               "true continues the run of --config_path, or the one in --output_dir; auto continues "
@@ -198,9 +204,12 @@ void TrainOptions::describe(Options& options) {
            "what ranks shard: ddp nothing, zero2 gradients and optimizer state, fsdp weights too")
       .one_of({"ddp", "zero2", "fsdp"});
   options.add("log_freq", log_freq, "steps between lines of metrics.jsonl").at_least(0);
+  options.add("tensorboard", tensorboard, "write metrics and rollouts' frames as event files too");
   options.add("save_checkpoint", save_checkpoint, "whether to save at all");
   options.add("save_freq", save_freq, "steps between checkpoints; the last step is always saved");
   retention.describe(options);
+  options.group("remote", remote);
+  options.group("remote", store_options());
   options.group("ema", ema);
   options.add("eval_steps", eval_steps, "steps between losses on --dataset.eval_split").at_least(0);
   options.add("max_eval_samples", max_eval_samples, "held-out frames to use; 0 is all").at_least(0);
@@ -217,6 +226,7 @@ void TrainOptions::describe(Options& options) {
   profile.describe(options);
   runtime.describe(options);
   launch.describe(options);
+  options.group("doctor", doctor);
   memory.describe(options);
   describe_lerobot_only(options);
 }
@@ -240,6 +250,11 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   std::vector<std::string> all = with_resume_value(arguments);
   TrainOptions flags = peek(all, config_path);
   peek_at_resuming(flags, all, config_path);
+  if (!flags.resume && is_object_url(config_path.native())) {
+    all = with_fetched_config(all);
+    flags = peek(all, config_path);
+    peek_at_resuming(flags, all, config_path);
+  }
   if (const std::string name = config_path.string();
       !flags.resume && !fs::exists(config_path) && is_hub_name(split_revision(name).first)) {
     config_path =
@@ -247,6 +262,8 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
         kLeRobotFile;
     all.push_back(fmt::format("--config_path={}", config_path));
   }
+  if (output == TrainOutput::kNone) flags.remote = {};
+  flags.remote.check();
   const fs::path saved = find_resumed_run(flags, config_path, chosen);
   const fs::path run = chosen.output_dir;
   if (!saved.empty() && flags.resumes_automatically()) {
@@ -275,9 +292,11 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   }
 
   chosen.resume_mode = flags.resume_mode;
+  // A file that came from elsewhere does not decide where a run is sent.
+  chosen.remote = flags.remote;
   chosen.resume = !saved.empty();
+  if (!run.empty()) chosen.output_dir = run;
   if (chosen.resume) {
-    chosen.output_dir = run;
     adopt_resumed_policy(chosen, flags);
   } else if (output == TrainOutput::kRun) {
     choose_new_folder(chosen);
@@ -292,7 +311,9 @@ void save_train_options(TrainOptions options, const fs::path& policy_folder) {
   options.describe(declared);
   Json own = declared.to_json();
   own["resume"] = false;
+  own.erase("remote");
   LaunchOptions::erase_from(own);
+  own.erase("doctor");
   for (const char* key : MemoryOptions::kKeys) own.erase(key);
 
   Json lerobot{{"dataset", options.dataset.to_lerobot_json()},
@@ -323,8 +344,8 @@ void save_train_options(TrainOptions options, const fs::path& policy_folder) {
   }
   own["version"] = kOwnFileVersion;
   for (Json* file : {&lerobot, &own}) drop_other_algorithm(*file, options);
-  write_json(policy_folder / kLeRobotFile, lerobot);
-  write_json(policy_folder / kOwnFile, own);
+  write_json(policy_folder / kLeRobotFile, redacted_options(lerobot));
+  write_json(policy_folder / kOwnFile, redacted_options(own));
 }
 
 }  // namespace sinew

@@ -6,8 +6,10 @@
 #include <string>
 
 #include "cli/command.h"
+#include "cli/remote.h"
 #include "data/options.h"
 #include "device/runtime.h"
+#include "doctor/options.h"
 #include "envs/registry.h"
 #include "eval/evaluate.h"
 #include "parallel/launch.h"
@@ -41,9 +43,11 @@ struct TrainOptions {
   std::int64_t global_batch_size = 0;
   std::string parallel = "ddp";
   std::int64_t log_freq = 200;
+  bool tensorboard = true;
   bool save_checkpoint = true;
   std::int64_t save_freq = 20'000;
   RetentionOptions retention;
+  RemoteOptions remote;
   EmaOptions ema;
   std::int64_t eval_steps = 0;
   std::int64_t max_eval_samples = 0;
@@ -55,6 +59,7 @@ struct TrainOptions {
   ppo::Settings ppo;
   RuntimeOptions runtime;
   LaunchOptions launch;
+  doctor::QuickOptions doctor;
   ProfileOptions profile;
   MemoryOptions memory;
 
@@ -66,6 +71,8 @@ struct TrainOptions {
   std::shared_ptr<const fs::path> shared_checkpoint;
   /// On the leader: the last checkpoint in `output_dir` when the flags were read, if any.
   fs::path last_at_start;
+  /// The command's, which `RunFolder` starts.
+  Remote* mirror = nullptr;
 
   [[nodiscard]] bool is_ppo() const { return algorithm == "ppo"; }
   [[nodiscard]] bool resumes_automatically() const { return resume_mode == "auto"; }

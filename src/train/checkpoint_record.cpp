@@ -10,9 +10,9 @@
 #include <chrono>
 #include <cmath>
 
+#include "base/json.h"
 #include "base/log.h"
 #include "base/progress.h"
-#include "base/versioned.h"
 #include "parallel/world.h"
 #include "train/file_parts.h"
 #include "train/learner.h"
@@ -20,7 +20,6 @@
 namespace sinew {
 namespace {
 
-constexpr const char* kRecordFile = "checkpoint.json";
 constexpr int kRecordVersion = 1;
 constexpr std::string_view kCopyPrefix = ".copy.";
 constexpr std::int64_t kTransferBytes = 8 << 20;
@@ -108,8 +107,15 @@ void send_file(const fs::path& source, const fs::path& destination, std::int64_t
 std::optional<CheckpointRecord> CheckpointRecord::read(const fs::path& checkpoint) {
   const fs::path path = checkpoint / kRecordFile;
   if (std::error_code error; !fs::exists(path, error)) return std::nullopt;
-  const std::string source = path.string();
-  const Json json = read_versioned_json(path, kRecordVersion);
+  return parse(read_file(path), path.string());
+}
+
+CheckpointRecord CheckpointRecord::parse(std::string_view text, const std::string& source) {
+  const Json json = parse_json(text, source);
+  if (const int version = json_get<int>(json, "version", source); version > kRecordVersion) {
+    fail("{} has format version {}, and this Sinew reads up to {}. Update Sinew.", source, version,
+         kRecordVersion);
+  }
   CheckpointRecord record{
       .step = json_get<std::uint32_t>(json, "step", source),
       .is_extra = json_get<bool>(json, "is_extra", source),
@@ -118,9 +124,9 @@ std::optional<CheckpointRecord> CheckpointRecord::read(const fs::path& checkpoin
     record.attempts[json_get<std::uint32_t>(entry, "attempt", source)] =
         json_get<std::uint32_t>(entry, "step", source);
   }
-  if (record.attempts.empty()) fail("{} lists no attempt. Restore the file.", path);
+  if (record.attempts.empty()) fail("{} lists no attempt. Restore the file.", source);
   for (const auto& [name, entry] : json_get<std::map<std::string, Json>>(json, "files", source)) {
-    path_inside(checkpoint, name, path);
+    path_inside(fs::path(source).parent_path(), name, source);
     record.files[name] = entry.is_null() ? std::optional<FileSum>() : parse_file_sum(entry, source);
   }
   return record;

@@ -10,6 +10,7 @@
 
 namespace sinew {
 
+inline constexpr const char* kRecordFile = "checkpoint.json";
 inline constexpr const char* kPolicyFolder = "pretrained_model";
 inline constexpr const char* kAveragedPolicyFolder = "pretrained_model_ema";
 inline constexpr const char* kStateFolder = "training_state";
@@ -34,6 +35,8 @@ struct CheckpointRecord {
 
   /// Empty for a checkpoint of LeRobot's or of an earlier Sinew.
   static std::optional<CheckpointRecord> read(const fs::path& checkpoint);
+  /// `text` is what the file `source` holds.
+  static CheckpointRecord parse(std::string_view text, const std::string& source);
   void write(const fs::path& checkpoint) const;
 
   [[nodiscard]] std::int64_t attempt() const { return attempts.rbegin()->first; }

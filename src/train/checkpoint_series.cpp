@@ -19,31 +19,6 @@ constexpr const char* kLockFile = ".sinew-run";
 /// has it was completed just before a kill.
 constexpr const char* kComingLink = ".last";
 
-bool is_step_name(const std::string& name) {
-  return std::ranges::all_of(name, [](unsigned char c) { return std::isdigit(c) != 0; });
-}
-
-/// In the order of their steps. A folder that cannot be read must not pass for an empty one, or the
-/// run would start again over its own checkpoints.
-std::vector<std::string> step_folders(const fs::path& folder) {
-  std::vector<std::string> names;
-  std::error_code error;
-  const fs::directory_iterator entries(folder, error);
-  const bool is_absent =
-      error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory;
-  if (std::error_code ignored; error && (!is_absent || fs::is_symlink(folder, ignored))) {
-    fail("Cannot read {}: {}. Check that its disk is mounted, and its permissions.", folder,
-         is_absent ? "it is a broken symbolic link" : error.message());
-  }
-  for (const fs::directory_entry& entry : entries) {
-    std::string name = entry.path().filename().string();
-    if (is_step_name(name) && entry.is_directory(error)) names.push_back(std::move(name));
-  }
-  std::ranges::sort(names, {},
-                    [](const std::string& name) { return std::pair(name.size(), name); });
-  return names;
-}
-
 /// A damaged record matters only to whoever resumes that very checkpoint.
 std::optional<CheckpointRecord> readable_record(const fs::path& checkpoint) {
   try {
@@ -92,6 +67,46 @@ std::string RetentionOptions::choose_metric(const std::vector<std::string>& meas
       "--best_metric is {}, but this run measures {}. Losses need --dataset.eval_split (and "
       "eval_loss_ema needs --ema.enable=true), and rollouts need --env.type.",
       best_metric, measured.empty() ? "nothing" : fmt::to_string(fmt::join(measured, ", ")));
+}
+
+bool is_step_name(const std::string& name) {
+  return std::ranges::all_of(name, [](unsigned char c) { return std::isdigit(c) != 0; });
+}
+
+// A folder that cannot be read must not pass for an empty one, or the run would start again over
+// its own checkpoints.
+std::vector<std::string> step_folders(const fs::path& folder) {
+  std::vector<std::string> names;
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  const bool is_absent =
+      error == std::errc::no_such_file_or_directory || error == std::errc::not_a_directory;
+  if (std::error_code ignored; error && (!is_absent || fs::is_symlink(folder, ignored))) {
+    fail("Cannot read {}: {}. Check that its disk is mounted, and its permissions.", folder,
+         is_absent ? "it is a broken symbolic link" : error.message());
+  }
+  for (const fs::directory_entry& entry : entries) {
+    std::string name = entry.path().filename().string();
+    if (is_step_name(name) && entry.is_directory(error)) names.push_back(std::move(name));
+  }
+  std::ranges::sort(names, {},
+                    [](const std::string& name) { return std::pair(name.size(), name); });
+  return names;
+}
+
+bool is_better_value(const std::string& metric, double value, std::optional<double> than) {
+  if (!than) return true;
+  return metric.find("loss") != std::string::npos ? value <= *than : value >= *than;
+}
+
+void make_last(const fs::path& checkpoint) {
+  const fs::path folder = checkpoint.parent_path();
+  make_way_for_link(folder / "last");
+  replace_symlink(folder / "last", checkpoint.filename());
+  for (const std::string& name : step_folders(folder)) {
+    std::error_code error;
+    fs::remove(folder / name / kComingLink, error);
+  }
 }
 
 bool awaits_link(const fs::path& checkpoint) {
@@ -156,6 +171,7 @@ CheckpointSeries::CheckpointSeries(const fs::path& output_dir, Settings settings
     earlier_attempts_ = start->attempts;
     attempt_ = start->attempt() + 1;
   }
+  attempt_ = std::max(attempt_, settings_.attempts_elsewhere + 1);
   if (goes_on_here && is_step_name(resumed.filename().string())) {
     make_way_for_link(folder_ / "last");
     replace_symlink(folder_ / "last", resumed.filename());
@@ -173,8 +189,7 @@ CheckpointSeries::CheckpointSeries(const fs::path& output_dir, Settings settings
 }
 
 bool CheckpointSeries::is_better(double value, std::optional<double> than) const {
-  if (!than) return true;
-  return settings_.metric.find("loss") != std::string::npos ? value <= *than : value >= *than;
+  return is_better_value(settings_.metric, value, than);
 }
 
 const CheckpointSeries::Member* CheckpointSeries::best() const {

@@ -25,6 +25,18 @@ struct RetentionOptions {
   [[nodiscard]] std::string choose_metric(const std::vector<std::string>& measured) const;
 };
 
+/// Whether a folder of `checkpoints` with this name stands for a step.
+bool is_step_name(const std::string& name);
+
+/// Such folders of `folder`, in the order of their steps. Fails if it is there and cannot be read.
+std::vector<std::string> step_folders(const fs::path& folder);
+
+/// Of two equal values of `metric`, the later is the better.
+bool is_better_value(const std::string& metric, double value, std::optional<double> than);
+
+/// Makes a checkpoint that has come from elsewhere the one that its run goes on from.
+void make_last(const fs::path& checkpoint);
+
 /// The checkpoint that a run goes on from, if it has one.
 std::optional<fs::path> find_last_checkpoint(const fs::path& output_dir);
 
@@ -62,6 +74,8 @@ class CheckpointSeries {
     std::int64_t keep_last = 0;
     /// Lower is better if its name holds "loss". Empty for no `best`.
     std::string metric;
+    /// The highest attempt of checkpoints that are kept elsewhere.
+    std::int64_t attempts_elsewhere = 0;
   };
 
   /// Points the links at where the run now stands.

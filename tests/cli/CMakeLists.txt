@@ -27,6 +27,11 @@ if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_FFMPEG)
   target_sources(cli_tests PRIVATE dataset_test.cpp)
 endif()
 
+if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_CURL AND SINEW_WITH_TFRECORD)
+  target_sources(cli_tests PRIVATE logs_test.cpp)
+  target_link_libraries(cli_tests PRIVATE sinew_mock_hub)
+endif()
+
 if(SINEW_WITH_FFMPEG)
   target_sources(cli_tests PRIVATE hover_demo_test.cpp)
 endif()
@@ -41,4 +46,10 @@ endif()
 
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_TFRECORD AND SINEW_WITH_YAML)
   target_sources(cli_tests PRIVATE rlds_test.cpp)
+endif()
+
+if(SINEW_WITH_S3 AND SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_TFRECORD
+   AND SINEW_WITH_ZIP)
+  target_sources(cli_tests PRIVATE bucket_test.cpp mirror_test.cpp)
+  target_link_libraries(cli_tests PRIVATE sinew_test_s3)
 endif()

@@ -17,6 +17,7 @@ from pathlib import Path
 
 import bucket_rows
 import hover_rows
+import mirror_rows
 import openvla_rows
 import rlds_rows
 import scale_rows
@@ -195,6 +196,7 @@ MEASURES: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     "ranks": scale_rows.ranks,
     "start": start,
     "bucket": bucket_rows.transfers,
+    "mirror": mirror_rows.cost,
     "libero": simulator_rows.libero,
     "aloha": simulator_rows.aloha,
     "pusht": simulator_rows.pusht,
