@@ -51,6 +51,8 @@ target_precompile_headers(sinew REUSE_FROM sinew_precompiled)
 # The archives are named as files, since their targets would bring LibTorch along.
 if(SINEW_WITH_S3)
   add_executable(sinew-sync sync_main.cpp)
+  target_sources(sinew PRIVATE sync_handover.cpp)
+  add_dependencies(sinew sinew-sync)
   add_dependencies(sinew-sync sinew_cli)
   target_include_directories(sinew-sync PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(sinew-sync SYSTEM PRIVATE ${FMT_INCLUDE_DIR} ${JSON_INCLUDE_DIR})

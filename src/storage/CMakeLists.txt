@@ -5,6 +5,8 @@ sinew_library(storage
           s3/client.cpp s3/credentials.cpp s3/diagnosis.cpp s3/digest.cpp s3/download.cpp
           s3/endpoint.cpp s3/partial_file.cpp s3/store.cpp s3/upload.cpp
   USES base formats)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+target_include_directories(sinew_storage SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 
 if(SINEW_WITH_CURL)
   find_path(CURL_INCLUDE_DIR curl/curl.h REQUIRED)
@@ -27,8 +29,10 @@ if(SINEW_WITH_S3)
   target_include_directories(sinew_storage SYSTEM PRIVATE ${AWS_INCLUDE_DIR})
   foreach(part aws-cpp-sdk-core aws-cpp-sdk-identity-management aws-crt-cpp aws-c-common)
     find_library(${part}_LIBRARY ${part} REQUIRED)
-    target_link_libraries(sinew_storage PRIVATE ${${part}_LIBRARY})
+    list(APPEND aws_libraries ${${part}_LIBRARY})
   endforeach()
+  target_link_libraries(sinew_storage PRIVATE ${aws_libraries})
+  set(SINEW_S3_LIBRARIES ${aws_libraries} ${CURL_LIBRARY} ${CRYPTO_LIBRARY} PARENT_SCOPE)
 else()
   target_sources(sinew_storage PRIVATE s3/no_sdk.cpp)
 endif()

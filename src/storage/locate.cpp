@@ -43,12 +43,17 @@ bool is_spelt_like_a_path(const fs::path& name) {
          std::ranges::any_of(kEndings, [&](auto end) { return name.native().ends_with(end); });
 }
 
-/// As a Hub revision is resolved once, so that a model's files are all of one checkpoint.
-const BucketCopy& listed_once(const ModelSource& source) {
+/// It is listed once, as a Hub revision is resolved once, so that all its files are of one
+/// checkpoint.
+fs::path locate_in_bucket(const ModelSource& source) {
   static std::mutex mutex;
   static std::map<std::string, BucketCopy> copies;
+  static std::map<std::pair<std::string, std::vector<std::string>>, fs::path> fetched;
   const std::scoped_lock lock(mutex);
-  return copies.try_emplace(source.name, source.name, source.what).first->second;
+  const BucketCopy& copy = copies.try_emplace(source.name, source.name, source.what).first->second;
+  fs::path& path = fetched[{source.name, source.files}];
+  if (path.empty()) path = copy.fetch(source.files);
+  return path;
 }
 
 }  // namespace
@@ -66,7 +71,7 @@ bool means_hub_repository(std::string_view name, const fs::path& beside) {
 
 fs::path locate_model(const ModelSource& source) {
   if (source.name.empty()) fail_usage("{} is empty. Name a folder or OWNER/NAME.", source.what);
-  if (is_object_url(source.name)) return listed_once(source).fetch(source.files);
+  if (is_object_url(source.name)) return locate_in_bucket(source);
   fs::path path = options_detail::expand_home(source.name);
   if (!source.beside.empty() && is_there(source.beside / path)) return source.beside / path;
   if (is_there(path)) return path;

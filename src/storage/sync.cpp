@@ -268,7 +268,9 @@ SyncResult sync_up(const fs::path& source, const ObjectUrl& destination,
     return std::pair(store.put_file(pair.object.key, pair.file, transfer), stamp);
   };
   const auto withdraw = [&](const Pair& marker) {
-    if (marker.has_object) store.remove(marker.object.key, {options.stop});
+    const auto present =
+        marker.has_object ? store.head(marker.object.key, {options.stop}) : std::nullopt;
+    if (present && !present->sha256.empty()) store.remove(present->key, {options.stop});
   };
   SyncResult result =
       make_equal(store, local.files, {"Sending to " + destination.text(), copy, withdraw}, options);

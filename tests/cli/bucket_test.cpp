@@ -97,7 +97,11 @@ TEST_F(PathsInBuckets, RldsIsFoundMixedAndConverted) {
   ASSERT_EQ(run({"dataset", "info", all + "/bridge_orig", "--json"}), 0);
   EXPECT_EQ(parse_json(output_, "stdout").at("total_frames"), 15);
   const std::string both = fmt::format("[{0}/bridge_orig,{0}/libero_goal_no_noops/1.0.0]", all);
-  ASSERT_EQ(train("mixed", {"--dataset.root", both, "--policy.type=openvla", kTinySize}), 0);
+  ASSERT_EQ(train("mixed",
+                  {"--dataset.root", both, "--policy.type=openvla", kTinySize,
+                   "--policy.num_images_in_input=1",
+                   R"(--rename_map={"observation.images.image_0": "observation.images.image"})"}),
+            0);
   EXPECT_TRUE(contains(saved("mixed", "sinew_train_config.json"), {'"' + all + "/libero_goal"}));
   EXPECT_EQ(run({"dataset", "info", all}), 1);
   EXPECT_FALSE(has_fetched("every_kind-"));

@@ -142,7 +142,7 @@ TEST_F(Objects, AnOutageAndASilenceAreWaitedOutUntilToldToStop) {
       std::this_thread::sleep_for(std::chrono::milliseconds(200));
       bucket_.set_away(false);
     });
-    store.put_text("k", "text");
+    store.put_text("k", "");
   }
   EXPECT_EQ(count("PUT", "/k"), 2);
 
@@ -153,7 +153,7 @@ TEST_F(Objects, AnOutageAndASilenceAreWaitedOutUntilToldToStop) {
   });
   EXPECT_EQ(fault_of([&] { store.remove("k", {stop.get_token()}); }), StoreFault::kCancelled);
   EXPECT_EQ(fault_of([&] { ObjectStore(url(), {.retry_s = 0.1}).remove("k"); }), StoreFault::kBusy);
-  EXPECT_EQ(bucket_.store().get_text("k"), "text");
+  EXPECT_EQ(bucket_.store().get_text("k"), "");
 }
 
 TEST_F(Objects, DamagedBytesNeverBecomeTheFile) {

@@ -32,12 +32,12 @@ s3 =
   preferred_transfer_client = crt
   multipart_chunksize = 16MB
 """
-# Without its checks, which Sinew cannot switch off.
 RCLONE_FLAGS = (
-    "--transfers=16 --fast-list --no-check-dest --s3-no-check-bucket --s3-no-head "
-    "--s3-no-head-object --s3-disable-checksum --ignore-checksum --use-server-modtime "
-    "--s3-chunk-size=16M --s3-upload-cutoff=200M --inplace"
+    "--transfers=16 --fast-list --no-check-dest --s3-no-check-bucket --use-server-modtime "
+    "--s3-chunk-size=16M --inplace"
 )
+# Sinew has no such mode: it hashes whatever it sends or receives.
+RCLONE_UNVERIFIED = "--s3-no-head --s3-no-head-object --s3-disable-checksum --ignore-checksum"
 
 
 @dataclass(frozen=True)
@@ -48,19 +48,22 @@ class Client:
     variables: dict[str, str]
 
 
-def clients(program: Callable[[str], str]) -> list[Client]:
+def clients(program: Callable[[str], str], endpoint: str) -> list[Client]:
     def aws(source: str, destination: str) -> list[str]:
-        return [program("aws"), "s3", "sync", "--quiet", source, destination]
+        # Its CRT client learns only from this flag that the server speaks plain HTTP.
+        flags = ["--only-show-errors", f"--endpoint-url={endpoint}"]
+        return [program("aws"), "s3", "sync", *flags, source, destination]
 
-    def rclone(*places: str) -> list[str]:
-        remote = [place.replace("s3://", "s3:") for place in places]
-        return [program("rclone"), "copy", *RCLONE_FLAGS.split(), *remote]
+    def rclone(flags: str) -> Callable[[str, str], list[str]]:
+        words = [program("rclone"), "copy", *RCLONE_FLAGS.split(), *flags.split()]
+        return lambda *places: words + [place.replace("s3://", "s3:") for place in places]
 
     return [
         Client("Sinew", "", lambda source, destination: [SINEW, "sync", source, destination], {}),
         Client("`aws s3 sync`", "classic", aws, {"AWS_PROFILE": "classic"}),
         Client("`aws s3 sync`", "CRT", aws, {"AWS_PROFILE": "crt"}),
-        Client("rclone", "no checksums", rclone, {}),
+        Client("rclone", "with checksums", rclone(""), {}),
+        Client("rclone, unverified", "no checksums", rclone(RCLONE_UNVERIFIED), {}),
     ]
 
 
@@ -113,7 +116,7 @@ def measure(load: str, folder: Path, server: Any, contenders: list[Client]) -> l
 
 
 def transfers(_: argparse.Namespace) -> list[Row]:
-    """Whole processes, each at its best round. Files stay in memory, so that no disk sets the pace."""
+    """Whole processes, at their best round. Files stay in memory, so no disk sets the pace."""
     sys.path.append(str(HERE.parent / "conformance"))
     s3 = importlib.import_module("s3_server")
     has_room = shutil.disk_usage("/dev/shm").free > 4e9
@@ -122,5 +125,5 @@ def transfers(_: argparse.Namespace) -> list[Row]:
         s3.s3_server(Path(name) / "server") as server,
     ):
         Path(server.variables["AWS_CONFIG_FILE"]).write_text(AWS_PROFILES)
-        contenders = clients(s3.program)
+        contenders = clients(s3.program, server.endpoint)
         return [row for load in LOADS for row in measure(load, Path(name), server, contenders)]

@@ -1,5 +1,8 @@
 #include "storage/s3/digest.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <cstdlib>
 
 #include "base/text.h"
@@ -35,6 +38,25 @@ std::string Parts::digest(std::span<const std::string> hashes) const {
   return fmt::format("{}/{}", all.finish(), part_bytes);
 }
 
+QuickHash::QuickHash() : state_(std::make_shared<XXH3_state_t>()) {
+  XXH3_128bits_reset(static_cast<XXH3_state_t*>(state_.get()));
+}
+
+void QuickHash::add(std::string_view bytes) {
+  XXH3_128bits_update(static_cast<XXH3_state_t*>(state_.get()), bytes.data(), bytes.size());
+}
+
+std::string QuickHash::finish() const {
+  const XXH128_hash_t hash = XXH3_128bits_digest(static_cast<XXH3_state_t*>(state_.get()));
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
+}
+
+std::string QuickHash::of_parts(std::span<const std::string> hashes) {
+  QuickHash all;
+  for (const std::string& hash : hashes) all.add(hash);
+  return all.finish();
+}
+
 void read_unless_shrunk(const FileReader& file, std::int64_t offset, std::span<char> bytes) {
   try {
     file.read(offset, bytes);
@@ -45,24 +67,38 @@ void read_unless_shrunk(const FileReader& file, std::int64_t offset, std::span<c
   }
 }
 
-std::string hash_range(const FileReader& file, std::int64_t offset, std::int64_t size,
-                       Checksum::Kind kind, const std::stop_token& stop) {
-  Checksum hash(kind);
+void read_range(const FileReader& file, std::int64_t offset, std::int64_t size,
+                const std::stop_token& stop, const std::function<void(std::string_view)>& take) {
   std::vector<char> buffer(std::min(size, kHashBufferBytes));
   for (std::int64_t done = 0; done < size; done += kHashBufferBytes) {
     if (stop.stop_requested()) fail_as_cancelled();
     const std::span piece = std::span(buffer).first(std::min(size - done, kHashBufferBytes));
     read_unless_shrunk(file, offset + done, piece);
-    hash.add({piece.data(), piece.size()});
+    take({piece.data(), piece.size()});
   }
+}
+
+std::string hash_range(const FileReader& file, std::int64_t offset, std::int64_t size,
+                       Checksum::Kind kind, const std::stop_token& stop) {
+  Checksum hash(kind);
+  read_range(file, offset, size, stop, [&](std::string_view bytes) { hash.add(bytes); });
   return hash.finish();
 }
 
-std::vector<std::string> hash_parts(Client& client, const FileReader& file, const Parts& parts,
-                                    const std::stop_token& stop) {
-  std::vector<std::string> hashes(parts.count());
-  client.for_each(hashes.size(), stop, [&](std::size_t i, const std::stop_token& token) {
-    hashes[i] = hash_range(file, parts.offset(i), parts.size(i), Checksum::Kind::kSha256, token);
+PartHashes hash_parts(Client& client, const FileReader& file, const Parts& parts,
+                      const std::stop_token& stop) {
+  PartHashes hashes;
+  hashes.sha256.resize(parts.count());
+  hashes.quick.resize(parts.count());
+  client.for_each(parts.count(), stop, [&](std::size_t i, const std::stop_token& token) {
+    Checksum sha256(Checksum::Kind::kSha256);
+    QuickHash quick;
+    read_range(file, parts.offset(i), parts.size(i), token, [&](std::string_view bytes) {
+      sha256.add(bytes);
+      quick.add(bytes);
+    });
+    hashes.sha256[i] = sha256.finish();
+    hashes.quick[i] = quick.finish();
   });
   return hashes;
 }

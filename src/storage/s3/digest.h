@@ -39,15 +39,43 @@ struct Parts {
   [[nodiscard]] std::string digest(std::span<const std::string> hashes) const;
 };
 
+/// A running XXH3 of 128 bits. It finds damage as well as SHA-256 does, in a tenth of the time, so
+/// large downloads are checked with it.
+class QuickHash {
+ public:
+  QuickHash();
+
+  void add(std::string_view bytes);
+  [[nodiscard]] std::string finish() const;
+
+  /// An object's, from those of its parts.
+  static std::string of_parts(std::span<const std::string> hashes);
+
+ private:
+  std::shared_ptr<void> state_;
+};
+
+/// Holds the object's `QuickHash::of_parts`.
+constexpr const char* kQuickHashHeader = "x-amz-meta-sinew-xxh3";
+
 /// Fills `bytes` from `offset` on, or fails with kChanged if the file has shrunk.
 void read_unless_shrunk(const FileReader& file, std::int64_t offset, std::span<char> bytes);
+
+/// Hands that range to `take` piece by piece.
+void read_range(const FileReader& file, std::int64_t offset, std::int64_t size,
+                const std::stop_token& stop, const std::function<void(std::string_view)>& take);
 
 std::string hash_range(const FileReader& file, std::int64_t offset, std::int64_t size,
                        Checksum::Kind kind, const std::stop_token& stop);
 
-/// The SHA-256 of each, on the client's threads.
-std::vector<std::string> hash_parts(Client& client, const FileReader& file, const Parts& parts,
-                                    const std::stop_token& stop);
+struct PartHashes {
+  std::vector<std::string> sha256;
+  std::vector<std::string> quick;
+};
+
+/// On the client's threads.
+PartHashes hash_parts(Client& client, const FileReader& file, const Parts& parts,
+                      const std::stop_token& stop);
 
 /// The object's MD5, if its ETag is that. Those of parts and of encrypted objects are not.
 std::string md5_in_etag(const HttpResponse& response);

@@ -6,6 +6,9 @@
 namespace sinew {
 namespace {
 
+/// libcurl hands over 16 kB at a time, and the writers of one file take turns.
+constexpr std::size_t kWriteBytes = std::size_t{240} << 10U;
+
 [[noreturn]] void fail_as_damaged(const s3::Client& client, const std::string& key) {
   client.raise(
       "read", key,
@@ -50,12 +53,17 @@ std::optional<ObjectInfo> get_whole(s3::Client& client, const std::string& key,
   return object;
 }
 
-/// Returns the part's SHA-256.
+/// Returns the part's QuickHash.
 std::string get_part(s3::Client& client, const ObjectInfo& object, std::int64_t start,
                      std::int64_t size, const s3::PartialFile& output,
                      const std::stop_token& stop) {
-  Checksum hash(Checksum::Kind::kSha256);
+  s3::QuickHash hash;
   std::int64_t received = 0;
+  std::string unwritten;
+  const auto write = [&] {
+    output.write(start + received - std::ssize(unwritten), unwritten);
+    unwritten.clear();
+  };
   client.persist(stop, [&] {
     // A try goes on from where the last one was cut.
     if (received == size) return;
@@ -68,9 +76,10 @@ std::string get_part(s3::Client& client, const ObjectInfo& object, std::int64_t 
           received + std::ssize(bytes) > size) {
         client.raise("read", object.key, {.text = "the server does not send the range asked for."});
       }
-      output.write(start + received, bytes);
       hash.add(bytes);
+      unwritten += bytes;
       received += std::ssize(bytes);
+      if (unwritten.size() >= kWriteBytes) write();
     };
     const HttpResponse response = client.send_once(request, stop);
     if (s3::without_quotes(response.header("etag")) != object.etag) {
@@ -78,6 +87,7 @@ std::string get_part(s3::Client& client, const ObjectInfo& object, std::int64_t 
     }
   });
   if (received != size) fail_as_damaged(client, object.key);
+  write();
   return hash.finish();
 }
 
@@ -97,8 +107,9 @@ ObjectInfo get_in_parts(s3::Client& client, const std::string& key, const fs::pa
     }
     transfer.advance(parts.size(i));
   });
-  if (object.sha256.empty() ? !matches_etag(output.path(), response, transfer.stop)
-                            : parts.digest(hashes) != object.sha256) {
+  const std::string expected = response.header(s3::kQuickHashHeader);
+  if (expected.empty() ? !matches_etag(output.path(), response, transfer.stop)
+                       : s3::QuickHash::of_parts(hashes) != expected) {
     output.discard();
     fail_as_damaged(client, key);
   }

@@ -62,9 +62,10 @@ std::string PartialFile::earlier_hash(std::size_t part, const std::stop_token& s
   const auto noted = earlier_.find(part);
   if (noted == earlier_.end()) return "";
   // After a power cut the journal may be ahead of the bytes.
-  const std::string hash = hash_range(FileReader(bytes_path_), parts_.offset(part),
-                                      parts_.size(part), Checksum::Kind::kSha256, stop);
-  return hash == noted->second ? hash : "";
+  QuickHash hash;
+  read_range(FileReader(bytes_path_), parts_.offset(part), parts_.size(part), stop,
+             [&](std::string_view bytes) { hash.add(bytes); });
+  return hash.finish() == noted->second ? noted->second : "";
 }
 
 void PartialFile::write(std::int64_t offset, std::string_view bytes) const {

@@ -21,7 +21,7 @@ class PartialFile {
   PartialFile(const PartialFile&) = delete;
   PartialFile& operator=(const PartialFile&) = delete;
 
-  /// The SHA-256 of a part that was finished earlier and still has those bytes, or "".
+  /// The QuickHash of a part that was finished earlier and still has those bytes, or "".
   [[nodiscard]] std::string earlier_hash(std::size_t part, const std::stop_token& stop) const;
   void write(std::int64_t offset, std::string_view bytes) const;
   void note_finished(std::size_t part, const std::string& hash) const;

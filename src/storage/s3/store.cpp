@@ -132,7 +132,8 @@ bool ObjectStore::is_same(const ObjectInfo& object, const fs::path& file,
   const FileReader reader(file);
   if (!present.sha256.empty()) {
     const auto parts = s3::Parts::of_digest(present);
-    return parts.digest(hash_parts(*client_, reader, parts, transfer.stop)) == present.sha256;
+    return parts.digest(hash_parts(*client_, reader, parts, transfer.stop).sha256) ==
+           present.sha256;
   }
   const std::string md5 = s3::md5_in_etag(*response);
   return !md5.empty() &&

@@ -22,7 +22,7 @@ class Upload {
         file_(path),
         parts_(s3::Parts::chosen(file_.size(), client.options())),
         hashes_(hash_parts(client, file_, parts_, transfer.stop)),
-        digest_(parts_.digest(hashes_)) {}
+        digest_(parts_.digest(hashes_.sha256)) {}
 
   ObjectInfo run() {
     const std::string etag = parts_.count() == 1 ? send_whole() : send_in_parts();
@@ -35,10 +35,15 @@ class Upload {
     return fs::last_write_time(path, ignored);
   }
 
+  [[nodiscard]] std::map<std::string, std::string> metadata() const {
+    return {{s3::kDigestHeader, digest_},
+            {s3::kQuickHashHeader, s3::QuickHash::of_parts(hashes_.quick)}};
+  }
+
   /// Returns the ETag.
   std::string send_part(std::size_t part, s3::Request request, const std::stop_token& stop) {
     const std::int64_t start = parts_.offset(part);
-    request.body_sha256 = hashes_[part];
+    request.body_sha256 = hashes_.sha256[part];
     request.message.size = parts_.size(part);
     request.message.read = [this, start](std::int64_t offset, std::span<char> bytes) {
       s3::read_unless_shrunk(file_, start + offset, bytes);
@@ -56,21 +61,20 @@ class Upload {
   /// Not every server compares a body with its signed hash.
   void require_same_bytes() {
     if (last_written(file_.path()) == written_at_) return;
-    if (hash_parts(client_, file_, parts_, transfer_.stop) == hashes_) return;
+    if (hash_parts(client_, file_, parts_, transfer_.stop).quick == hashes_.quick) return;
     client_.raise(
         "write", key_,
         {StoreFault::kChanged, fmt::format("{} changed while it was sent.", file_.path())});
   }
 
   std::string send_whole() {
-    std::string etag =
-        send_part(0, {{"PUT", {{s3::kDigestHeader, digest_}}}, key_}, transfer_.stop);
+    std::string etag = send_part(0, {{"PUT", metadata()}, key_}, transfer_.stop);
     require_same_bytes();
     return etag;
   }
 
   std::string send_in_parts() {
-    const s3::Request start{{"POST", {{s3::kDigestHeader, digest_}}}, key_, {{"uploads", ""}}};
+    const s3::Request start{{"POST", metadata()}, key_, {{"uploads", ""}}};
     const std::string id = s3::parse_xml(client_.send(start, transfer_.stop).body)["UploadId"];
     if (id.empty()) client_.raise("write", key_, {.text = "the server starts no upload in parts."});
     try {
@@ -127,7 +131,7 @@ class Upload {
   fs::file_time_type written_at_;
   FileReader file_;
   s3::Parts parts_;
-  std::vector<std::string> hashes_;
+  s3::PartHashes hashes_;
   std::string digest_;
 };
 
