@@ -5,6 +5,8 @@
 #include <string_view>
 
 #include "parallel/world.h"
+#include "train/checkpoint_record.h"
+#include "train/trainee.h"
 
 namespace sinew {
 namespace {
@@ -48,18 +50,43 @@ std::string first_given(const Options& options, const std::string& name, const J
   return {};
 }
 
+/// Comes before a flag is refused, since that may be the checkpoint's and not the user's.
+void require_resumed_algorithm(const TrainOptions& chosen) {
+  if (chosen.resumed_checkpoint.empty()) return;
+  const bool was_ppo =
+      fs::exists(chosen.resumed_checkpoint / kStateFolder / Trainee::kSimulationsFile);
+  if (was_ppo == chosen.is_ppo()) return;
+  fail_usage(
+      "The run was trained with --algorithm={}, and a resumed run keeps it. Leave out --algorithm.",
+      was_ppo ? "ppo" : "imitation");
+}
+
+void check_imitation(const Options& options, const Json& values, const TrainOptions& chosen) {
+  if (const std::string flag = first_given(options, "ppo", values["ppo"]); !flag.empty()) {
+    require_resumed_algorithm(chosen);
+    fail_usage("--{} needs --algorithm=ppo. Add that, or leave it out.", flag);
+  }
+  if (!chosen.env.type.empty() && first_given(options, "dataset", values["dataset"]).empty()) {
+    fail_usage(
+        "No dataset was given. Name one with --dataset.root=DIR or --dataset.repo_id=OWNER/NAME, "
+        "or add --algorithm=ppo to learn from the rewards of {}.",
+        chosen.env.type);
+  }
+}
+
 }  // namespace
 
 void fit_to_algorithm(const Options& options, TrainOptions& chosen) {
   const Json values = options.to_json();
   if (!chosen.is_ppo()) {
-    const std::string flag = first_given(options, "ppo", values["ppo"]);
-    if (!flag.empty()) fail_usage("--{} needs --algorithm=ppo. Add that, or leave it out.", flag);
+    check_imitation(options, values, chosen);
     return;
   }
   for (const auto& [name, advice] : kImitationFlags) {
     const std::string flag = first_given(options, name, values[name]);
-    if (!flag.empty()) fail_usage("--{} does not go with --algorithm=ppo. {}.", flag, advice);
+    if (flag.empty()) continue;
+    require_resumed_algorithm(chosen);
+    fail_usage("--{} does not go with --algorithm=ppo. {}.", flag, advice);
   }
   if (chosen.env.type.empty()) {
     fail_usage("--algorithm=ppo needs a simulator to learn in, such as --env.type=hover.");
@@ -72,6 +99,10 @@ void fit_to_algorithm(const Options& options, TrainOptions& chosen) {
     chosen.log_freq = std::clamp<std::int64_t>(chosen.steps / 40, 1, 50);
   if (!options.given("save_freq")) chosen.save_freq = 500;
   if (!options.given("env_eval_freq")) chosen.env_eval_freq = 0;
+  if (const std::string& metric = chosen.retention.best_metric;
+      metric != "auto" && metric != "none" && chosen.env_eval_freq <= 0) {
+    fail_usage("--best_metric={} needs evaluations. Add --env_eval_freq=STEPS.", metric);
+  }
 }
 
 void drop_other_algorithm(Json& values, const TrainOptions& chosen) {

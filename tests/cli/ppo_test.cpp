@@ -76,6 +76,19 @@ TEST_F(PpoCommand, ResumesToTheSameBits) {
   EXPECT_TRUE(contains(log_.warnings.back(), {"--ppo.num_envs", "--policy.path"}));
 }
 
+TEST_F(PpoCommand, ResumesWithANewRateButNotAnotherAlgorithm) {
+  ASSERT_EQ(run(hover("run", {"--steps=1"})), 0);
+  const Flags one_update{"--steps=2", "--resume=auto", "--ppo.learning_rate=2e-5",
+                         "--ppo.num_learning_epochs=1", "--ppo.num_mini_batches=1"};
+  ASSERT_EQ(run(hover("run", one_update)), 0);
+  EXPECT_EQ(metrics("run").back()["lr"], 2e-5);
+
+  EXPECT_EQ(run({"train", "--resume=true", "--algorithm=imitation",
+                 fmt::format("--output_dir={}", folder_ / "run")}),
+            2);
+  EXPECT_TRUE(contains(log_.warnings.back(), {"trained with --algorithm=ppo"}));
+}
+
 TEST_F(PpoCommand, SavesOnASignal) {
   Program program(hover("stopped", {"--steps=1000000"}));
   program.wait_for_log("step:3 ");
@@ -125,6 +138,9 @@ TEST_F(PpoCommand, RefusesWithTheFlagToChange) {
   const std::vector<std::pair<Flags, std::string>> cases{
       {{"--ppo.num_mini_batches=7"}, "Pass --ppo.num_mini_batches=5"},
       {{"--ppo.gamma=1.5"}, "--ppo.gamma"},
+      {{"--ppo.entropy_coef=1e300"}, "--ppo.entropy_coef"},
+      {{"--ppo.value_loss_coef=1e300"}, "--ppo.value_loss_coef"},
+      {{"--best_metric=avg_sum_reward"}, "--env_eval_freq"},
       {{"--ppo.num_envs=1000000", "--ppo.num_steps_per_env=100000"}, "Lower --ppo.num_envs"},
       {{"--batch_size=64"}, "--ppo.num_mini_batches"},
       {{"--optimizer.lr=0.1"}, "--ppo.learning_rate"},
@@ -141,6 +157,8 @@ TEST_F(PpoCommand, RefusesWithTheFlagToChange) {
   }
   EXPECT_EQ(run({"train", "--algorithm=ppo"}), 2);
   EXPECT_TRUE(contains(log_.warnings.back(), {"--env.type=hover"}));
+  EXPECT_EQ(run({"train", "--env.type=hover"}), 2);
+  EXPECT_TRUE(contains(log_.warnings.back(), {"--dataset.root", "--algorithm=ppo"}));
 }
 
 TEST_F(PpoCommand, RunsItsRecipes) {

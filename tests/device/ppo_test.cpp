@@ -22,6 +22,20 @@ struct HoverTraining {
                     /*total_steps=*/10, /*seed=*/0);
   }
 
+  /// How far one step moves each trained parameter, on the CPU.
+  NamedTensors step(StepReport& report) {
+    const ppo::TrainedParameters trained(policy);
+    NamedTensors moves;
+    for (const Parameter* parameter : trained.all) {
+      moves[parameter->name] = -parameter->value.detach().cpu();
+    }
+    learner->step(report);
+    for (const Parameter* parameter : trained.all) {
+      moves[parameter->name] += parameter->value.detach().cpu();
+    }
+    return moves;
+  }
+
   std::unique_ptr<Simulator> simulator;
   mlp::ActorCritic policy;
   std::optional<ppo::Learner> learner;
@@ -32,9 +46,12 @@ class PpoOnCard : public CardTest {};
 TEST_P(PpoOnCard, LearnsAsOnTheCpu) {
   StepReport on_card;
   StepReport on_cpu;
-  HoverTraining(device(), 8).learner->step(on_card);
-  HoverTraining(c10::kCPU, 8).learner->step(on_cpu);
-  for (const char* name : {"loss", "grad_norm", "kl", "step_reward"}) {
+  const NamedTensors moves = HoverTraining(device(), 8).step(on_card);
+  for (const auto& [name, expected] : HoverTraining(c10::kCPU, 8).step(on_cpu)) {
+    const auto error = (moves.at(name) - expected).norm().item<double>();
+    EXPECT_LT(error, 0.1 * expected.norm().item<double>()) << name;
+  }
+  for (const char* name : {"loss", "value_loss", "grad_norm", "kl", "step_reward"}) {
     const double expected = on_cpu.figures.at(name);
     EXPECT_NEAR(on_card.figures.at(name), expected, 1e-2 * std::abs(expected)) << name;
   }

@@ -69,6 +69,29 @@ TEST_F(TabletopTest, ASwappedInstructionChangesOnlyTheWordsAndObeyingItFails) {
   }
 }
 
+TEST_F(TabletopTest, TheExpertReachesThePointAboveTheCubeThatIsObserved) {
+  constexpr const char* kCube = "observation.environment_state";
+  const auto reach = make_tabletop({.task = "reach", .obs_type = "environment_state_agent_pos"});
+  EXPECT_EQ(feature_names(reach->spec().observations), (std::vector<std::string>{kState, kCube}));
+  const std::unique_ptr<Env> env = reach->make_env();
+  const auto way = [&] {
+    const at::Tensor goal = env->observe(kCube) + at::tensor({0.0F, 0.0F, 0.07F});
+    return (goal - env->observe(kState).slice(0, 0, 3)).norm().item<double>();
+  };
+  for (std::uint64_t seed = 0; seed < 9; ++seed) {
+    env->reset({.seed = seed});
+    EXPECT_TRUE(env->instruction().starts_with("reach for the "));
+    StepResult result;
+    for (int step = 0; step < 20 && !result.terminated; ++step) {
+      const double before = way();
+      result = env->step(env->expert_action());
+      EXPECT_EQ(result.success, way() < 0.01) << seed;
+      EXPECT_NEAR(result.reward, (10 * (before - way())) + (result.success ? 1 : 0), 1e-5) << seed;
+    }
+    EXPECT_TRUE(result.success && result.terminated) << seed;
+  }
+}
+
 TEST_F(TabletopTest, WithOneObjectOnlyTheRedCubeIsSeenAndAskedFor) {
   const std::unique_ptr<Simulator> simple = make_tabletop({.n_objects = 1});
   const std::unique_ptr<Env> env = simple->make_env();

@@ -27,7 +27,10 @@ TEST(Mlp, DeclaresRslRlsParametersInItsOrder) {
                                     {"critic.mlp.0.weight", {6, 9}},
                                     {"critic.mlp.0.bias", {6}},
                                     {"critic.mlp.2.weight", {1, 6}},
-                                    {"critic.mlp.2.bias", {1}}};
+                                    {"critic.mlp.2.bias", {1}},
+                                    {"obs_normalizer.mean", {9}},
+                                    {"obs_normalizer.variance", {9}},
+                                    {"obs_normalizer.count", {2}}};
   EXPECT_EQ(declared, expected);
   EXPECT_EQ(policy->actor().layers()[1].weight->name, "actor.mlp.2.weight");
   EXPECT_EQ(policy->critic().layers()[1].bias->name, "critic.mlp.2.bias");
@@ -48,7 +51,7 @@ TEST(Mlp, StartsAsPyTorchsLayersTimesTheGains) {
 }
 
 TEST(Mlp, ReadsItsInputsSideBySideAndActsInTheActionsRange) {
-  const auto policy = random_mlp({}, 1);
+  const auto policy = random_mlp({{"obs_normalization", false}}, 1);
   const Batch batch = mlp_observations(5, 2);
   const at::Tensor outputs = policy->actor()(side_by_side(batch)).detach();
   EXPECT_TRUE(close(policy->predict(batch, {}), (200 + (300 * outputs)).unsqueeze(1), 1e-3));
@@ -147,6 +150,19 @@ TEST(Mlp, RefusesACheckpointThatDoesNotFit) {
   config["version"] = 2;
   write_json(folder / "config.json", config);
   EXPECT_TRUE(fails_with([&] { plan_policy({.path = folder.path()}, {}); }, {"version 2"}));
+}
+
+TEST(Mlp, WarnsOfFlagsThatOnlyNewWeightsHeed) {
+  const TemporaryFolder folder;
+  new_mlp({{"init_std", 0.5}})->save(folder.path(), folder.path());
+  const CapturedLog log;
+  plan_policy({.path = folder.path(), .settings = {{"init_std", 0.5}}}, {}, mlp_task());
+  EXPECT_TRUE(log.warnings.empty());
+  for (const std::string name : {"init_std", "actor_output_gain", "critic_output_gain"}) {
+    plan_policy({.path = folder.path(), .settings = {{name, 2}}}, {}, mlp_task());
+    ASSERT_FALSE(log.warnings.empty());
+    EXPECT_TRUE(contains(log.warnings.back(), {"--policy." + name, "no effect"}));
+  }
 }
 
 TEST(Mlp, GivesNoActionThatIsNotANumber) {

@@ -2,6 +2,7 @@
 #include <ATen/Parallel.h>
 
 #include "formats/safetensors.h"
+#include "kernels/simd/mlp_loops.h"
 #include "support/ranks.h"
 #include "support/slider.h"
 #include "train/ppo/learner.h"
@@ -97,6 +98,18 @@ TEST(Ppo, UpdatesAsRslRlDoes) { expect_rsl_rls_updates(); }
 
 TEST(Ppo, UpdatesAsRslRlDoesOnThreeRanks) {
   if (runs_as_rank(3)) expect_rsl_rls_updates();
+}
+
+TEST(Ppo, FusesOnlyNetworksThatFitTheCache) {
+  const auto is_fused = [](std::int64_t width) {
+    mlp::ActorCritic policy(
+        {.inputs = {{.name = kState, .shape = {17}}}, .action = {.name = kAction, .shape = {4}}},
+        {.actor_hidden_dims = {width, width}}, -1, 1);
+    policy.parameters().initialize(0, WeightUse::kTraining);
+    return ppo::make_networks(policy, {})->acts_in_parallel();
+  };
+  EXPECT_EQ(is_fused(256), kernels::simd::mlp_loops() != nullptr);
+  EXPECT_FALSE(is_fused(1024));
 }
 
 struct SliderRun {

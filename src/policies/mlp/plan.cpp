@@ -40,6 +40,19 @@ Config with_flags(Config config, const PlanRequest& request) {
   return config;
 }
 
+void warn_of_idle_flags(const Config& config, const Saved& saved, const fs::path& checkpoint) {
+  const auto warn_if = [&](bool is_changed, const char* name) {
+    if (!is_changed) return;
+    log::warn("--policy.{} has no effect: it is for new weights, and {} has its own.", name,
+              checkpoint);
+  };
+  warn_if(config.init_std != saved.config.init_std, "init_std");
+  warn_if(config.actor_output_gain != saved.config.actor_output_gain, "actor_output_gain");
+  warn_if(
+      config.critic_output_gain != saved.config.critic_output_gain && saved.lack_of_critic.empty(),
+      "critic_output_gain");
+}
+
 /// A flag may repeat what the checkpoint says, and settle what it leaves open.
 Config config_for(const Saved& saved, const PlanRequest& request) {
   const Config& trained = saved.config;
@@ -64,6 +77,7 @@ Config config_for(const Saved& saved, const PlanRequest& request) {
         "Genesis's hover example; --policy.activation names it.",
         request.checkpoint);
   }
+  warn_of_idle_flags(config, saved, request.checkpoint);
   return config;
 }
 
@@ -103,8 +117,7 @@ Interface interface_for(const Saved& saved, const PlanRequest& request) {
       offered.action_size != interface.action_size) {
     fail_usage(
         "{} maps {} observations to {} actions, but {} has {} and {}. Name another --policy.path "
-        "or "
-        "--env.type, or leave out --policy.path to start a new policy.",
+        "or --env.type, or leave out --policy.path to start a new policy.",
         request.checkpoint, interface.input_size(), interface.action_size, kDataSource,
         offered.input_size(), offered.action_size);
   }

@@ -82,15 +82,21 @@ void Learner::report_episodes(StepReport& report) {
 }
 
 void Learner::save_progress(const fs::path& folder) const {
-  write_json(folder / kRateFile, {{"version", kRateFileVersion}, {"learning_rate", rate_}});
+  write_json(folder / kRateFile, {{"version", kRateFileVersion},
+                                  {"learning_rate", rate_},
+                                  {"first_learning_rate", settings_.learning_rate}});
   Trainee::save_progress(folder);
 }
 
 void Learner::load_state(const fs::path& folder) {
   Trainee::load_state(folder);
   const fs::path path = folder / kRateFile;
-  rate_ =
-      json_get<double>(read_versioned_json(path, kRateFileVersion), "learning_rate", path.string());
+  const Json saved = read_versioned_json(path, kRateFileVersion);
+  const double first = settings_.learning_rate;
+  // Under the adaptive schedule, a changed flag would otherwise have no effect.
+  if (json_get_or(saved, "first_learning_rate", first, path.string()) == first) {
+    rate_ = json_get<double>(saved, "learning_rate", path.string());
+  }
   collector_.restore(folder / kSimulationsFile);
 }
 

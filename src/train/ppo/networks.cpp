@@ -113,9 +113,13 @@ std::unique_ptr<Networks> make_plain_networks(const mlp::ActorCritic& policy,
 }
 
 std::unique_ptr<Networks> make_networks(const mlp::ActorCritic& policy, const Settings& settings) {
-  const bool is_fused = policy.deviation_parameter().value.is_cpu() &&
-                        applies(Speedup::kFusedMlp, kernels::simd::mlp_loops() != nullptr,
-                                "this build lacks Highway");
+  // Larger ones leave the cache, and their gradients' many partial sums would fill the memory.
+  constexpr std::int64_t kMostFusedWeights = 500'000;
+  const bool is_small = TrainedParameters(policy).size <= kMostFusedWeights;
+  const bool is_fused =
+      policy.deviation_parameter().value.is_cpu() &&
+      applies(Speedup::kFusedMlp, is_small && kernels::simd::mlp_loops() != nullptr,
+              is_small ? "this build lacks Highway" : "the networks are too large for the cache");
   return is_fused ? make_fused_networks(policy, settings) : make_plain_networks(policy, settings);
 }
 

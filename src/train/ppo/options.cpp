@@ -26,8 +26,12 @@ void Settings::describe(Options& options) {
       .above(0)
       .at_most(1e9);
   options.add("use_clipped_value_loss", use_clipped_value_loss, "whether values are clipped too");
-  options.add("value_loss_coef", value_loss_coef, "the weight of the critic's loss").at_least(0);
-  options.add("entropy_coef", entropy_coef, "the weight of the bonus for exploring").at_least(0);
+  options.add("value_loss_coef", value_loss_coef, "the weight of the critic's loss")
+      .at_least(0)
+      .at_most(1e9);
+  options.add("entropy_coef", entropy_coef, "the weight of the bonus for exploring")
+      .at_least(0)
+      .at_most(1e9);
   options.add("learning_rate", learning_rate, "Adam's, at the start").above(0).at_most(10);
   options
       .add("schedule", schedule,
