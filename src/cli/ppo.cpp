@@ -68,8 +68,11 @@ std::vector<std::unique_ptr<Hook>> make_ppo_hooks(const TrainOptions& options, R
                                                   Policy& policy, const Simulator& simulator,
                                                   Trainee& trainee) {
   std::vector<std::unique_ptr<Hook>> hooks;
+  const std::int64_t done = trainee.position().step;
+  const auto tensorboard =
+      options.tensorboard ? TensorBoardLog::open(options.output_dir, done) : nullptr;
   if (options.env_eval_freq > 0) {
-    hooks.push_back(make_rollout_hook(policy, simulator, options));
+    hooks.push_back(make_rollout_hook(policy, simulator, options, tensorboard));
     if (WeightAverage* average = folder.average_to_evaluate()) {
       hooks.back() = average->apply_to(std::move(hooks.back()));
     }
@@ -78,8 +81,9 @@ std::vector<std::unique_ptr<Hook>> make_ppo_hooks(const TrainOptions& options, R
   hooks.push_back(std::make_unique<MetricsLog>(
       MetricsLog::Settings{.path = options.output_dir / "metrics.jsonl",
                            .period = options.log_freq,
-                           .resumed_step = trainee.position().step,
-                           .parallel = options.parallel}));
+                           .resumed_step = done,
+                           .parallel = options.parallel,
+                           .tensorboard = tensorboard}));
   if (options.save_checkpoint) hooks.push_back(folder.make_checkpointer(trainee));
   add_profiler(hooks, {.options = options.profile,
                        .output_dir = options.output_dir,
