@@ -20,6 +20,7 @@ bool can_apply(Speedup speedup, const PolicySpec& policy, const Placement& place
     case Speedup::kPrefetch:
     case Speedup::kOverlapReduce:
     case Speedup::kPrefetchWeights:
+    case Speedup::kNpuGroupedMatmul:
     // Unfinished evaluations from before these two existed must still match their journals.
     case Speedup::kMaskFreeAttention:
     case Speedup::kTextBuckets:
@@ -27,6 +28,8 @@ bool can_apply(Speedup speedup, const PolicySpec& policy, const Placement& place
     case Speedup::kCudaGraphs:
     case Speedup::kOverlapCopies:
       return !is_cpu;
+    case Speedup::kNpuAttention:
+      return placement.device.is_privateuseone();
     case Speedup::kFastMatmul:
     case Speedup::kPackWeights:
       return is_cpu;

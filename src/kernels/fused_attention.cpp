@@ -101,7 +101,7 @@ struct QueryBlock {
 
 /// The five inputs, or their gradients, as rows of tokens.
 template <class Rows>
-using Operands = std::array<Rows, 5>;
+using OperandRows = std::array<Rows, 5>;
 
 /// One thread's attention. With one key head, every query head of a token is a row of its own, and
 /// tensors of queries must be contiguous. Otherwise each query head is taken in turn.
@@ -167,7 +167,7 @@ class AttentionWorker {
 
   /// Writes the gradient of the queries, and adds to those of the keys and values. Null is skipped.
   void backward(std::int64_t sequence, std::int64_t key_head, Input grad,
-                const Operands<Output>& gradients) {
+                const OperandRows<Output>& gradients) {
     gather(sequence, key_head);
     const Range learning = keys_with_gradient(sequence, gradients);
     bool first = true;
@@ -205,7 +205,7 @@ class AttentionWorker {
 
   /// Among the gathered keys, where the context's come first.
   [[nodiscard]] Range keys_with_gradient(std::int64_t sequence,
-                                         const Operands<Output>& gradients) const {
+                                         const OperandRows<Output>& gradients) const {
     std::int64_t of_context = 0;
     for (const auto& [source, rows] : plan_.visible[sequence]) {
       if (source == kContext) of_context += rows.size();
@@ -315,7 +315,7 @@ class AttentionWorker {
   const AttentionPlan& plan_;
   std::int64_t dim_;
   float scale_;
-  Operands<Input> inputs_;
+  OperandRows<Input> inputs_;
   std::pair<std::int64_t, std::int64_t> gathered_{-1, -1};
   /// Of the keys gathered.
   std::int64_t count_ = 0;
@@ -368,7 +368,7 @@ Tensors attention_backward(const AttentionPlan& plan, const at::Tensor& grad,
     gradients[i] = allocate_zeros(inputs[i].sizes());
     gradients[i + 1] = allocate_zeros(inputs[i].sizes());
   }
-  Operands<Output> rows;
+  OperandRows<Output> rows;
   std::ranges::transform(gradients, rows.begin(), output_rows);
   const Input incoming = input_rows(dense_grad);
   const std::int64_t units = plan.sequences() / plan.sharing * plan.key_heads;

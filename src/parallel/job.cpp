@@ -87,7 +87,8 @@ std::vector<Allotment> exchange_allotments(const Allotment& own) {
 
 void try_all_reduce(c10::Device device, std::string_view library) {
   const int size = world().size();
-  const at::Tensor sum = at::full({1}, world().rank() + 1, at::kLong).to(device);
+  // Not every vendor's library sums 64-bit numbers.
+  const at::Tensor sum = at::full({1}, world().rank() + 1, at::kInt).to(device);
   world().all_reduce(sum).wait();
   const auto got = sum.cpu().item<std::int64_t>();
   if (const std::int64_t right = std::int64_t{size} * (size + 1) / 2; got != right) {

@@ -250,8 +250,8 @@ TEST_F(EvaluateTest, OnlySpeedupsThatCanApplyAreListed) {
   EXPECT_TRUE(test::contains(listed(c10::kCPU), {"pack_weights", "skip_padding"}));
   EXPECT_TRUE(test::contains(listed(c10::kCUDA), {"cuda_graphs"}));
   EXPECT_FALSE(test::contains(listed(c10::kCUDA), {"pack_weights"}));
-  for (const char* name :
-       {"cuda_graphs", "fused_optimizer", "frame_cache", "fold_batch_norm", "fast_physics"}) {
+  for (const char* name : {"cuda_graphs", "fused_optimizer", "frame_cache", "fold_batch_norm",
+                           "fast_physics", "npu_attention", "npu_grouped_matmul"}) {
     EXPECT_FALSE(test::contains(listed(c10::kCPU), {name}));
   }
 }

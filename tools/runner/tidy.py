@@ -27,7 +27,7 @@ NOT_FOR_STUBS = (
     "-performance-trivially-destructible,-readability-convert-member-functions-to-static,"
     "-readability-make-member-function-const"
 )
-NEEDS_CUDA = re.compile("<c10/cuda/|ProcessGroupNCCL")
+NEEDS_VENDOR = re.compile("<c10/cuda/|<hip/|<torch_npu/|ProcessGroupNCCL")
 
 
 @dataclass(frozen=True)
@@ -89,8 +89,8 @@ def batches(
         shared = [source for source in sources if source not in alone]
         # What the build leaves out stands in for a missing library, and defines the same names.
         stubs = [source for source in shared if source not in compiled]
-        # The exception is what needs CUDA's headers, which only a build with CUDA has.
-        stubs = [source for source in stubs if not NEEDS_CUDA.search(source.read_text("utf-8"))]
+        # The exception is what needs a vendor's headers, which only a build for its cards has.
+        stubs = [source for source in stubs if not NEEDS_VENDOR.search(source.read_text("utf-8"))]
         built = [source for source in shared if source in compiled]
         reached = with_includes(sources)
         headers = [header for header in sorted((ROOT / top).rglob("*.h")) if header not in reached]
