@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/log_output.h"
 #include "base/system.h"
 #include "base/text.h"
 #include "device/out_of_memory.h"
@@ -31,8 +32,10 @@ std::vector<Command> command_table() {
       {"merge", merge_command, "merge a LoRA adapter into an ordinary policy folder"},
       {"export", export_command, "write an mlp policy's actor as safetensors or a C header"},
       {"dataset", dataset_command, "describe, check, export or convert a dataset"},
+      {"sync", sync_command, "copy changed files to or from a bucket"},
       {"bench", bench_command, "measure the speed of one part"},
       {"opt", opt_command, "list the speed-ups, or verify them on a training command"},
+      {"doctor", doctor_command, "say what works on this machine, and what to do about the rest"},
       {"report", report_command, "write one HTML page for one or more runs"},
       {"tokenize", tokenize_command, "print the token ids of texts"},
   };
@@ -105,7 +108,7 @@ Outcome launch_command(Arguments arguments) {
       (name == "opt" && arguments.size() > 1 && arguments[1] == "verify")) {
     return run_on_ranks(arguments, run);
   }
-  if (is_among(name, {"demo", "record", "predict", "replay", "merge", "export", "dataset", "bench",
+  if (is_among(name, {"demo", "record", "predict", "replay", "merge", "export", "dataset", "sync", "bench",
                       "report"})) {
     warn_if_launched("sinew " + name);
   }
@@ -117,6 +120,7 @@ Outcome launch_command(Arguments arguments) {
 int run_program(Arguments arguments) {
   const Outcome outcome = attempt(arguments, [&] { return launch_command(arguments); });
   if (!outcome.message.empty()) log::write(log::Level::kError, outcome.message);
+  log::end();
   return outcome.status;
 }
 

@@ -18,9 +18,11 @@ int replay_command(Arguments arguments);
 int dataset_command(Arguments arguments);
 int bench_command(Arguments arguments);
 int opt_command(Arguments arguments);
+int doctor_command(Arguments arguments);
 int report_command(Arguments arguments);
 int tokenize_command(Arguments arguments);
 int merge_command(Arguments arguments);
 int export_command(Arguments arguments);
+int sync_command(Arguments arguments);
 
 }  // namespace sinew
