@@ -166,6 +166,16 @@ void adopt_resumed_policy(TrainOptions& chosen, const TrainOptions& flags) {
   chosen.policy.peft.is_resumed = true;
 }
 
+CommandHelp train_help() {
+  return {.usage =
+              "sinew train --dataset.root=DIR (--policy.type=T | --policy.path=DIR) [FLAGS]\n"
+              "       sinew train --algorithm=ppo --env.type=E [FLAGS]",
+          .summary =
+              "Trains a policy by imitation or by reward. It takes lerobot-train's flags and "
+              "writes its output folder, plus metrics.jsonl. Ctrl-C and SIGTERM save and stop.",
+          .more = policy_settings_help() + env_settings_help()};
+}
+
 }  // namespace
 
 void TrainOptions::describe(Options& options) {
@@ -235,16 +245,7 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   TrainOptions chosen;
   Options options;
   chosen.describe(options);
-  const CommandHelp help{
-      .usage =
-          "sinew train --dataset.root=DIR (--policy.type=T | --policy.path=DIR) [FLAGS]\n"
-          "       sinew train --algorithm=ppo --env.type=E [FLAGS]",
-      .summary =
-          "Trains a policy by imitation or by reward. It takes lerobot-train's flags and writes "
-          "its "
-          "output folder, plus metrics.jsonl. Ctrl-C and SIGTERM save and stop.",
-      .more = policy_settings_help() + env_settings_help()};
-  if (print_help_if_asked(options, arguments, help)) return std::nullopt;
+  if (print_help_if_asked(options, arguments, train_help())) return std::nullopt;
 
   fs::path config_path;
   std::vector<std::string> all = with_resume_value(arguments);

@@ -28,6 +28,7 @@ class Mirroring : public ::testing::Test {
   [[nodiscard]] Words ppo(const fs::path& output, const Words& more) const {
     Words line{"train", "--algorithm=ppo", "--env.type=hover", "--threads=1", "--log_freq=1",
                "--ppo.num_envs=16", "--save_freq=2", "--ppo.num_steps_per_env=8",
+               "--ppo.num_learning_epochs=1", "--ppo.num_mini_batches=1",
                // The default depends on --steps, which the tests raise.
                "--ppo.schedule=adaptive"};
     if (!output.empty()) line.push_back(fmt::format("--output_dir={}", folder_ / output));
@@ -326,7 +327,8 @@ TEST_F(Mirroring, FaultsAndAnOutageAreSurvivedAndSigtermSendsTheNewestCheckpoint
                                   {Fault::Kind::kCutRequest},
                                   {Fault::Kind::kCutReply}};
   bucket_.set_faults([faults, count = std::size_t{0}](const ProxiedRequest& /*request*/) mutable {
-    return ++count % 5 == 0 && count <= 40 ? faults[count / 5 % faults.size()] : Fault();
+    ++count;
+    return count % 5 == 0 && count <= 40 ? faults[count / 5 % faults.size()] : Fault();
   });
   bucket_.set_away(false);
   running.wait_for_log("works again");

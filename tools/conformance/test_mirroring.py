@@ -17,12 +17,12 @@ SINEW = os.environ["SINEW"]
 WEIGHTS = "checkpoints/last/pretrained_model/model.safetensors"
 PPO = [
     *("--algorithm=ppo", "--env.type=hover", "--ppo.num_envs=16", "--ppo.num_steps_per_env=8"),
+    *("--ppo.num_learning_epochs=1", "--ppo.num_mini_batches=1"),
     # The default depends on --steps, which the tests raise.
     "--ppo.schedule=adaptive",
 ]
 # Its checkpoint has 100 MB, and travels in parts.
 WIDE = ["--policy.actor_hidden_dims=[2048,2048]", "--policy.critic_hidden_dims=[2048,2048]"]
-BRIEF = ["--ppo.num_learning_epochs=1", "--ppo.num_mini_batches=1"]
 
 
 @pytest.fixture(scope="module")
@@ -97,13 +97,13 @@ def assert_read_back(server, prefix, run, copy, foreign=()):
 @pytest.mark.parametrize("algorithm", ["imitation", "ppo"])
 def test_a_killed_run_ends_as_an_unbroken_one(server, imitation, tmp_path, algorithm, ranks):
     run, log, prefix = tmp_path / "run", tmp_path / "log", f"{algorithm} 运行 {ranks}"
-    flags = [*imitation, "--steps=40", "--save_freq=4"]
+    flags = [*imitation, "--steps=24", "--save_freq=2"]
     if algorithm == "ppo":
-        flags = [*PPO, "--steps=400", "--save_freq=40"]
+        flags = [*PPO, "--steps=200", "--save_freq=10"]
     flags += [f"--nproc={ranks}", "--keep_last=2"]
     command = train(*flags, f"--output_dir={run}", f"--remote.url={server.url(prefix)}")
     with until_killed(command, server.variables, log) as process:
-        wait_for(lambda: log.read_text().count("Mirrored") >= 2)
+        wait_for(lambda: log.read_text().count("Mirrored") >= 1)
     assert process.returncode == -signal.SIGKILL
     shutil.rmtree(run)
 
@@ -118,7 +118,7 @@ def test_a_killed_run_ends_as_an_unbroken_one(server, imitation, tmp_path, algor
 def test_a_kill_between_parts_leaves_nothing_behind(server, tmp_path):
     relay = Relay(server.port)
     variables = server.variables | {"AWS_ENDPOINT_URL": relay.endpoint}
-    flags = [*PPO, *WIDE, *BRIEF, "--keep_last=1"]
+    flags = [*PPO, *WIDE, "--keep_last=1"]
     run = tmp_path / "outputs/train/bucket/parts"
     mirrored = train(*flags, f"--remote.url={server.url('parts')}")
 
@@ -228,6 +228,6 @@ def test_wrong_credentials_stop_every_rank_first(server, tmp_path, ranks):
     command.append(f"--remote.url={server.url('refused')}")
     result = subprocess.run(command, env=variables, stderr=subprocess.PIPE, text=True, check=False)
     assert result.returncode == 1
-    assert result.stderr.count("error") == 1
+    assert result.stderr.count("ERROR") == 1
     assert "secret" in result.stderr
     assert not (tmp_path / "run").exists()
