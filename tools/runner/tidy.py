@@ -86,6 +86,8 @@ def batches(
         flags = list(dict.fromkeys(common + flags))
         # Highway compiles a file again for each instruction set, so such files cannot share one.
         alone = [source for source in sources if "HWY_TARGET_INCLUDE" in source.read_text("utf-8")]
+        # Nor can a second program's `main`.
+        alone += [source for source in sources if source.name.endswith("_main.cpp")]
         shared = [source for source in sources if source not in alone]
         # What the build leaves out stands in for a missing library, and defines the same names.
         stubs = [source for source in shared if source not in compiled]

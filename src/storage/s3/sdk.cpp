@@ -42,6 +42,7 @@ std::string load_profiles(const std::string& name) {
 
 Aws::Auth::AWSCredentials ask_profile(const std::string& name) {
   auto found = Aws::Auth::ProfileConfigFileAWSCredentialsProvider(name.c_str()).GetAWSCredentials();
+  if (found.IsEmpty()) found = Aws::Config::GetCachedConfigProfile(name).GetCredentials();
   if (found.IsEmpty()) found = Aws::Auth::ProcessCredentialsProvider(name).GetAWSCredentials();
   if (found.IsEmpty()) found = Aws::Auth::SSOCredentialsProvider(name).GetAWSCredentials();
   return found;
