@@ -117,8 +117,8 @@ class FusedNetworks final : public Networks {
 
   void act(const at::Tensor& observations, const at::Tensor& means,
            const at::Tensor& actions) override {
-    float* mean = means.mutable_data_ptr<float>();
-    float* action = actions.mutable_data_ptr<float>();
+    auto* mean = means.mutable_data_ptr<float>();
+    auto* action = actions.mutable_data_ptr<float>();
     for (std::int64_t first = 0; first < means.size(0); first += FusedMlp::kBlockRows) {
       const std::int64_t rows = std::min(FusedMlp::kBlockRows, means.size(0) - first);
       const auto outputs = forward(actor_, observations, rows, [&](auto i) { return first + i; });
@@ -131,7 +131,7 @@ class FusedNetworks final : public Networks {
   at::Tensor values(const at::Tensor& observations) override {
     constexpr std::int64_t kRows = FusedMlp::kBlockRows;
     at::Tensor all = at::empty({observations.size(0)});
-    float* value = all.mutable_data_ptr<float>();
+    auto* value = all.mutable_data_ptr<float>();
     share_out((all.size(0) + kRows - 1) / kRows, [&](std::int64_t block) {
       const std::int64_t first = block * kRows;
       const std::int64_t rows = std::min(kRows, all.size(0) - first);
@@ -192,9 +192,9 @@ class FusedNetworks final : public Networks {
                                               const Position& position) const {
     const FusedMlp::Pass& pass = network.pass();
     const std::int64_t width = observation_mean_.numel();
-    const float* all = observations.const_data_ptr<float>();
-    const float* mean = observation_mean_.const_data_ptr<float>();
-    const float* scale = observation_scale_.const_data_ptr<float>();
+    const auto* all = observations.const_data_ptr<float>();
+    const auto* mean = observation_mean_.const_data_ptr<float>();
+    const auto* scale = observation_scale_.const_data_ptr<float>();
     for (std::int64_t i = 0; i < rows; ++i) {
       const float* from = all + (position(i) * width);
       float* to = pass.inputs()[i];
@@ -212,7 +212,7 @@ class FusedNetworks final : public Networks {
         forward(actor_, rollout.observations, rows, [&](auto i) { return block[i]; });
     const kernels::simd::Input actions{rollout.actions.const_data_ptr<float>(), action_size_};
     const kernels::simd::Input old_means{rollout.means.const_data_ptr<float>(), action_size_};
-    const float* advantages = rollout.advantages.const_data_ptr<float>();
+    const auto* advantages = rollout.advantages.const_data_ptr<float>();
     const auto clip = static_cast<float>(settings_.clip_param);
     float* extras = sums + actor_.mlp.sums_size();
     float surrogate = 0;
@@ -250,8 +250,8 @@ class FusedNetworks final : public Networks {
     const std::int64_t rows = std::ssize(block);
     const auto values =
         forward(critic_, rollout.observations, rows, [&](auto i) { return block[i]; });
-    const float* old_values = rollout.values.const_data_ptr<float>();
-    const float* returns = rollout.returns.const_data_ptr<float>();
+    const auto* old_values = rollout.values.const_data_ptr<float>();
+    const auto* returns = rollout.returns.const_data_ptr<float>();
     const auto clip = static_cast<float>(settings_.clip_param);
     const float slope = 2 * static_cast<float>(settings_.value_loss_coef) * weight_;
     float loss = 0;
