@@ -1,5 +1,7 @@
 #include "storage/mirror.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <chrono>
 #include <utility>
@@ -16,6 +18,9 @@ constexpr double kGlanceS = 0.2;
 constexpr double kFirstBackoffS = 0.5;
 constexpr double kLongestBackoffS = 15;
 constexpr double kSecondsBetweenWarnings = 600;
+/// Parts go up on many threads at once. At the usual priority they would crowd training out of its
+/// core although another is free, and at the lowest they would starve where none is.
+constexpr int kNiceness = 10;
 
 using Seconds = std::chrono::duration<double>;
 
@@ -57,6 +62,8 @@ std::optional<std::string> Mirror::finish(double limit_s) {
 }
 
 void Mirror::run() {
+  // On Linux this holds for the calling thread alone, and for those that it starts.
+  [[maybe_unused]] const int niceness = ::nice(kNiceness);
   double backoff_s = kFirstBackoffS;
   std::unique_lock lock(mutex_);
   while (!is_abandoned_) {

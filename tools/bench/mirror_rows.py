@@ -1,12 +1,15 @@
 """What mirroring a run to a bucket costs it, in time and in memory."""
 
 import argparse
+import contextlib
 import importlib
 import json
+import os
 import shutil
 import statistics
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from bucket_rows import timed
@@ -16,10 +19,11 @@ from harness import HERE, SINEW, Row
 TRAINING = [
     *("--algorithm=ppo", "--env.type=hover", "--ppo.num_envs=16", "--ppo.num_steps_per_env=8"),
     *("--policy.actor_hidden_dims=[2048,2048]", "--policy.critic_hidden_dims=[2048,2048]"),
-    *("--steps=9", "--save_freq=3", "--keep_last=1", "--log_freq=1", "--threads=1"),
+    *("--ppo.num_learning_epochs=1", "--steps=12", "--save_freq=5", "--keep_last=1"),
+    *("--log_freq=1", "--threads=1"),
 ]
 # Neither side always goes first.
-IS_MIRRORED = (False, True, True, False, False, True, True, False)
+IS_MIRRORED = (False, True, True, False, False, True)
 
 
 def cost(_: argparse.Namespace) -> list[Row]:
@@ -28,7 +32,13 @@ def cost(_: argparse.Namespace) -> list[Row]:
     s3 = importlib.import_module("s3_server")
     seconds: dict[bool, list[float]] = {False: [], True: []}
     memory_mb = {False: 0.0, True: 0.0}
-    with tempfile.TemporaryDirectory() as name, s3.s3_server(Path(name) / "server") as server:
+    with (
+        tempfile.TemporaryDirectory() as name,
+        contextlib.ExitStack() as stack,
+        # A real server is on another machine, so this one inherits the lowest priority.
+        ThreadPoolExecutor(1, initializer=os.nice, initargs=(19,)) as humble,
+    ):
+        server = humble.submit(stack.enter_context, s3.s3_server(Path(name) / "server")).result()
         run = Path(name) / "run"
         for index, is_mirrored in enumerate(IS_MIRRORED):
             command = [SINEW, "train", *TRAINING, f"--output_dir={run}"]
@@ -48,7 +58,7 @@ def cost(_: argparse.Namespace) -> list[Row]:
         return f"{statistics.median(times):.2f} s ({spread}), {memory_mb[side]:.0f} MB"
 
     row = Row(
-        work=f"Mirrored training on one thread, {saved / 1e6:.0f} MB saved every {plain / 3:.0f} s",
+        work=f"Mirrored training on one thread, {saved / 1e6:.0f} MB saved every {plain * 5 / 12:.0f} s",
         ours=figures(True),
         peer="No `--remote.url`",
         theirs=figures(False),
