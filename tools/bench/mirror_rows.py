@@ -57,8 +57,9 @@ def cost(_: argparse.Namespace) -> list[Row]:
         spread = f"{min(times):.2f} to {max(times):.2f}"
         return f"{statistics.median(times):.2f} s ({spread}), {memory_mb[side]:.0f} MB"
 
+    saving = f"{saved / 1e6:.0f} MB saved every {plain * 5 / 12:.0f} s"
     row = Row(
-        work=f"Mirrored training on one thread, {saved / 1e6:.0f} MB saved every {plain * 5 / 12:.0f} s",
+        work=f"Mirrored training on one thread, {saving}",
         ours=figures(True),
         peer="No `--remote.url`",
         theirs=figures(False),
