@@ -108,8 +108,8 @@ Outcome launch_command(Arguments arguments) {
       (name == "opt" && arguments.size() > 1 && arguments[1] == "verify")) {
     return run_on_ranks(arguments, run);
   }
-  if (is_among(name, {"demo", "record", "predict", "replay", "merge", "export", "dataset", "sync", "bench",
-                      "report"})) {
+  if (is_among(name, {"demo", "record", "predict", "replay", "merge", "export", "dataset", "sync",
+                      "bench", "report"})) {
     warn_if_launched("sinew " + name);
   }
   return run();

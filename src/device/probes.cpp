@@ -1,6 +1,7 @@
 #include "device/probes.h"
 
 #include <ATen/ATen.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -100,8 +101,13 @@ bool RememberedProbes::passes(c10::Device device, at::ScalarType type, Pass pass
   const auto [verdict, is_new] =
       verdicts_.try_emplace({device.type(), device.index(), type, pass}, false);
   if (!is_new) return verdict->second;
+  const auto run_on_card = [&] {
+    // A new thread starts on the first card, which may be another rank's.
+    c10::impl::VirtualGuardImpl(device.type()).setDevice(device);
+    return run();
+  };
   // The caller may be within a model, whose hooks, profiler and graph belong to its thread.
-  const ProbeResult result = std::async(std::launch::async, run).get();
+  const ProbeResult result = std::async(std::launch::async, run_on_card).get();
   if (!result.has_passed()) {
     // To lack a kernel is ordinary. To get it wrong is not.
     log::write(result.status == Status::kWrong ? log::Level::kWarning : log::Level::kDebug,

@@ -24,7 +24,7 @@ struct VendorTraces {
   /// A card's node is this and a number.
   const char* card;
   const char* version_file;
-  /// These hide all cards if they are -1.
+  /// These hide all cards if they are empty or -1.
   Names visibility;
   Names other_variables;
   const char* remedy;
@@ -113,7 +113,8 @@ std::pair<std::string, std::string> find_barrier(const Host& host, const VendorT
     }
   }
   for (const char* name : traces.visibility) {
-    if (host.variable(name) != "-1") continue;
+    const std::string value = host.variable(name);
+    if (!host.has_variable(name) || (!value.empty() && value != "-1")) continue;
     return {fmt::format("{} hides every card", name), fmt::format("Unset {}.", name)};
   }
   return {};
@@ -132,8 +133,8 @@ Result inspect_vendor(const Host& host, const VendorTraces& traces) {
                 .facts = {{"driver", version}, {"nodes", cards}, {"variables", Json::object()}}};
   for (const Names& names : {traces.visibility, traces.other_variables}) {
     for (const char* name : names) {
+      if (!host.has_variable(name)) continue;
       const std::string value = host.variable(name);
-      if (value.empty()) continue;
       result.detail += fmt::format(", {}={}", name, value);
       result.facts["variables"][name] = value;
     }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <string>
 #include <vector>
 
@@ -55,6 +56,10 @@ Checks checks_of(const Request& request);
 struct Host {
   fs::path root = "/";
   Variables variable = process_variable;
+  /// Tells an empty variable from a missing one.
+  std::function<bool(const char* name)> has_variable = [](const char* name) {
+    return std::getenv(name) != nullptr;
+  };
 };
 
 Checks library_checks();

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "parallel/launch.h"
+#include "storage/object_url.h"
 
 namespace sinew {
 namespace {
@@ -66,6 +67,11 @@ log::Settings LogOptions::settings() const {
   if (prefix.size() > kLongestPrefix || prefix.find('/') != std::string::npos) {
     fail_usage("--log.prefix must have no / and at most {} bytes. --log.dir names the folder.",
                kLongestPrefix);
+  }
+  if (is_object_url(dir.native())) {
+    fail_usage(
+        "--log.dir must be a local folder. Without it the logs are in the output folder, which "
+        "--remote.url sends to a bucket.");
   }
   static_cast<void>(prints(0, 0));
   return {.console_level = level_named(level).value_or(log::Level::kInfo),

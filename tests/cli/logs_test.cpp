@@ -72,8 +72,9 @@ TEST_F(Logs, ARunKeepsItsFirstLinesAndAResumedOneAppends) {
 }
 
 TEST_F(Logs, ARefusedCommandLeavesNothingInTheWayOfTheNext) {
-  for (const char* flag : {"--log.nodes=1-", "--log.devices=", "--log.prefix=a/b",
-                           "--log.levl=info", "--log.count=0", "--ppo.num_envs=0"}) {
+  for (const char* flag :
+       {"--log.nodes=1-", "--log.devices=", "--log.prefix=a/b", "--log.dir=obs://bucket/logs",
+        "--log.levl=info", "--log.count=0", "--ppo.num_envs=0"}) {
     const CapturedLog log;
     ASSERT_EQ(run_program(train({"--steps=1", flag})), 2) << flag;
     EXPECT_TRUE(contains(log.warnings.back(), {std::string_view(flag).substr(0, 9)}));

@@ -3,6 +3,8 @@
 #include "device/probes.h"
 
 #include <ATen/ATen.h>
+#include <c10/core/impl/FakeGuardImpl.h>
+#include <c10/util/ScopeExit.h>
 
 #include "base/speedup_record.h"
 #include "device/cards.h"
@@ -73,6 +75,20 @@ TEST_P(CardProbes, PicturesAreResizedLikePillowsAsOnTheCpu) {
 }
 
 ON_BOTH_CARDS(CardProbes);
+
+TEST(ProbeThread, IsOnTheCardThatIsProbed) {
+  // The simulated device has only one card.
+  const c10::impl::FakeGuardImpl<c10::kXLA> cards;
+  auto& entry = c10::impl::device_guard_impl_registry.at(static_cast<std::size_t>(c10::kXLA));
+  const auto restore =
+      c10::make_scope_exit([&entry, earlier = entry.exchange(&cards)] { entry = earlier; });
+  c10::DeviceIndex current = -1;
+  RememberedProbes("Nothing").passes({c10::kXLA, 3}, at::kFloat, Pass::kForward, [&] {
+    current = cards.getDevice().index();
+    return ProbeResult();
+  });
+  EXPECT_EQ(current, 3);
+}
 
 class AscendOperators : public CardTest {
  protected:

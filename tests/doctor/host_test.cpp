@@ -13,7 +13,10 @@ class MadeUpHost : public ::testing::Test {
   }
 
   [[nodiscard]] doctor::Result result_in_row(std::string_view row) {
-    const doctor::Host host{root_.path(), [this](const char* name) { return variables_[name]; }};
+    const doctor::Host host{
+        root_.path(),
+        [this](const char* name) { return variables_.contains(name) ? variables_[name] : ""; },
+        [this](const char* name) { return variables_.contains(name); }};
     const doctor::Request request{.output_dir = root_ / "runs" / "new"};
     for (const auto& checks :
          {doctor::driver_checks(host), doctor::machine_checks(request, host)}) {
@@ -48,8 +51,10 @@ TEST_F(MadeUpHost, AVariableThatHidesTheCardsIsNamed) {
   variables_["CUDA_VISIBLE_DEVICES"] = "0";
   EXPECT_EQ(result_in_row("NVIDIA").detail,
             "driver 550.54.15, nodes for 1 card, CUDA_VISIBLE_DEVICES=0");
-  variables_["CUDA_VISIBLE_DEVICES"] = "-1";
-  EXPECT_EQ(result_in_row("NVIDIA").advice, "Unset CUDA_VISIBLE_DEVICES.");
+  for (const char* none : {"-1", ""}) {
+    variables_["CUDA_VISIBLE_DEVICES"] = none;
+    EXPECT_EQ(result_in_row("NVIDIA").advice, "Unset CUDA_VISIBLE_DEVICES.") << none;
+  }
 }
 
 TEST_F(MadeUpHost, HygonIsToldFromAmd) {
