@@ -56,7 +56,7 @@ void RemoteOptions::describe(Options& options) {
            "whose nodes send their files, where those have disks of their own; by default all. "
            "Rank 0 always does")
       .at_least(0);
-  options.add("final_wait_s", final_wait_s, "seconds that the last upload may take")
+  options.add("final_wait_s", final_wait_s, "seconds that the last upload may make no progress")
       .above(0)
       .at_most(kSecondsInADay);
 }
@@ -125,7 +125,13 @@ void Remote::start_for_evaluation(const fs::path& output_dir) {
   url_ = options_.place();
   if (world().is_leader()) {
     constexpr const char* kResults = "eval_info.json";
-    if (!fs::exists(folder_ / kResults) && ObjectStore(url_).head((url_ / kResults).key)) {
+    const ObjectStore store(url_);
+    // Its log would replace the run's.
+    if (store.head((url_ / MirrorClaim::kFile).key) || store.head((url_ / kMetricsFile).key)) {
+      fail("{} holds a training run. Name a new place with --remote.url, such as {}.", url_.text(),
+           (url_ / "evaluation").text());
+    }
+    if (!fs::exists(folder_ / kResults) && store.head((url_ / kResults).key)) {
       fail("{} holds the results of another evaluation. Name a new place with --remote.url.",
            url_.text());
     }

@@ -18,6 +18,8 @@ constexpr double kGlanceS = 0.2;
 constexpr double kFirstBackoffS = 0.5;
 constexpr double kLongestBackoffS = 15;
 constexpr double kSecondsBetweenWarnings = 600;
+/// After these, bytes no longer count as progress: they may be the same ones again and again.
+constexpr int kMostSetbacks = 3;
 /// Parts go up on many threads at once. At the usual priority they would crowd training out of its
 /// core although another is free, and at the lowest they would starve where none is.
 constexpr int kNiceness = 10;
@@ -44,14 +46,17 @@ void Mirror::abandon() {
 }
 
 std::optional<std::string> Mirror::finish(double limit_s) {
-  const Stopwatch clock;
+  Stopwatch since_progress;
+  std::int64_t sent = uploader_->sent_bytes();
   std::unique_lock lock(mutex_);
   if (!std::exchange(is_finishing_, true) && uploader_->has_news()) pass_.request_stop();
   changed_.notify_all();
   while (!has_ended_) {
-    if (!is_abandoned_ && clock.seconds() > limit_s) {
+    const std::int64_t before = std::exchange(sent, uploader_->sent_bytes());
+    if (sent != before && setbacks_ < kMostSetbacks) since_progress = {};
+    if (!is_abandoned_ && since_progress.seconds() > limit_s) {
       if (!failure_) {
-        failure_ = fmt::format("It took more than the {} s of --remote.final_wait_s.", limit_s);
+        failure_ = fmt::format("Nothing arrived for the {} s of --remote.final_wait_s.", limit_s);
       }
       abandon();
     }
@@ -71,8 +76,10 @@ void Mirror::run() {
     pass_ = std::stop_source();
     const std::stop_token stop = pass_.get_token();
     lock.unlock();
+    const std::int64_t sent = uploader_->sent_bytes();
     const Pass pass = attempt(stop);
     lock.lock();
+    if (is_final && pass == Pass::kFailed && uploader_->sent_bytes() != sent) ++setbacks_;
     if (is_final && pass == Pass::kAll) failure_.reset();
     if (is_final && (pass == Pass::kAll || pass == Pass::kRefused)) break;
     if (pass == Pass::kSome || pass == Pass::kCancelled) continue;

@@ -23,6 +23,8 @@ class Uploader {
   /// Whether something that must not wait has appeared since `send_changes` was last entered.
   /// Any thread may ask.
   [[nodiscard]] virtual bool has_news() const { return false; }
+  /// How much has arrived so far, whole files or not. Any thread may ask.
+  [[nodiscard]] virtual std::int64_t sent_bytes() const = 0;
 };
 
 /// Runs an uploader on a thread of its own. A failure is logged, now and then, and tried again.
@@ -36,7 +38,7 @@ class Mirror {
   Mirror& operator=(const Mirror&) = delete;
 
   /// Sends all that has changed up to now, news first, and ends. Returns why that could not be
-  /// done within `limit_s`, or nothing. Several threads may call it.
+  /// done, or nothing. It gives up after `limit_s` without progress. Several threads may call it.
   [[nodiscard]] std::optional<std::string> finish(double limit_s);
 
  private:
@@ -60,6 +62,8 @@ class Mirror {
   std::stop_source pass_;
   /// Of the last pass, if it failed.
   std::optional<std::string> failure_;
+  /// Final passes that sent something and failed all the same.
+  int setbacks_ = 0;
   bool is_finishing_ = false;
   bool is_abandoned_ = false;
   bool has_ended_ = false;

@@ -117,7 +117,7 @@ void FolderUploader::send(const std::string& name, const fs::path& source,
   }
 
   const std::string key = settings_.url.prefix() + name;
-  const Transfer transfer{.stop = stop};
+  const Transfer transfer{stop, [this](std::int64_t bytes) { sent_bytes_ += bytes; }};
   const ObjectStore& store = stamp->bytes < kSmallFileBytes ? hasty_store_ : store_;
   std::optional<ObjectInfo> object;
   if (sent) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -31,6 +32,7 @@ class FolderUploader final : public Uploader {
 
   /// A file that cannot be sent fails the call only once the others have gone.
   bool send_changes(const std::stop_token& stop) override;
+  [[nodiscard]] std::int64_t sent_bytes() const override { return sent_bytes_; }
 
   /// The files in the folder `name`, and in its folders.
   [[nodiscard]] std::vector<std::string> files_in(const std::string& name);
@@ -66,6 +68,7 @@ class FolderUploader final : public Uploader {
   ObjectStore hasty_store_;
   std::int64_t started_ns_;
   bool has_met_link_ = false;
+  std::atomic<std::int64_t> sent_bytes_ = 0;
   std::mutex mutex_;
   std::map<std::string, Sent> sent_;
 };

@@ -15,6 +15,16 @@ bool is_among_checkpoints(const fs::path& path) {
   return path.parent_path().filename() == "checkpoints";
 }
 
+bool has_any(const std::vector<ObjectInfo>& objects, const std::string& prefix) {
+  return std::ranges::any_of(
+      objects, [&](const ObjectInfo& object) { return object.key.starts_with(prefix); });
+}
+
+/// Whether it is that of one folder, and not a hidden one.
+bool is_name(const std::string& name) {
+  return !name.empty() && !name.starts_with('.') && name.find('/') == std::string::npos;
+}
+
 /// The names of the folders right below `prefix` that have a marker.
 std::set<std::string> complete_checkpoints(const std::string& prefix,
                                            const std::vector<ObjectInfo>& objects) {
@@ -23,8 +33,7 @@ std::set<std::string> complete_checkpoints(const std::string& prefix,
     if (!object.key.starts_with(prefix)) continue;
     const std::string below = object.key.substr(prefix.size());
     const std::string name = below.substr(0, below.find('/'));
-    const bool is_name = !name.empty() && !name.starts_with('.');
-    if (is_name && below == fmt::format("{}/{}", name, kMarker)) names.insert(name);
+    if (is_name(name) && below == fmt::format("{}/{}", name, kMarker)) names.insert(name);
   }
   return names;
 }
@@ -41,16 +50,17 @@ bool is_links_file(const fs::path& path) {
   return path.filename() == kLinksFile && is_among_checkpoints(path);
 }
 
-std::string links_as_text(const Links& links) {
+std::string links_as_text(const Links& links, bool has_markers) {
   Json object{{"version", kLinksVersion}};
   object.update(Json(links));
+  if (!has_markers) object["markers"] = false;
   return dump_json(object) + "\n";
 }
 
 Links read_links(const ObjectStore& store, const std::string& prefix,
                  const std::vector<ObjectInfo>& objects, const std::stop_token& stop) {
+  if (!has_any(objects, prefix)) return {};
   const std::set<std::string> complete = complete_checkpoints(prefix, objects);
-  if (complete.empty()) return {};
   Links links;
   for (const std::string& name : complete) {
     const bool is_number = name.find_first_not_of("0123456789") == std::string::npos;
@@ -62,9 +72,12 @@ Links read_links(const ObjectStore& store, const std::string& prefix,
     if (json_get<int>(recorded, "version", key) > kLinksVersion) {
       fail("{} is of a later format than this Sinew reads. Update Sinew.", key);
     }
+    const bool has_markers = json_get_or<bool>(recorded, "markers", true, key);
     for (const char* link : {"last", "best"}) {
       const auto target = json_get_or<std::string>(recorded, link, "", key);
-      if (complete.contains(target)) links[link] = target;
+      const bool counts = has_markers ? complete.contains(target)
+                                      : is_name(target) && has_any(objects, prefix + target + "/");
+      if (counts) links[link] = target;
     }
   }
   // Another program may have uploaded a link as a copy of its target.

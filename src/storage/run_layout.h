@@ -22,7 +22,8 @@ bool is_marker(const fs::path& path);
 bool is_link(const fs::path& path);
 bool is_links_file(const fs::path& path);
 
-std::string links_as_text(const Links& links);
+/// Another program's checkpoints, such as LeRobot's, have no markers, and count without them.
+std::string links_as_text(const Links& links, bool has_markers = true);
 
 /// The links of the folder of checkpoints whose keys start with `prefix`, which lead to complete
 /// checkpoints among `objects`. Where none is recorded, `last` is the one with the highest number.

@@ -277,7 +277,11 @@ SyncResult sync_up(const fs::path& source, const ObjectUrl& destination,
   for (const auto& [prefix, links] : local.links) {
     const std::string key =
         fmt::format("{}{}{}", destination.prefix(), prefix, run_layout::kLinksFile);
-    const std::string text = run_layout::links_as_text(links);
+    const fs::path checkpoints = source / prefix;
+    const bool has_markers = std::ranges::all_of(links, [&](const auto& link) {
+      return fs::exists(checkpoints / link.second / run_layout::kMarker, error);
+    });
+    const std::string text = run_layout::links_as_text(links, has_markers);
     if (!options.dry_run && store.get_text(key, {options.stop}) != text) {
       store.put_text(key, text, {options.stop});
     }

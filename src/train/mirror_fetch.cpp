@@ -19,7 +19,7 @@ Transfer watched_transfer(const std::stop_token& stop = {}) {
 
 /// Without a claim, folders that have no marker are another program's checkpoints.
 bool holds_checkpoints(const MirroredRun& mirrored) {
-  return !mirrored.marked.empty() || (!mirrored.claim && !mirrored.faults.empty());
+  return mirrored.has_saved || (!mirrored.claim && !mirrored.faults.empty());
 }
 
 void warn_of_passing_over(const ObjectUrl& url, const std::string& name, std::string_view fault) {
@@ -118,8 +118,10 @@ void require_same_run(const MirroredRun& mirrored, const ObjectUrl& url,
 void require_unused_place(const ObjectUrl& url, bool may_restart) {
   const ObjectStore store(url);
   const MirroredRun mirrored(store, url);
-  if (!holds_checkpoints(mirrored) && (may_restart || !store.head((url / kMetricsFile).key)))
-    return;
+  // Metrics without a claim are another program's.
+  const bool is_replaceable =
+      (may_restart && mirrored.claim) || !store.head((url / kMetricsFile).key);
+  if (is_replaceable && !holds_checkpoints(mirrored)) return;
   fail(
       "{} already holds a run, and nothing in it was changed. Name a new place with "
       "--remote.url{}.",
@@ -141,7 +143,7 @@ void fetch_newest_checkpoint(const ObjectUrl& url, const fs::path& output_dir) {
     return;
   }
   warn_of_faults(mirrored, url, own ? own->record.step : 0);
-  if (!has_own && !mirrored.marked.empty()) {
+  if (!has_own && mirrored.has_saved) {
     fail(
         "No checkpoint in {} is sound. Restore one, or name a new place with --remote.url to start "
         "again.",

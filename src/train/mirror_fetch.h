@@ -11,7 +11,7 @@ namespace sinew {
 void require_same_run(const MirroredRun& mirrored, const ObjectUrl& url,
                       const fs::path& output_dir);
 
-/// Fails if the bucket holds a run, unless it has saved nothing and `may_restart`.
+/// Fails if the bucket holds a run, unless that was mirrored, has saved nothing and `may_restart`.
 void require_unused_place(const ObjectUrl& url, bool may_restart);
 
 /// If the bucket has a sound checkpoint that is newer than the folder's last, makes that the last,

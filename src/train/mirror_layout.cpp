@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/json.h"
+#include "storage/run_layout.h"
 #include "train/checkpoint_series.h"
 
 namespace sinew {
@@ -164,6 +165,7 @@ MirroredRun::MirroredRun(const ObjectStore& store, const ObjectUrl& url)
       faults[name] = error.what();
     }
   }
+  has_saved = !marked.empty() || store.head((url / "checkpoints" / run_layout::kLinksFile).key);
 }
 
 }  // namespace sinew

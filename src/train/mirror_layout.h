@@ -69,6 +69,8 @@ struct MirroredRun {
   std::map<std::string, std::string> faults;
   /// The steps' folders that have a marker, whatever else they have.
   std::set<std::string> marked;
+  /// Whether a checkpoint was ever complete there, although it may be gone.
+  bool has_saved = false;
 };
 
 }  // namespace sinew

@@ -34,6 +34,7 @@ class RunUploader final : public Uploader {
   bool send_changes(const std::stop_token& stop) override;
   /// Whether there is a new checkpoint.
   [[nodiscard]] bool has_news() const override;
+  [[nodiscard]] std::int64_t sent_bytes() const override { return files_.sent_bytes(); }
 
   /// Whether another job has claimed the bucket's folder since. Any thread may ask.
   [[nodiscard]] bool is_displaced() const { return is_displaced_; }

@@ -291,6 +291,21 @@ TEST_F(Mirroring, AnotherRunsPlaceIsRefused) {
   EXPECT_EQ(bucket_.keys(), keys);
 }
 
+TEST_F(Mirroring, ARunThatHasLostItsOnlyMarkerDoesNotStartAgain) {
+  ASSERT_EQ(status_of(mirrored("run", {"--steps=2"})), 0) << warnings();
+  bucket_.store().remove("run1/checkpoints/000002/checkpoint.json");
+  EXPECT_EQ(status_of(mirrored("new", {"--steps=4"})), 1);
+  EXPECT_TRUE(contains(warnings(), {"No checkpoint in"}));
+  EXPECT_EQ(object("run1/metrics.jsonl"), read_file(folder_ / "run/metrics.jsonl"));
+}
+
+TEST_F(Mirroring, AnotherProgramsMetricsAreNotReplaced) {
+  bucket_.store().put_text("run1/metrics.jsonl", "theirs");
+  EXPECT_EQ(status_of(mirrored("run", {"--steps=2"})), 1);
+  EXPECT_TRUE(contains(warnings(), {"already holds a run"}));
+  EXPECT_EQ(object("run1/metrics.jsonl"), "theirs");
+}
+
 TEST_F(Mirroring, AJobThatWasReplacedStopsWriting) {
   Program earlier(mirrored("earlier", {"--steps=999999", "--save_freq=999999"}));
   earlier.wait_for_log("step:1 ");
@@ -406,21 +421,24 @@ TEST_F(Mirroring, ARecipeMayNameTheBucketAndModelArtsTheFolder) {
 }
 
 TEST_F(Mirroring, AnEvaluationIsMirroredButNotOverAnother) {
-  ASSERT_EQ(status_of(ppo("run", {"--steps=1"})), 0);
-  const auto line = [&](const char* output) {
+  ASSERT_EQ(status_of(mirrored("run", {"--steps=1"})), 0);
+  const auto line = [&](const char* output, const char* prefix = "eval") {
     return Words{"eval",
                  "--env.type=hover",
                  "--eval.n_episodes=1",
                  "--eval.max_episodes_rendered=0",
                  fmt::format("--policy.path={}", folder_ / "run/checkpoints/last/pretrained_model"),
                  fmt::format("--output_dir={}", folder_ / output),
-                 "--remote.url=" + bucket_.url("eval")};
+                 "--remote.url=" + bucket_.url(prefix)};
   };
   ASSERT_EQ(status_of(line("one")), 0) << warnings();
   EXPECT_EQ(object("eval/eval_info.json"), read_file(folder_ / "one/eval_info.json"));
   EXPECT_EQ(bucket_.keys("eval/eval_journal"), Words());
   EXPECT_EQ(status_of(line("two")), 1);
   EXPECT_TRUE(contains(warnings(), {"another evaluation"}));
+  EXPECT_EQ(status_of(line("three", "run1")), 1);
+  EXPECT_TRUE(contains(warnings(), {"holds a training run"}));
+  EXPECT_EQ(object("run1/logs/rank-0.0001.log"), read_file(folder_ / "run/logs/rank-0.0001.log"));
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 
 #include "storage/bucket_copy.h"
 #include "storage/bucket_files.h"
+#include "storage/mirror_files.h"
 
 namespace sinew::test {
 namespace {
@@ -123,6 +124,24 @@ TEST_F(Syncing, ARunKeepsItsLinksAndAMarkerComesAfterItsFiles) {
   EXPECT_EQ(changes, (Names{"DELETE/checkpoint.json", "PUT/optimizer", "PUT/checkpoint.json"}));
 }
 
+TEST_F(Syncing, ARunWithoutMarkersKeepsItsLinkToo) {
+  const std::string config = "checkpoints/last/pretrained_model/config.json";
+  write("in/checkpoints/000010/pretrained_model/config.json", "000010");
+  write("in/checkpoints/000020/pretrained_model/config.json", "000020");
+  fs::create_directory_symlink("000010", folder_ / "in/checkpoints/last");
+  up();
+  down();
+  EXPECT_EQ(read_file(folder_ / "out" / config), "000010");
+  EXPECT_EQ(read_file(fetch_if_in_bucket(bucket_.url("p/" + config), "")), "000010");
+
+  // One that has lost its marker does not count.
+  write("in/checkpoints/000010/checkpoint.json", "");
+  up();
+  bucket_.store().remove("p/checkpoints/000010/checkpoint.json");
+  EXPECT_TRUE(fails_with([&] { fetch_if_in_bucket(bucket_.url("p/" + config), ""); },
+                         {"no file or folder"}));
+}
+
 TEST_F(Syncing, ACopyResolvesLastAndFetchesOnlyWhatIsAskedFor) {
   write_run();
   up();
@@ -157,6 +176,40 @@ TEST_F(Syncing, ACopyIsFetchedOnceAndFollowsTheBucket) {
   EXPECT_FALSE(fs::exists(copy / "unasked"));
   write_file(copy / "same", "bad");
   EXPECT_EQ(read_file(fetch_if_in_bucket(bucket_.url("p"), "") / "same"), "old");
+}
+
+/// Seems to get further whenever it is asked. A pass lasts `pass_time`, and then may fail.
+class SlowUploader final : public Uploader {
+ public:
+  SlowUploader(std::chrono::milliseconds pass_time, bool fails)
+      : pass_time_(pass_time), fails_(fails) {}
+
+  bool send_changes(const std::stop_token& stop) override {
+    std::this_thread::sleep_for(pass_time_);
+    if (fails_ || stop.stop_requested()) throw StoreError(StoreFault::kBusy, "It is busy.");
+    return true;
+  }
+  [[nodiscard]] std::int64_t sent_bytes() const override { return ++bytes_; }
+
+ private:
+  std::chrono::milliseconds pass_time_;
+  bool fails_;
+  mutable std::atomic<std::int64_t> bytes_ = 0;
+};
+
+TEST_F(Syncing, AFinalSyncGoesOnWhileItAdvancesButNotInCircles) {
+  const auto finish = [](int pass_ms, bool fails) {
+    return Mirror(std::make_unique<SlowUploader>(std::chrono::milliseconds(pass_ms), fails),
+                  "there", 60)
+        .finish(0.1);
+  };
+  EXPECT_EQ(finish(300, false), std::nullopt);
+  EXPECT_EQ(finish(0, true), "It is busy.");
+
+  write("in/a", "one");
+  FolderUploader uploader({.folder = folder_ / "in", .url = url("p")});
+  uploader.send_changes({});
+  EXPECT_EQ(uploader.sent_bytes(), 3);
 }
 
 }  // namespace
