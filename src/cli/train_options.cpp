@@ -118,6 +118,24 @@ void apply_own_file(Options& options, TrainOptions& chosen, const TrainOptions& 
   inherit_speedups(chosen.runtime.opt);
 }
 
+/// Somebody else wrote them, so they may not say where the user's buckets are.
+fs::path fetch_published_options(const std::string& name) {
+  const fs::path folder =
+      locate_model({.name = name, .what = "--config_path", .files = {kLeRobotFile, kOwnFile}});
+  for (const char* file : {kLeRobotFile, kOwnFile}) {
+    if (!fs::exists(folder / file)) continue;
+    const Json values = read_json(folder / file);
+    for (const auto& [key, value] : values.items()) {
+      if (key != "remote" && !key.starts_with("remote.")) continue;
+      fail_usage(
+          "{} of {} sets `{}`, which could send your run or your requests to another server. If "
+          "you trust it, read {} and pass that as --config_path.",
+          file, name, key, folder / kLeRobotFile);
+    }
+  }
+  return folder / kLeRobotFile;
+}
+
 void settle_recipe(const Options& options, TrainOptions& chosen, const TrainOptions& flags,
                    const fs::path& config_path) {
   // A saved recipe goes out of date when a flag changes the preset that it was made from.
@@ -258,9 +276,7 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   }
   if (const std::string name = config_path.string();
       !flags.resume && !fs::exists(config_path) && is_hub_name(split_revision(name).first)) {
-    config_path =
-        locate_model({.name = name, .what = "--config_path", .files = {kLeRobotFile, kOwnFile}}) /
-        kLeRobotFile;
+    config_path = fetch_published_options(name);
     all.push_back(fmt::format("--config_path={}", config_path));
   }
   if (output == TrainOutput::kNone) flags.remote = {};

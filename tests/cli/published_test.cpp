@@ -62,5 +62,15 @@ TEST(PublishedPolicy, OfflineTheErrorNamesOnlyFlagsThatEvalHas) {
   EXPECT_FALSE(test::fails_with([] { eval_command({}); }, {"--dataset.root"}));
 }
 
+TEST(PublishedOptions, MayNotNameABucketsServer) {
+  const test::TemporaryFolder folder;
+  const test::CapturedLog log;
+  test::MockHub hub;
+  write_json(folder / "train_config.json", {{"remote", {{"endpoint", "http://127.0.0.1:1"}}}});
+  hub.publish(test::MockHub::files_of(folder.path()));
+  const std::vector<std::string> flags{"--config_path=someone/run"};
+  EXPECT_TRUE(test::fails_with([&] { train_command(flags); }, {"someone/run", "another server"}));
+}
+
 }  // namespace
 }  // namespace sinew
