@@ -25,7 +25,7 @@ sinew_library(cli
     run_folder.cpp
     algorithm_flags.cpp
     ppo.cpp
-    rollout_hook.cpp
+    run_hooks.cpp
     train.cpp
     train_options.cpp
     step_division.cpp training_setup.cpp

@@ -4,14 +4,12 @@
 #include "base/progress.h"
 #include "base/system.h"
 #include "cli/ranks.h"
-#include "cli/rollout_hook.h"
 #include "cli/run_folder.h"
+#include "cli/run_hooks.h"
 #include "device/card.h"
 #include "parallel/world.h"
 #include "train/loop.h"
-#include "train/metrics_log.h"
 #include "train/ppo/learner.h"
-#include "train/speedup_log.h"
 
 namespace sinew {
 namespace {
@@ -68,23 +66,11 @@ std::vector<std::unique_ptr<Hook>> make_ppo_hooks(const TrainOptions& options, R
                                                   Policy& policy, const Simulator& simulator,
                                                   Trainee& trainee) {
   std::vector<std::unique_ptr<Hook>> hooks;
-  const std::int64_t done = trainee.position().step;
-  const auto tensorboard =
-      options.tensorboard ? TensorBoardLog::open(options.output_dir, done) : nullptr;
-  if (options.env_eval_freq > 0) {
-    hooks.push_back(make_rollout_hook(policy, simulator, options, tensorboard));
-    if (WeightAverage* average = folder.average_to_evaluate()) {
-      hooks.back() = average->apply_to(std::move(hooks.back()));
-    }
-  }
-  hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir));
-  hooks.push_back(std::make_unique<MetricsLog>(
-      MetricsLog::Settings{.path = options.output_dir / "metrics.jsonl",
-                           .period = options.log_freq,
-                           .resumed_step = done,
-                           .parallel = options.parallel,
-                           .tensorboard = tensorboard}));
-  if (options.save_checkpoint) hooks.push_back(folder.make_checkpointer(trainee));
+  add_run_hooks(hooks, {.options = &options,
+                        .folder = &folder,
+                        .policy = &policy,
+                        .trainee = &trainee,
+                        .simulator = options.env_eval_freq > 0 ? &simulator : nullptr});
   add_profiler(hooks, {.options = options.profile,
                        .output_dir = options.output_dir,
                        .total_steps = options.steps,

@@ -3,8 +3,8 @@
 #include "cli/memory_check.h"
 #include "cli/ppo.h"
 #include "cli/ranks.h"
-#include "cli/rollout_hook.h"
 #include "cli/run_folder.h"
+#include "cli/run_hooks.h"
 #include "cli/speedup_scope.h"
 #include "cli/step_division.h"
 #include "cli/training_setup.h"
@@ -17,8 +17,6 @@
 #include "parallel/world.h"
 #include "train/checkpoints.h"
 #include "train/loop.h"
-#include "train/metrics_log.h"
-#include "train/speedup_log.h"
 #include "train/validation.h"
 
 namespace sinew {
@@ -103,8 +101,6 @@ class TrainJob : TrainingSetup {
   std::vector<std::unique_ptr<Hook>> make_hooks(Policy& policy, Learner& learner,
                                                 std::int64_t frames) {
     std::vector<std::unique_ptr<Hook>> hooks;
-    const auto tensorboard =
-        options.tensorboard ? TensorBoardLog::open(options.output_dir, start_.step) : nullptr;
     WeightAverage* average = folder_.average_to_evaluate();
     if (!split.held_out.empty()) {
       const Validation::Settings settings{
@@ -115,19 +111,12 @@ class TrainJob : TrainingSetup {
       hooks.push_back(validation());
       if (average != nullptr) hooks.push_back(average->apply_to(validation(), "_ema"));
     }
-    if (simulator_) {
-      hooks.push_back(make_rollout_hook(policy, *simulator_, options, tensorboard));
-      if (average != nullptr) hooks.back() = average->apply_to(std::move(hooks.back()));
-    }
-    hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir));
-    hooks.push_back(std::make_unique<MetricsLog>(
-        MetricsLog::Settings{.path = options.output_dir / "metrics.jsonl",
-                             .period = options.log_freq,
-                             .resumed_step = start_.step,
-                             .epoch_samples = frames,
-                             .parallel = options.parallel,
-                             .tensorboard = tensorboard}));
-    if (options.save_checkpoint) hooks.push_back(folder_.make_checkpointer(learner));
+    add_run_hooks(hooks, {.options = &options,
+                          .folder = &folder_,
+                          .policy = &policy,
+                          .trainee = &learner,
+                          .simulator = simulator_.get(),
+                          .epoch_samples = frames});
     hooks.push_back(std::make_unique<MemoryLog>(options.output_dir, memory_, learner.device()));
     add_profiler(hooks, {.options = options.profile,
                          .output_dir = options.output_dir,

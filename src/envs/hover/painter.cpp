@@ -8,18 +8,16 @@
 
 #include "envs/hover/scenery.h"
 #include "envs/hover/sketch.h"
+#include "envs/hover/task.h"
 
 namespace sinew::hover {
 namespace {
 
 /// How many times larger than life the drone is.
 constexpr float kMagnification = 4;
-/// The real drone's, in metres: from its centre to a rotor along x and y, and up to the blades.
-constexpr float kRotorOffset = 0.028F;
+/// The real drone's, in metres: from its centre up to the blades, and their length.
 constexpr float kRotorHeight = 0.011F;
 constexpr float kRotorRadius = 0.0225F;
-/// A target is reached within this distance.
-constexpr float kTargetRadius = 0.1F;
 /// Points of a trail that are closer than this many pixels are merged.
 constexpr float kShortestTrailPart = 4;
 
@@ -115,7 +113,7 @@ class Scene {
   }
 
   void draw_target_footing(const Place& target) {
-    if (const auto mark = circle(on_ground(target), kAlongX, kAlongY, kTargetRadius)) {
+    if (const auto mark = circle(on_ground(target), kAlongX, kAlongY, kArrivalDistance)) {
       sketch_.disc(*mark, kTargetShaded.faded(0.35F));
     }
     drop_line(target, kTargetShaded.faded(0.6F));
@@ -123,7 +121,7 @@ class Scene {
 
   void draw_target(const Place& target) {
     if (const auto sight = camera_.see(target)) {
-      sketch_.ball(sight->spot, kTargetRadius * sight->pixels_per_m, kTargetLit, kTargetShaded);
+      sketch_.ball(sight->spot, kArrivalDistance * sight->pixels_per_m, kTargetLit, kTargetShaded);
     }
   }
 
@@ -135,8 +133,8 @@ class Scene {
                                 on_ground(attitude_.left), kMagnification * radius);
       if (shape) sketch_.disc(*shape, kShadow.faded(darkness), blur);
     };
-    for (const float forward : {-kRotorOffset, kRotorOffset}) {
-      for (const float left : {-kRotorOffset, kRotorOffset}) {
+    for (const float forward : {-kRotorLever, kRotorLever}) {
+      for (const float left : {-kRotorLever, kRotorLever}) {
         shadow(on_drone(forward, left, 0), kRotorRadius, 0.2F);
       }
     }
@@ -167,7 +165,7 @@ class Scene {
   }
 
   void draw_drone() {
-    constexpr float kOffset = kRotorOffset;
+    constexpr float kOffset = kRotorLever;
     std::array<Spot, 4> rotors{
         {{kOffset, -kOffset}, {-kOffset, -kOffset}, {-kOffset, kOffset}, {kOffset, kOffset}}};
     std::ranges::sort(rotors, {}, [&](Spot at) { return nearness(on_drone(at.x, at.y, 0)); });

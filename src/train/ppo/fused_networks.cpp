@@ -4,10 +4,10 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 
 #include "device/ranges.h"
+#include "kernels/fast_path.h"
 #include "kernels/fused_mlp.h"
 #include "train/ppo/networks.h"
 
@@ -29,15 +29,6 @@ FusedMlp fuse(const mlp::Perceptron& network, const std::string& activation) {
 
 std::span<float> floats_of(const at::Tensor& tensor) {
   return {tensor.mutable_data_ptr<float>(), static_cast<std::size_t>(tensor.numel())};
-}
-
-/// Calls `work(task)` for each of `count` tasks, on whichever thread is free.
-template <class Work>
-void share_out(std::int64_t count, const Work& work) {
-  std::atomic<std::int64_t> next = 0;
-  at::parallel_for(0, count, 1, [&](std::int64_t /*begin*/, std::int64_t /*end*/) {
-    for (std::int64_t task = next++; task < count; task = next++) work(task);
-  });
 }
 
 /// One network, with a pass for each thread and sums for each stretch of a minibatch.
@@ -132,12 +123,14 @@ class FusedNetworks final : public Networks {
     constexpr std::int64_t kRows = FusedMlp::kBlockRows;
     at::Tensor all = at::empty({observations.size(0)});
     auto* value = all.mutable_data_ptr<float>();
-    share_out((all.size(0) + kRows - 1) / kRows, [&](std::int64_t block) {
-      const std::int64_t first = block * kRows;
-      const std::int64_t rows = std::min(kRows, all.size(0) - first);
-      const auto outputs = forward(critic_, observations, rows, [&](auto i) { return first + i; });
-      for (std::int64_t i = 0; i < rows; ++i) value[first + i] = outputs[i][0];
-    });
+    kernels::for_each_in_turn(
+        (all.size(0) + kRows - 1) / kRows, at::get_num_threads(), [&](std::int64_t block) {
+          const std::int64_t first = block * kRows;
+          const std::int64_t rows = std::min(kRows, all.size(0) - first);
+          const auto outputs =
+              forward(critic_, observations, rows, [&](auto i) { return first + i; });
+          for (std::int64_t i = 0; i < rows; ++i) value[first + i] = outputs[i][0];
+        });
     return all;
   }
 
@@ -149,7 +142,7 @@ class FusedNetworks final : public Networks {
     const std::int64_t size = std::ssize(samples);
     const std::int64_t stretches =
         std::clamp<std::int64_t>(size / Network::kShortestStretch, 1, Network::kMostStretches);
-    share_out(2 * stretches, [&](std::int64_t task) {
+    kernels::for_each_in_turn(2 * stretches, at::get_num_threads(), [&](std::int64_t task) {
       const bool is_actor = task < stretches;
       const std::int64_t stretch = task % stretches;
       const std::span<float> sums = (is_actor ? actor_ : critic_).stretch(stretch);

@@ -1,4 +1,4 @@
-#include "cli/rollout_hook.h"
+#include "cli/run_hooks.h"
 
 #include <algorithm>
 
@@ -8,13 +8,18 @@
 #include "parallel/sharding.h"
 #include "parallel/world.h"
 #include "train/checkpoints.h"
+#include "train/metrics_log.h"
 #include "train/profile/trace.h"
+#include "train/speedup_log.h"
+#include "train/tensorboard_log.h"
 
 namespace sinew {
 namespace {
 
 constexpr std::size_t kEpisodesInTensorBoard = 4;
 
+/// Rolls the policy out every `--env_eval_freq` steps and at the end, always from the same starts.
+/// `tensorboard`, if set, gets frames of some episodes.
 class RolloutHook final : public Hook {
  public:
   RolloutHook(Policy& policy, const Simulator& simulator, const TrainOptions& options,
@@ -87,10 +92,27 @@ class RolloutHook final : public Hook {
 
 }  // namespace
 
-std::unique_ptr<Hook> make_rollout_hook(Policy& policy, const Simulator& simulator,
-                                        const TrainOptions& options,
-                                        std::shared_ptr<TensorBoardLog> tensorboard) {
-  return std::make_unique<RolloutHook>(policy, simulator, options, std::move(tensorboard));
+void add_run_hooks(std::vector<std::unique_ptr<Hook>>& hooks, const HookedRun& run) {
+  const TrainOptions& options = *run.options;
+  const std::int64_t done = run.trainee->position().step;
+  const auto tensorboard =
+      options.tensorboard ? TensorBoardLog::open(options.output_dir, done) : nullptr;
+  if (run.simulator != nullptr) {
+    hooks.push_back(
+        std::make_unique<RolloutHook>(*run.policy, *run.simulator, options, tensorboard));
+    if (WeightAverage* average = run.folder->average_to_evaluate()) {
+      hooks.back() = average->apply_to(std::move(hooks.back()));
+    }
+  }
+  hooks.push_back(std::make_unique<SpeedupLog>(options.output_dir));
+  hooks.push_back(std::make_unique<MetricsLog>(
+      MetricsLog::Settings{.path = options.output_dir / "metrics.jsonl",
+                           .period = options.log_freq,
+                           .resumed_step = done,
+                           .epoch_samples = run.epoch_samples,
+                           .parallel = options.parallel,
+                           .tensorboard = tensorboard}));
+  if (options.save_checkpoint) hooks.push_back(run.folder->make_checkpointer(*run.trainee));
 }
 
 }  // namespace sinew
