@@ -28,6 +28,9 @@ dependencies:
   - aws-sdk-cpp=1.11.833
   - openssl=3.6.5
   - xxhash=0.8.3
+  # Serving
+  - libboost-headers=1.90.0
+  - msgpack-cxx=7.0.0
   # Simulation. Later MuJoCo versions change LIBERO's scores.
   - libmujoco=3.3.2
   - mesalib=26.2.3

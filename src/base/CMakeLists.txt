@@ -1,7 +1,7 @@
 sinew_library(base SOURCES
   file_lock.cpp file_reader.cpp files.cpp interrupt.cpp json.cpp json_values.cpp log.cpp log_file.cpp
   options.cpp progress.cpp random.cpp secrets.cpp
-  speedup_catalogue.cpp speedups.cpp system.cpp text.cpp unicode_case.cpp)
+  speedup_catalogue.cpp speedups.cpp system.cpp text.cpp unicode_case.cpp variables.cpp)
 set_source_files_properties(system.cpp PROPERTIES
   COMPILE_DEFINITIONS "SINEW_VERSION=\"${PROJECT_VERSION}\"")
 

@@ -340,23 +340,43 @@ Json Options::to_json() const {
   return tree;
 }
 
+std::vector<Declaration> Options::declarations() const {
+  std::vector<Declaration> all;
+  for (const Option& option : options_) {
+    if (option.kind_ == Option::Kind::kRest) continue;
+    const bool is_field = option.kind_ == Option::Kind::kField;
+    const auto other_kind = option.kind_ == Option::Kind::kUnused ? Declaration::Kind::kUnused
+                                                                  : Declaration::Kind::kFixed;
+    all.push_back({.kind = is_field ? Declaration::Kind::kField : other_kind,
+                   .name = option.name_,
+                   .aliases = option.aliases_,
+                   .type = option.type_,
+                   .choices = option.choices_,
+                   .help = option.help_,
+                   .value = is_field ? option.get_() : option.neutral_,
+                   .is_required = option.required_,
+                   .is_positional = option.positional_});
+  }
+  return all;
+}
+
 std::string Options::help() const {
   std::string text;
   std::vector<std::string> accepted;
-  for (const Option& option : options_) {
-    if (option.kind_ == Option::Kind::kUnused) accepted.push_back("--" + option.name_);
-    if (option.kind_ != Option::Kind::kField) continue;
+  for (const Declaration& option : declarations()) {
+    if (option.kind == Declaration::Kind::kUnused) accepted.push_back("--" + option.name);
+    if (option.kind != Declaration::Kind::kField) continue;
     const std::string values =
-        option.choices_.empty() ? option.type_ : fmt::to_string(fmt::join(option.choices_, "|"));
-    const Json value = option.get_();
+        option.choices.empty() ? option.type : fmt::to_string(fmt::join(option.choices, "|"));
+    const Json& value = option.value;
     std::string note;
-    if (option.required_) {
+    if (option.is_required) {
       note = " (required)";
     } else if (!value.empty()) {
       note = fmt::format(" (default: {})",
                          value.is_string() ? value.get<std::string>() : dump_json(value));
     }
-    text += fmt::format("  --{}={}\n{}", option.name_, values, wrap(option.help_ + note, 6));
+    text += fmt::format("  --{}={}\n{}", option.name, values, wrap(option.help + note, 6));
   }
   if (!accepted.empty()) {
     text += "\n  LeRobot flags that are accepted with a warning:\n";

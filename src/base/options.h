@@ -54,6 +54,25 @@ class Option {
   std::function<Json()> get_;
 };
 
+/// An option as its user sees it, for help, manuals and completion.
+struct Declaration {
+  enum class Kind : std::uint8_t { kField, kUnused, kFixed };
+
+  Kind kind = Kind::kField;
+  /// With its groups, such as "policy.path".
+  std::string name;
+  std::vector<std::string> aliases;
+  /// BOOL, INT, NUMBER, PATH, TEXT, MAP or LIST. Only a field has one.
+  std::string type;
+  std::vector<std::string> choices;
+  /// A field's description, and otherwise the advice.
+  std::string help;
+  /// A field's present value, or the one value that a fixed option accepts.
+  Json value;
+  bool is_required = false;
+  bool is_positional = false;
+};
+
 /// Binds a struct's fields to names, once, for flags, JSON, YAML, checks and `--help`:
 ///
 ///     struct EvalOptions {
@@ -106,6 +125,8 @@ class Options {
   [[nodiscard]] const fs::path& config_path() const { return config_path_; }
   /// The fields' present values as nested objects, which `apply` reads back.
   [[nodiscard]] Json to_json() const;
+  /// Everything that was declared but `rest`, in order.
+  [[nodiscard]] std::vector<Declaration> declarations() const;
   [[nodiscard]] std::string help() const;
 
  private:

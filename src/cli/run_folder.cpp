@@ -6,9 +6,9 @@
 #include "base/log_output.h"
 #include "base/system.h"
 #include "base/text.h"
+#include "base/variables.h"
 #include "parallel/job.h"
 #include "parallel/world.h"
-#include "storage/environment.h"
 #include "train/mirror_fetch.h"
 
 namespace sinew {

@@ -7,8 +7,8 @@
 #include <string>
 #include <vector>
 
-#include "eval/ensemble.h"
 #include "eval/running_episode.h"
+#include "policies/ensemble.h"
 #include "policies/policy.h"
 
 namespace sinew {

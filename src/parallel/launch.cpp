@@ -373,11 +373,6 @@ Launch Launch::from_json(const Json& values) {
           .report = whole("report")};
 }
 
-std::string process_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 bool process_has_terminal() { return std::ifstream("/dev/tty").is_open(); }
 
 Launch detect_launch(const LaunchOptions& options, const Variables& variables, bool has_terminal) {

@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "base/options.h"
+#include "base/variables.h"
 #include "parallel/log_options.h"
 
 namespace sinew {
@@ -77,7 +78,6 @@ inline constexpr const char* kLaunchVariable = "SINEW_RANK";
 
 /// The value of an environment variable, or "".
 using Variables = std::function<std::string(const char* name)>;
-std::string process_variable(const char* name);
 /// A controlling one, wherever its input and output go.
 bool process_has_terminal();
 

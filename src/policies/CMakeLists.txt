@@ -1,7 +1,7 @@
 sinew_library(policies
   SOURCES
     adapter.cpp checkpoint_folder.cpp embedded_statistics.cpp
-    common_config.cpp inputs.cpp normalizer.cpp planner.cpp policy_features.cpp processors.cpp
+    common_config.cpp ensemble.cpp inputs.cpp normalizer.cpp planner.cpp policy_features.cpp processors.cpp
     registry.cpp robots.cpp stored_weights.cpp weight_file.cpp
     adapted_policy.cpp lora.cpp merge.cpp module_tree.cpp name_pattern.cpp peft_options.cpp
     pi05/openpi.cpp pi05/pictures.cpp

@@ -19,6 +19,8 @@ std::vector<Random> sample_streams(std::uint64_t seed, std::string_view purpose,
   return streams;
 }
 
+Random call_stream(std::uint64_t seed) { return {seed, "predict"}; }
+
 at::Tensor values_of(const Batch& batch, const std::string& name, at::IntArrayRef shape) {
   at::Tensor values = batch.at(name).to(at::kFloat);
   std::vector<std::int64_t> expected = shape.vec();

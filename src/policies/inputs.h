@@ -18,6 +18,10 @@ namespace sinew {
 std::vector<Random> sample_streams(std::uint64_t seed, std::string_view purpose, std::int64_t first,
                                    std::int64_t count);
 
+/// The stream of one observation that is given a seed of its own. `sinew predict` with that seed
+/// draws the same for its first row, and so do a request to the server and a step of `eval`.
+Random call_stream(std::uint64_t seed);
+
 /// The tensor `name` as [B, shape...]. Fails on another shape, NaN or infinity.
 at::Tensor values_of(const Batch& batch, const std::string& name, at::IntArrayRef shape);
 

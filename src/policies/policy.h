@@ -61,6 +61,8 @@ struct PolicySpec {
   bool takes_any_cameras = false;
   /// It is quicker if a batch has `kPreviousAction`.
   bool reads_previous_action = false;
+  /// It can continue the chunk that a robot is still executing: see `policies/real_time.h`.
+  bool chunks_in_real_time = false;
   /// In training, its pictures get OpenVLA's crop and changes of colour.
   bool trains_on_crops = false;
   /// `predict` crops the centre of its pictures to match.

@@ -1,5 +1,5 @@
 sinew_library(storage
-  SOURCES cached_repository.cpp environment.cpp hub.cpp hub_cache.cpp hub_client.cpp
+  SOURCES cached_repository.cpp hub.cpp hub_cache.cpp hub_client.cpp
           hub_download.cpp hub_repository.cpp locate.cpp mirror.cpp mirror_files.cpp wheel.cpp
           bucket_copy.cpp object_url.cpp run_layout.cpp store_options.cpp sync.cpp sync_ledger.cpp
           s3/client.cpp s3/credentials.cpp s3/diagnosis.cpp s3/digest.cpp s3/download.cpp

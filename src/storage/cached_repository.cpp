@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/options.h"
 #include "base/text.h"
-#include "storage/environment.h"
+#include "base/variables.h"
 #include "storage/hub_cache.h"
 
 namespace sinew::hub {

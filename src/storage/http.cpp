@@ -11,7 +11,7 @@
 #include "base/files.h"
 #include "base/system.h"
 #include "base/text.h"
-#include "storage/environment.h"
+#include "base/variables.h"
 
 namespace sinew {
 namespace {

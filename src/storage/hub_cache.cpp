@@ -5,14 +5,15 @@
 #include <cstdlib>
 
 #include "base/options.h"
+#include "base/variables.h"
 #include "storage/cached_repository.h"
 
 namespace sinew {
 namespace {
 
 fs::path folder_named_by(const char* variable, const fs::path& fallback) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && *value != '\0' ? options_detail::expand_home(value) : fallback;
+  const std::string value = process_variable(variable);
+  return value.empty() ? fallback : options_detail::expand_home(value);
 }
 
 }  // namespace

@@ -15,7 +15,7 @@
 #include "base/progress.h"
 #include "base/secrets.h"
 #include "base/text.h"
-#include "storage/environment.h"
+#include "base/variables.h"
 #include "storage/hub_cache.h"
 
 namespace sinew::hub {

@@ -18,8 +18,8 @@
 #include "base/interrupt.h"
 #include "base/log.h"
 #include "base/progress.h"
+#include "base/variables.h"
 #include "storage/checksum.h"
-#include "storage/environment.h"
 #include "storage/hub_client.h"
 
 namespace sinew::hub {

@@ -1,4 +1,4 @@
-#include "eval/ensemble.h"
+#include "policies/ensemble.h"
 
 #include <ATen/ATen.h>
 

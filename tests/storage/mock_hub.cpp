@@ -10,8 +10,8 @@
 
 #include "base/json.h"
 #include "base/text.h"
+#include "base/variables.h"
 #include "storage/checksum.h"
-#include "storage/environment.h"
 
 namespace sinew::test {
 namespace {

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "base/secrets.h"
+#include "base/variables.h"
 #include "storage/bucket_files.h"
-#include "storage/environment.h"
 #include "storage/mock_hub.h"
 
 namespace sinew::test {

@@ -7,7 +7,7 @@
 
 #include <csignal>
 
-#include "storage/environment.h"
+#include "base/variables.h"
 #include "storage/mock_hub.h"
 #include "storage/s3/client.h"
 #include "support/support.h"

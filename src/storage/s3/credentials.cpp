@@ -6,7 +6,7 @@
 
 #include "base/secrets.h"
 #include "base/text.h"
-#include "storage/environment.h"
+#include "base/variables.h"
 
 namespace sinew::s3 {
 namespace {

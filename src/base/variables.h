@@ -6,6 +6,9 @@
 
 namespace sinew {
 
+/// The value of an environment variable, or "".
+std::string process_variable(const char* name);
+
 /// The value of the first of these environment variables that is set and not empty, or "".
 std::string first_variable(std::initializer_list<const char*> names);
 

@@ -1,4 +1,4 @@
-#include "storage/environment.h"
+#include "base/variables.h"
 
 #include <cstdlib>
 
@@ -7,9 +7,14 @@
 
 namespace sinew {
 
+std::string process_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
 std::string first_variable(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
+    if (std::string value = process_variable(name); !value.empty()) return value;
   }
   return "";
 }
@@ -20,7 +25,7 @@ bool variable_is_on(std::initializer_list<const char*> names) {
 }
 
 std::int64_t count_in_variable(const char* name, std::int64_t fallback) {
-  const std::string value = first_variable({name});
+  const std::string value = process_variable(name);
   if (value.empty()) return fallback;
   const auto count = json_as<std::int64_t>(Json(value), name);
   if (count < 0) fail("{} is {}, but must be 0 or more.", name, count);
