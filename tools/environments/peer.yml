@@ -34,3 +34,11 @@ dependencies:
       - tokenizers==0.22.2
       - sentencepiece==0.2.3
       - pytest==9.2.0
+      # The server's clients. openpi-client is installed without its dependencies, which follow it.
+      - openpi-client==0.1.2
+      - dm-tree==0.1.10
+      - msgpack==1.2.4
+      - websockets==17.4
+      - json-numpy==2.1.1
+      - requests==2.34.2
+      - prometheus-client==0.27.0

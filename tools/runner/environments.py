@@ -32,6 +32,8 @@ class Environment:
     # Another file whose conda packages are installed too, but for those named in `without`.
     base: Path | None = None
     without: tuple[str, ...] = ()
+    # pip packages whose own requirements are left out.
+    alone: tuple[str, ...] = ()
 
 
 MAIN = Environment("env", ROOT / "environment.yml", "SINEW_ENV", "cmake", 6)
@@ -66,7 +68,15 @@ S3_CLIENTS = Environment(
     "rclone",
     1,
 )
-PEER = Environment("peer-env", ROOT / "tools/environments/peer.yml", "SINEW_PEER_ENV", "python", 10)
+# openpi-client asks for NumPy 1, though it works with the NumPy 2 that LeRobot needs.
+PEER = Environment(
+    "peer-env",
+    ROOT / "tools/environments/peer.yml",
+    "SINEW_PEER_ENV",
+    "python",
+    10,
+    alone=("openpi-client",),
+)
 TENSORFLOW = Environment(
     "tensorflow-env",
     ROOT / "tools/environments/tensorflow.yml",
@@ -165,7 +175,11 @@ def install(environment: Environment, prefix: Path, conda: list[str], pip: list[
             call([sys.executable, script, prefix, CHANNEL, *conda], failure, variables)
     if pip:
         uv_install = [str(prefix / "bin/uv"), "pip", "install", f"--python={prefix}/bin/python"]
-        call([*uv_install, *pip], failure, variables_for(prefix))
+        alone = [spec for spec in pip if spec.partition("=")[0] in environment.alone]
+        resolved = [spec for spec in pip if spec not in alone]
+        call([*uv_install, *resolved], failure, variables_for(prefix))
+        if alone:
+            call([*uv_install, "--no-deps", *alone], failure, variables_for(prefix))
 
 
 def find_package_manager() -> str | None:
