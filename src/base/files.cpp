@@ -14,6 +14,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/progress.h"
 
@@ -24,21 +25,9 @@ constexpr mode_t kFileMode = 0666;
 
 std::string reason(int error_number) { return std::generic_category().message(error_number); }
 
-class Descriptor {
- public:
-  Descriptor(const fs::path& path, int flags)
-      : number_(::open(path.c_str(), flags | O_CLOEXEC, kFileMode)) {}
-  ~Descriptor() {
-    if (number_ >= 0) ::close(number_);
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  [[nodiscard]] int number() const { return number_; }
-
- private:
-  int number_;
-};
+Descriptor open_descriptor(const fs::path& path, int flags) {
+  return Descriptor(::open(path.c_str(), flags | O_CLOEXEC, kFileMode));
+}
 
 void write_all(int descriptor, std::string_view bytes, const fs::path& path) {
   while (!bytes.empty()) {
@@ -50,8 +39,8 @@ void write_all(int descriptor, std::string_view bytes, const fs::path& path) {
 
 /// Some network file systems cannot sync a folder, and say so with EINVAL.
 void sync_to_disk(const fs::path& path) {
-  const Descriptor file(path.empty() ? "." : path, O_RDONLY);
-  if (file.number() < 0 || (::fsync(file.number()) != 0 && errno != EINVAL)) {
+  const Descriptor file = open_descriptor(path.empty() ? "." : path, O_RDONLY);
+  if (!file || (::fsync(file.get()) != 0 && errno != EINVAL)) {
     fail_to_write(path, errno);
   }
 }
@@ -86,12 +75,12 @@ void require_file(const fs::path& path) {
     fail("{} is {}, where a file was expected.", path,
          fs::is_directory(status) ? "a folder" : "a device or a pipe");
   }
-  const Descriptor file(path, O_RDONLY);
-  if (file.number() < 0) fail("Cannot read {}: {}. Check its permissions.", path, reason(errno));
+  const Descriptor file = open_descriptor(path, O_RDONLY);
+  if (!file) fail("Cannot read {}: {}. Check its permissions.", path, reason(errno));
 
   constexpr std::string_view kPointerStart = "version https://git-lfs";
   std::array<char, kPointerStart.size()> start{};
-  if (::read(file.number(), start.data(), start.size()) == std::ssize(start) &&
+  if (::read(file.get(), start.data(), start.size()) == std::ssize(start) &&
       std::string_view(start.data(), start.size()) == kPointerStart) {
     fail("{} is a Git LFS pointer, not the data. Run `git lfs pull` in its repository.", path);
   }
@@ -180,9 +169,9 @@ void write_file(const fs::path& path, std::string_view bytes, Durability durabil
 }
 
 void append_to_file(const fs::path& path, std::string_view bytes) {
-  const Descriptor file(path, O_WRONLY | O_CREAT | O_APPEND);
-  if (file.number() < 0) fail_to_write(path, errno);
-  write_all(file.number(), bytes, path);
+  const Descriptor file = open_descriptor(path, O_WRONLY | O_CREAT | O_APPEND);
+  if (!file) fail_to_write(path, errno);
+  write_all(file.get(), bytes, path);
 }
 
 AtomicFolder::AtomicFolder(const fs::path& path)
@@ -221,12 +210,12 @@ void replace_symlink(const fs::path& link, const fs::path& target) {
 
 MappedFile::MappedFile(const fs::path& path) {
   require_file(path);
-  const Descriptor file(path, O_RDONLY);
-  const off_t size = ::lseek(file.number(), 0, SEEK_END);
+  const Descriptor file = open_descriptor(path, O_RDONLY);
+  const off_t size = ::lseek(file.get(), 0, SEEK_END);
   if (size < 0) fail("Cannot read {}: {}.", path, reason(errno));
   if (size == 0) return;
   const auto length = static_cast<std::size_t>(size);
-  const void* start = ::mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file.number(), 0);
+  const void* start = ::mmap(nullptr, length, PROT_READ, MAP_PRIVATE, file.get(), 0);
   if (start == MAP_FAILED) fail("Cannot map {} into memory: {}.", path, reason(errno));
   bytes_ = {static_cast<const char*>(start), length};
 }

@@ -26,10 +26,6 @@ std::vector<double> time_runs(const TimingOptions& options, const std::function<
   return times_ms;
 }
 
-double median_of_sorted(const std::vector<double>& values) {
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
-
 double measure_matrix_rate(const Placement& placement) { return kernels::matrix_rate(placement); }
 
 }  // namespace sinew

@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "base/median.h"
 #include "base/options.h"
 #include "device/placement.h"
 
@@ -20,8 +21,6 @@ struct TimingOptions {
 
 /// The milliseconds of each timed run of `work`, from the fastest to the slowest.
 std::vector<double> time_runs(const TimingOptions& options, const std::function<void()>& work);
-
-double median_of_sorted(const std::vector<double>& values);
 
 /// A device's matrix rate in a precision, on the current threads: the most GFLOP/s that Sinew's or
 /// LibTorch's product reaches on the shapes of a large model. It takes about a second.

@@ -1,3 +1,4 @@
+#include "base/entry.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "data/dataset.h"
@@ -55,7 +56,7 @@ std::unique_ptr<Dataset> open_files(const DatasetOptions& options) {
              ? ""
              : fmt::format(", or leave out --dataset.root to download {}", options.repo_id));
   }
-  if (fs::exists(fs::symlink_status(root / "meta/info.json", error))) {
+  if (entry_exists(root / "meta/info.json")) {
     return lerobot::open(root, options);
   }
   if (const auto folder = rlds::find_folder(root)) return rlds::open(*folder, options);

@@ -2,7 +2,8 @@ sinew_library(parallel
   SOURCES
     agenda.cpp autograd_hooks.cpp division.cpp gradient_buckets.cpp sharding.cpp units.cpp
     weight_shards.cpp
-    cards.cpp channel.cpp connection.cpp coordinator.cpp gloo.cpp job.cpp last_task.cpp launch.cpp link.cpp log_options.cpp
+    cards.cpp channel.cpp connection.cpp coordinator.cpp gloo.cpp job.cpp last_task.cpp launch.cpp
+    launch_options.cpp link.cpp log_options.cpp
     rendezvous.cpp seats.cpp supervisor.cpp world.cpp
   USES layers)
 

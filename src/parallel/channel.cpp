@@ -55,10 +55,6 @@ std::pair<std::string, std::string> end_of(const Descriptor& socket, decltype(&g
 
 }  // namespace
 
-Descriptor::~Descriptor() {
-  if (number_ >= 0) close(number_);
-}
-
 Descriptor listen_for(const std::string& host, int port) {
   // A name is not looked up: on its own host it often stands for a loopback address.
   const std::string own = host == "localhost" ? "127.0.0.1" : host;

@@ -7,28 +7,11 @@
 #include <string>
 #include <utility>
 
+#include "base/descriptor.h"
 #include "base/json.h"
 #include "base/progress.h"
 
 namespace sinew {
-
-/// A file descriptor, which is closed with this object.
-class Descriptor {
- public:
-  explicit Descriptor(int number = -1) : number_(number) {}
-  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Descriptor& operator=(Descriptor&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Descriptor();
-
-  [[nodiscard]] int get() const { return number_; }
-  explicit operator bool() const { return number_ >= 0; }
-
- private:
-  int number_;
-};
 
 /// Listens where peers that connect to `host` arrive: on that address if it is one of this
 /// machine's, and for a name on all. Port 0 is any free one.

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <vector>
 
 namespace sinew {
@@ -50,32 +51,24 @@ void write_means(std::span<const std::uint32_t> sums, int any_samples, std::uint
   }
 }
 
-at::Tensor average_samples(const std::uint8_t* rgb, int height, int width, int samples,
-                           bool rows_run_upwards) {
-  at::Tensor picture = at::empty({height, width, kChannels}, at::kByte);
-  const std::int64_t row_size = std::int64_t{width} * samples * kChannels;
+}  // namespace
+
+at::Tensor shrink_picture(const at::Tensor& picture, int factor) {
+  const std::int64_t height = picture.size(0) / factor;
+  const std::int64_t width = picture.size(1) / factor;
+  at::Tensor shrunk = at::empty({height, width, kChannels}, at::kByte);
+  const auto* rgb = picture.const_data_ptr<std::uint8_t>();
+  const std::int64_t row_size = width * factor * kChannels;
   std::vector<std::uint32_t> sums(row_size);
   for (std::int64_t y = 0; y < height; ++y) {
     std::ranges::fill(sums, 0);
-    for (std::int64_t row = y * samples; row < (y + 1) * samples; ++row) {
+    for (std::int64_t row = y * factor; row < (y + 1) * factor; ++row) {
       for (std::int64_t i = 0; i < row_size; ++i) sums[i] += rgb[(row * row_size) + i];
     }
-    std::uint8_t* out = picture.data_ptr<std::uint8_t>() +
-                        ((rows_run_upwards ? height - 1 - y : y) * width * kChannels);
-    (samples == 2 ? write_means<2> : write_means<0>)(sums, samples, out);
+    std::uint8_t* out = shrunk.data_ptr<std::uint8_t>() + (y * width * kChannels);
+    (factor == 2 ? write_means<2> : write_means<0>)(sums, factor, out);
   }
-  return picture;
-}
-
-}  // namespace
-
-at::Tensor resolve_samples(std::span<const std::uint8_t> rgb, int height, int width, int samples) {
-  return average_samples(rgb.data(), height, width, samples, /*rows_run_upwards=*/true);
-}
-
-at::Tensor shrink_picture(const at::Tensor& picture, int factor) {
-  return average_samples(picture.const_data_ptr<std::uint8_t>(), picture.size(0) / factor,
-                         picture.size(1) / factor, factor, /*rows_run_upwards=*/false);
+  return shrunk;
 }
 
 at::Tensor with_insets(const at::Tensor& view, std::span<const at::Tensor> insets) {

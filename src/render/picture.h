@@ -2,15 +2,10 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <cstdint>
 #include <span>
 
 /// Pictures are contiguous uint8 tensors of [height, width, 3].
 namespace sinew {
-
-/// Turns OpenGL's rows, which run upwards, into a picture each of whose pixels is the mean of
-/// `samples` by `samples` of them.
-at::Tensor resolve_samples(std::span<const std::uint8_t> rgb, int height, int width, int samples);
 
 /// Each pixel is the mean of `factor` by `factor` of `picture`, whose sides are multiples of that.
 at::Tensor shrink_picture(const at::Tensor& picture, int factor);

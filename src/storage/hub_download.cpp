@@ -14,6 +14,7 @@
 #include <thread>
 #include <utility>
 
+#include "base/descriptor.h"
 #include "base/file_lock.h"
 #include "base/interrupt.h"
 #include "base/log.h"
@@ -29,21 +30,11 @@ constexpr std::size_t kParallelDownloads = 8;
 constexpr std::int64_t kMegabyte = 1'000'000;
 constexpr std::size_t kRereadBytes = std::size_t{1} << 20U;
 
-class OpenFile {
- public:
-  OpenFile(const fs::path& path, int flags)
-      : number_(::open(path.c_str(), flags | O_CREAT | O_CLOEXEC, 0666)) {
-    if (number_ < 0) fail_to_write(path, errno);
-  }
-  ~OpenFile() { ::close(number_); }
-  OpenFile(const OpenFile&) = delete;
-  OpenFile& operator=(const OpenFile&) = delete;
-
-  [[nodiscard]] int number() const { return number_; }
-
- private:
-  int number_;
-};
+Descriptor open_or_create(const fs::path& path, int flags) {
+  Descriptor file(::open(path.c_str(), flags | O_CREAT | O_CLOEXEC, 0666));
+  if (!file) fail_to_write(path, errno);
+  return file;
+}
 
 fs::path unfinished_path(const fs::path& blob) { return blob.string() + ".incomplete"; }
 
@@ -54,10 +45,10 @@ class PartialBlob {
       : blob_(std::move(blob)),
         path_(unfinished_path(blob_)),
         file_(file),
-        out_(path_, O_RDWR | O_APPEND) {
+        out_(open_or_create(path_, O_RDWR | O_APPEND)) {
     start_hash();
     std::string buffer(std::min<std::size_t>(kRereadBytes, file.size + 1), '\0');
-    for (ssize_t count = 0; (count = ::read(out_.number(), buffer.data(), buffer.size())) > 0;) {
+    for (ssize_t count = 0; (count = ::read(out_.get(), buffer.data(), buffer.size())) > 0;) {
       checksum_->add({buffer.data(), static_cast<std::size_t>(count)});
       size_ += count;
       poll();
@@ -71,14 +62,14 @@ class PartialBlob {
     checksum_->add(bytes);
     size_ += std::ssize(bytes);
     while (!bytes.empty()) {
-      const ssize_t written = ::write(out_.number(), bytes.data(), bytes.size());
+      const ssize_t written = ::write(out_.get(), bytes.data(), bytes.size());
       if (written < 0 && errno != EINTR) fail_to_write(path_, errno);
       if (written > 0) bytes.remove_prefix(static_cast<std::size_t>(written));
     }
   }
 
   void clear() {
-    if (::ftruncate(out_.number(), 0) != 0) fail_to_write(path_, errno);
+    if (::ftruncate(out_.get(), 0) != 0) fail_to_write(path_, errno);
     size_ = 0;
     start_hash();
   }
@@ -89,7 +80,7 @@ class PartialBlob {
       clear();
       return false;
     }
-    if (::fsync(out_.number()) != 0 || std::rename(path_.c_str(), blob_.c_str()) != 0) {
+    if (::fsync(out_.get()) != 0 || std::rename(path_.c_str(), blob_.c_str()) != 0) {
       fail_to_write(blob_, errno);
     }
     return true;
@@ -104,7 +95,7 @@ class PartialBlob {
   fs::path blob_;
   fs::path path_;
   const RemoteFile& file_;
-  OpenFile out_;
+  Descriptor out_;
   std::optional<Checksum> checksum_;
   std::int64_t size_ = 0;
 };

@@ -3,6 +3,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/entry.h"
 #include "base/error.h"
 #include "base/options.h"
 #include "base/text.h"
@@ -14,23 +15,18 @@
 namespace sinew {
 namespace {
 
-bool is_there(const fs::path& path) {
-  std::error_code error;
-  return fs::exists(fs::symlink_status(path, error));
-}
-
 /// A clone of LeRobot in the current folder must not hide `lerobot/smolvla_base`.
 bool is_source_folder(const fs::path& folder) {
-  return is_there(folder / "pyproject.toml") || is_there(folder / "__init__.py");
+  return entry_exists(folder / "pyproject.toml") || entry_exists(folder / "__init__.py");
 }
 
 /// Whether FIRST/SECOND is, or is one slip away from, a path into a folder that `base` has.
 bool leads_into(const fs::path& base, const std::string& first, const std::string& second) {
-  if (is_there(base / first)) return !is_source_folder(base / first);
+  if (entry_exists(base / first)) return !is_source_folder(base / first);
   std::vector<std::string> holders;
   std::error_code error;
   for (const auto& entry : fs::directory_iterator(base, error)) {
-    if (is_there(entry.path() / second)) holders.push_back(entry.path().filename());
+    if (entry_exists(entry.path() / second)) holders.push_back(entry.path().filename());
   }
   return !nearest_word(first, holders).empty();
 }
@@ -73,8 +69,8 @@ fs::path locate_model(const ModelSource& source) {
   if (source.name.empty()) fail_usage("{} is empty. Name a folder or OWNER/NAME.", source.what);
   if (is_object_url(source.name)) return locate_in_bucket(source);
   fs::path path = options_detail::expand_home(source.name);
-  if (!source.beside.empty() && is_there(source.beside / path)) return source.beside / path;
-  if (is_there(path)) return path;
+  if (!source.beside.empty() && entry_exists(source.beside / path)) return source.beside / path;
+  if (entry_exists(path)) return path;
 
   const bool has_hub_form = is_hub_name(split_revision(source.name).first);
   if (means_hub_repository(source.name, source.beside) ||

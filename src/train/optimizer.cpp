@@ -4,12 +4,12 @@
 #include <ATen/Parallel.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cmath>
 
 #include "base/speedups.h"
 #include "device/wide.h"
 #include "formats/safetensors.h"
+#include "kernels/fast_path.h"
 #include "kernels/optimizer.h"
 #include "parallel/world.h"
 
@@ -199,10 +199,8 @@ void Optimizer::update_on_host(double lr, double gradient_norm, double scale) {
       update_slot(slot, lr, clip);
     }
   }
-  std::atomic<std::size_t> next = 0;
-  at::parallel_for(0, at::get_num_threads(), 1, [&](std::int64_t /*begin*/, std::int64_t /*end*/) {
-    for (std::size_t i = next++; i < small.size(); i = next++) update_slot(*small[i], lr, clip);
-  });
+  kernels::for_each_in_turn(std::ssize(small), at::get_num_threads(),
+                            [&](std::int64_t i) { update_slot(*small[i], lr, clip); });
 }
 
 NamedTensors Optimizer::moments() const {

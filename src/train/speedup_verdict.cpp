@@ -6,6 +6,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/median.h"
+
 namespace sinew {
 namespace {
 
@@ -14,10 +16,6 @@ namespace {
 constexpr double kLossShare = 0.1;
 constexpr double kOneTensorShare = 10;
 constexpr double kExcusedRepetitions = 4;
-
-double median_of_sorted(const std::vector<double>& values) {
-  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
-}
 
 }  // namespace
 

@@ -10,14 +10,12 @@
 namespace sinew {
 namespace {
 
-TEST(Picture, ResolvingAveragesBlocksAndTurnsRowsOver) {
+TEST(Picture, ShrinkingAveragesBlocks) {
   at::manual_seed(1);
   for (const int samples : {1, 2, 3}) {
     const at::Tensor drawn = at::randint(256, {5L * samples, 7L * samples, 3}, at::kByte);
-    const at::Tensor means = drawn.flip(0).view({5, samples, 7, samples, 3}).to(at::kFloat);
-    const at::Tensor picture = resolve_samples(
-        {drawn.const_data_ptr<std::uint8_t>(), static_cast<std::size_t>(drawn.numel())}, 5, 7,
-        samples);
+    const at::Tensor means = drawn.view({5, samples, 7, samples, 3}).to(at::kFloat);
+    const at::Tensor picture = shrink_picture(drawn, samples);
     EXPECT_TRUE(test::close(picture.to(at::kFloat), means.mean({1, 3}), 0.5)) << samples;
   }
 }

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 
+#include "base/entry.h"
 #include "base/error.h"
 
 namespace sinew::lerobot {
@@ -49,12 +50,7 @@ VideoCamera::VideoCamera(const Metadata& metadata, const FrameTable& table, cons
   }
 }
 
-bool VideoCamera::has_files() const {
-  return std::ranges::any_of(paths_, [](const fs::path& path) {
-    std::error_code error;
-    return fs::exists(fs::symlink_status(path, error));
-  });
-}
+bool VideoCamera::has_files() const { return std::ranges::any_of(paths_, entry_exists); }
 
 const std::vector<std::int64_t>& VideoCamera::measure() {
   for (std::size_t file = 0; file < paths_.size(); ++file) {

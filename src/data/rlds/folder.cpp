@@ -7,6 +7,7 @@
 #include <map>
 #include <ranges>
 
+#include "base/entry.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/text.h"
@@ -50,10 +51,8 @@ std::optional<Version> version_of(const fs::path& folder) {
 }
 
 bool holds_metadata(const fs::path& folder) {
-  std::error_code error;
-  return std::ranges::any_of(std::array{kInfoFile, "features.json"}, [&](const char* name) {
-    return fs::exists(fs::symlink_status(folder / name, error));
-  });
+  return std::ranges::any_of(std::array{kInfoFile, "features.json"},
+                             [&](const char* name) { return entry_exists(folder / name); });
 }
 
 /// The newest version of each dataset, down to PARENT/NAME/CONFIG/VERSION. The search is bounded,

@@ -4,6 +4,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/entry.h"
 #include "base/error.h"
 #include "formats/tokenizer/encoder.h"
 #include "formats/tokenizer/utf8.h"
@@ -18,11 +19,6 @@ using tokenizing::kSentencePieceName;
 constexpr std::string_view kSpecialTokensName = "special_tokens_map.json";
 constexpr std::size_t kMaxTokenizerFileBytes = std::size_t{256} << 20U;
 constexpr std::size_t kMaxTextBytes = std::size_t{16} << 20U;
-
-bool entry_exists(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
-}
 
 fs::path find_tokenizer_file(const fs::path& file_or_folder) {
   std::error_code error;
