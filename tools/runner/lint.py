@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import re
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import environments
+import layers
 import tidy
 from workspace import ROOT, RunError, say, variables_for
 
-CHECKED = ("run", ".ci", "bench", "cmake", "src", "tests", "tools")
+CHECKED = ("run", ".ci", "bench", "cmake", "examples", "packaging", "src", "tests", "tools")
 CPP_SUFFIXES = (".cpp", ".h", ".cu")
 
 
@@ -32,26 +33,6 @@ def with_suffix(files: list[Path], *suffixes: str) -> list[Path]:
 def shell_scripts(files: list[Path]) -> list[Path]:
     shebang = re.compile(rb"#!.*\b(ba)?sh\b")
     return [file for file in with_suffix(files, "", ".sh") if shebang.match(file.read_bytes())]
-
-
-def layer_violations(root: Path, files: list[Path]) -> Iterator[str]:
-    """A folder of src/ may include only those before it in CMakeLists.txt's SINEW_FOLDERS."""
-    listed = (root / "CMakeLists.txt").read_text().partition("set(SINEW_FOLDERS")[2]
-    order = listed.partition(")")[0].split()
-    for file in files:
-        name = file.relative_to(root)
-        if name.parts[0] != "src":
-            continue
-        folder = name.parts[1]
-        if folder not in order:
-            yield f"{name}: {folder} is missing from SINEW_FOLDERS in CMakeLists.txt"
-            continue
-        for include in tidy.quoted_includes(file):
-            used = include.partition("/")[0]
-            if used not in order or ".." in include:
-                yield f'{name}: write "{include}" as a path from src/, or a library\'s in <>'
-            elif order.index(used) > order.index(folder):
-                yield f'{name}: includes "{include}", but {used} lies above {folder}'
 
 
 def passes(prefix: Path, command: Sequence[str], files: list[Path]) -> bool:
@@ -76,7 +57,7 @@ def check(arguments: list[str]) -> int:
     files = select_files(arguments)
     cpp, python = with_suffix(files, *CPP_SUFFIXES), with_suffix(files, ".py")
     prefix = environments.ensure(environments.LINT)
-    violations = list(layer_violations(ROOT, cpp))
+    violations = list(layers.violations(ROOT, cpp))
     for violation in violations:
         print(violation, flush=True)
     results = {

@@ -11,6 +11,7 @@ from unittest import mock
 
 import cards
 import environments
+import layers
 import lint
 import tidy
 import vendors
@@ -202,15 +203,25 @@ class ChoosingForTheHost(InFolder):
 
 class Linting(InFolder):
     def test_finds_includes_against_the_layer_order(self):
-        self.write("CMakeLists.txt", "set(SINEW_FOLDERS\n    base data)\n")
-        files = [
-            self.write("src/data/good.h", '#include "base/a.h"\n#include "data/b.h"\n'),
-            self.write("src/base/up.h", '#include "data/b.h"\n'),
-            self.write("src/base/around.h", '#include "base/../data/b.h"\n'),
-            self.write("src/unlisted/c.h", ""),
+        table = (
+            "| Layer | Folders | Holds |\n|---|---|---|\n"
+            "| Domain | `data`, `envs` | Not `cli` |\n| Ground | `base`, then `batch` | |\n\n| `x` |"
+        )
+        self.write("docs/architecture.md", table)
+        good = [
+            self.write("src/data/b.h", '#include "base/a.h"\n#include "data/c.h"\n#include <map>'),
+            self.write("src/batch/later_in_its_row.h", '#include "base/a.h"\n'),
         ]
-        found = [line.partition(":")[0] for line in lint.layer_violations(self.folder, files)]
-        self.assertEqual(found, ["src/base/up.h", "src/base/around.h", "src/unlisted/c.h"])
+        bad = [
+            self.write("src/base/up.h", '#include "data/b.h"\n'),
+            self.write("src/base/earlier_in_its_row.h", '#include "batch/b.h"\n'),
+            self.write("src/envs/sideways.h", '#include "data/b.h"\n'),
+            self.write("src/base/around.h", '#include "base/../data/b.h"\n'),
+            self.write("src/base/disguised.h", "#include <data/b.h>\n"),
+            self.write("src/cli/unlisted.h", ""),
+        ]
+        found = [line.partition(":")[0] for line in layers.violations(self.folder, good + bad)]
+        self.assertEqual(found, [str(file.relative_to(self.folder)) for file in bad])
 
     def test_an_indirect_header_invalidates_a_cached_verdict(self):
         source = self.write("a.cpp", '#include "b.h"\n')
