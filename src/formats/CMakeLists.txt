@@ -2,6 +2,15 @@ sinew_library(formats SOURCES pickle.cpp safetensors.cpp saved_array.cpp USES ba
 target_sources(sinew_formats PRIVATE mapped_tensors.cpp stored_zip.cpp torch_file.cpp)
 add_subdirectory(tokenizer)
 
+target_sources(sinew_formats PRIVATE json_numpy.cpp message_builder.cpp)
+if(SINEW_WITH_SERVER)
+  find_path(MSGPACK_INCLUDE_DIR msgpack.hpp REQUIRED)
+  target_include_directories(sinew_formats SYSTEM PRIVATE ${MSGPACK_INCLUDE_DIR})
+  target_sources(sinew_formats PRIVATE msgpack.cpp)
+else()
+  target_sources(sinew_formats PRIVATE msgpack_stub.cpp)
+endif()
+
 # Tables, pictures and video. Each library is found by its files, so that nothing else it ships
 # with has to be installed.
 function(sinew_optional_format option stub)
@@ -20,7 +29,7 @@ function(sinew_optional_format option stub)
 endfunction()
 
 sinew_optional_format(SINEW_WITH_ARROW parquet_stub.cpp
-  SOURCES parquet_item_index.cpp parquet_reader.cpp parquet_writer.cpp
+  SOURCES parquet_item_index.cpp parquet_reader.cpp parquet_values.cpp parquet_writer.cpp
   HEADERS parquet/schema.h arrow/buffer.h
   LIBRARIES parquet arrow)
 sinew_optional_format(SINEW_WITH_IMAGE_CODECS image_stub.cpp
@@ -34,6 +43,7 @@ sinew_optional_format(SINEW_WITH_TFRECORD record_codecs_stub.cpp
   HEADERS crc32c/crc32c.h zlib.h
   LIBRARIES crc32c z)
 sinew_optional_format(SINEW_WITH_FFMPEG video_stub.cpp
-  SOURCES video_colour.cpp video_decoder.cpp video_ffmpeg.cpp video_index.cpp video_writer.cpp
+  SOURCES video_colour.cpp video_cuts.cpp video_decoder.cpp video_ffmpeg.cpp video_index.cpp
+          video_writer.cpp
   HEADERS libavformat/avformat.h libavcodec/avcodec.h libswscale/swscale.h libavutil/frame.h
   LIBRARIES avformat avcodec swscale avutil)

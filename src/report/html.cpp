@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "base/base64.h"
 #include "base/secrets.h"
 
 namespace sinew::report {
@@ -22,19 +23,8 @@ std::string html_detail::embed(std::string_view text) {
 }
 
 Html data_url(std::string_view media_type, std::string_view bytes) {
-  constexpr std::string_view kDigits =
-      "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
   Html url = html("data:{};base64,", media_type);
-  for (std::size_t at = 0; at < bytes.size(); at += 3) {
-    const std::string_view group = bytes.substr(at, 3);
-    std::uint32_t bits = 0;
-    for (std::size_t i = 0; i < 3; ++i) {
-      bits = (bits << 8U) | (i < group.size() ? static_cast<unsigned char>(group[i]) : 0U);
-    }
-    for (std::size_t i = 0; i < 4; ++i) {
-      url.markup += i <= group.size() ? kDigits[(bits >> (18 - (6 * i))) & 0x3FU] : '=';
-    }
-  }
+  url.markup += encode_base64(bytes);
   return url;
 }
 
