@@ -35,10 +35,11 @@ endif()
 # From the ground up: a folder may use only those before it. See docs/architecture.md.
 set(SINEW_FOLDERS
     base device batch kernels formats storage layers render policies data envs parallel train eval
-    doctor report bench cli)
+    serve doctor report api bench cli)
 foreach(folder IN LISTS SINEW_FOLDERS)
   add_subdirectory(src/${folder})
 endforeach()
+include(cmake/install.cmake)
 
 if(SINEW_BUILD_TESTS)
   enable_testing()

@@ -3,7 +3,10 @@ sinew_library(cli
     bench.cpp
     actor.cpp
     command.cpp
+    command_tree.cpp
     commands.cpp
+    completion.cpp
+    reference.cpp
     dataset.cpp
     eval.cpp
     export.cpp
@@ -26,18 +29,22 @@ sinew_library(cli
     algorithm_flags.cpp
     ppo.cpp
     run_hooks.cpp
+    saved_options.cpp
     train.cpp
     train_options.cpp
     step_division.cpp training_setup.cpp
     report.cpp
+    serve.cpp
     sync.cpp
     tokenize.cpp
+    version.cpp
   USES
     doctor
     report
     bench
     data
     eval
+    serve
     train
     formats)
 

@@ -7,19 +7,12 @@
 
 #include "base/log.h"
 #include "base/log_output.h"
-#include "base/system.h"
 #include "base/text.h"
+#include "cli/version.h"
 #include "device/out_of_memory.h"
 #include "parallel/job.h"
 
 namespace sinew {
-namespace {
-
-struct Command {
-  std::string_view name;
-  int (*run)(Arguments);
-  std::string_view summary;
-};
 
 std::vector<Command> command_table() {
   return {
@@ -28,6 +21,7 @@ std::vector<Command> command_table() {
       {"eval", eval_command, "measure a policy's success in a simulator"},
       {"record", record_command, "write an expert's or a policy's episodes as a dataset"},
       {"predict", predict_command, "compute action chunks for observations in a file"},
+      {"serve", serve_command, "answer robots over openpi's and OpenVLA's protocols"},
       {"replay", replay_command, "play given actions in a simulator"},
       {"merge", merge_command, "merge a LoRA adapter into an ordinary policy folder"},
       {"export", export_command, "write an mlp policy's actor as safetensors or a C header"},
@@ -38,14 +32,18 @@ std::vector<Command> command_table() {
       {"doctor", doctor_command, "say what works on this machine, and what to do about the rest"},
       {"report", report_command, "write one HTML page for one or more runs"},
       {"tokenize", tokenize_command, "print the token ids of texts"},
+      {"completion", completion_command, "print a script that completes these words in a shell"},
+      {"reference", reference_command, "print every command and flag as Markdown"},
   };
 }
+
+namespace {
 
 std::string overview() {
   std::string text =
       "Sinew trains and evaluates robot policies.\n\nUsage: sinew COMMAND [FLAGS]\n\n";
   for (const Command& command : command_table()) {
-    text += fmt::format("  {:<10}{}\n", command.name, command.summary);
+    text += fmt::format("  {:<12}{}\n", command.name, command.summary);
   }
   return text + "\n`sinew COMMAND --help` lists a command's flags.\n";
 }
@@ -61,7 +59,7 @@ int dispatch(Arguments arguments) {
     return 0;
   }
   if (name == "--version") {
-    fmt::print("sinew {}\n", version());
+    fmt::print("{}", describe_build());
     return 0;
   }
   std::vector<std::string> names;
@@ -109,7 +107,7 @@ Outcome launch_command(Arguments arguments) {
     return run_on_ranks(arguments, run);
   }
   if (is_among(name, {"demo", "record", "predict", "replay", "merge", "export", "dataset", "sync",
-                      "bench", "report"})) {
+                      "bench", "report", "serve"})) {
     warn_if_launched("sinew " + name);
   }
   return run();

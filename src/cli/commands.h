@@ -4,6 +4,15 @@
 
 namespace sinew {
 
+struct Command {
+  std::string_view name;
+  int (*run)(Arguments);
+  std::string_view summary;
+};
+
+/// In the order of `sinew --help`.
+std::vector<Command> command_table();
+
 /// Runs `sinew ARGUMENTS...` and returns its exit status: 0 done, 1 failed, 2 wrong usage.
 /// Every failure is logged as one message; nothing is thrown.
 int run_program(Arguments arguments);
@@ -14,6 +23,7 @@ int train_command(Arguments arguments);
 int eval_command(Arguments arguments);
 int record_command(Arguments arguments);
 int predict_command(Arguments arguments);
+int serve_command(Arguments arguments);
 int replay_command(Arguments arguments);
 int dataset_command(Arguments arguments);
 int bench_command(Arguments arguments);
@@ -24,5 +34,7 @@ int tokenize_command(Arguments arguments);
 int merge_command(Arguments arguments);
 int export_command(Arguments arguments);
 int sync_command(Arguments arguments);
+int completion_command(Arguments arguments);
+int reference_command(Arguments arguments);
 
 }  // namespace sinew

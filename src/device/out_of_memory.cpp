@@ -54,7 +54,7 @@ std::string remedies_for(std::string_view command, Memory memory) {
   if (command == "eval") {
     return fmt::format("Lower --eval.batch_size, or narrow the weights with {}.", narrower);
   }
-  if (command == "predict" || command == "record" || command == "bench") {
+  if (command == "predict" || command == "record" || command == "serve" || command == "bench") {
     return fmt::format("Lower --batch_size, or narrow the weights with {}.", narrower);
   }
   return "Lower --threads, or use a larger machine.";

@@ -8,6 +8,7 @@ sinew_library(policies
     act/attention.cpp act/config.cpp act/model.cpp act/plan.cpp act/policy.cpp act/transformer.cpp
     pi05/config.cpp pi05/model.cpp pi05/plan.cpp pi05/policy.cpp pi05/prompt.cpp pi05/sizes.cpp
     digest.cpp feature_cache.cpp feature_files.cpp flow.cpp prefix.cpp prefix_encoder.cpp
+    greeting.cpp real_time.cpp
     smolvla/aloha.cpp smolvla/backbone.cpp smolvla/config.cpp smolvla/expert.cpp smolvla/model.cpp
     smolvla/plan.cpp smolvla/policy.cpp
     diffusion/config.cpp diffusion/convolution.cpp diffusion/encoder.cpp
@@ -15,7 +16,7 @@ sinew_library(policies
     openvla/action_tokens.cpp openvla/config.cpp openvla/decoding.cpp openvla/layout.cpp
     openvla/model.cpp openvla/oft.cpp openvla/pictures.cpp openvla/plan.cpp openvla/policy.cpp
     openvla/prompt.cpp openvla/sequence.cpp openvla/sizes.cpp openvla/statistics.cpp
-    openvla/oft_files.cpp openvla/prismatic.cpp
+    openvla/oft_files.cpp openvla/prismatic.cpp openvla/robot.cpp
     mlp/actor_file.cpp mlp/config.cpp mlp/interface.cpp mlp/moments.cpp mlp/plan.cpp mlp/policy.cpp
     mlp/c_header.cpp mlp/rsl_rl.cpp mlp/saved.cpp
   USES formats layers storage)
