@@ -9,6 +9,7 @@
 #include "formats/safetensors.h"
 #include "policies/inputs.h"
 #include "policies/policy_features.h"
+#include "policies/real_time.h"
 #include "policies/registry.h"
 
 namespace sinew {
@@ -128,6 +129,7 @@ int predict_command(Arguments arguments) {
   const std::unique_ptr<PolicyPlan> plan = plan_policy(chosen.policy, chosen.rename_map);
   rule_out_for_inference(plan.get(), chosen.policy, nullptr);
   check_rows(input, chosen.input, plan->spec());
+  asks_for_guidance(input, plan->spec());  // Other policies would ignore it.
   match_inputs(plan->spec(), features_of(input, chosen.input, plan->spec()), chosen.input.string());
   const AtomicFile can_write(chosen.output);  // Fails now, and not after the work.
 

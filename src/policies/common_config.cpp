@@ -4,6 +4,7 @@
 
 #include "base/secrets.h"
 #include "base/versioned.h"
+#include "policies/real_time.h"
 
 namespace sinew {
 namespace {
@@ -23,7 +24,7 @@ constexpr const char* kPrecisionAdvice =
 constexpr const char* kCompileAdvice = "the tuned kernels are on by default. See --opt.*.";
 
 /// In a checkpoint these only record how it was made, so there they get no warning.
-constexpr std::array<UnusedKey, 11> kUnusedKeys{{
+constexpr std::array<UnusedKey, 10> kUnusedKeys{{
     {"push_to_hub", kUploadAdvice},
     {"repo_id", kUploadAdvice},
     {"private", kUploadAdvice},
@@ -33,7 +34,6 @@ constexpr std::array<UnusedKey, 11> kUnusedKeys{{
     {"use_amp", kPrecisionAdvice},
     {"compile_model", kCompileAdvice},
     {"compile_mode", kCompileAdvice},
-    {"rtc_config", "each chunk is predicted without regard to the one before."},
     {"use_peft", "it is for a checkpoint that is an adapter. --peft.r=16 starts a new one."},
 }};
 
@@ -47,10 +47,21 @@ void apply_saved(const Json& values, const fs::path& path, const Describe& descr
   }
 }
 
+Json default_rtc_config() {
+  RealTimeConfig config;
+  Options options;
+  config.describe(options);
+  return options.to_json();
+}
+
 void save_described(Json values, const fs::path& path, const Describe& describe) {
   Options options;
   describe(options);
   values.update(options.to_json());
+  // lerobot-eval refuses a policy whose config enables real-time chunking, as the defaults do.
+  if (values.contains("rtc_config") && values["rtc_config"] == default_rtc_config()) {
+    values.erase("rtc_config");
+  }
   write_json(path, redacted_options(std::move(values)));
 }
 

@@ -7,6 +7,7 @@
 #include "device/like_ascend.h"
 #include "device/runtime.h"
 #include "policies/feature_cache.h"
+#include "policies/real_time.h"
 #include "support/tiny_pi05.h"
 #include "train/learner.h"
 
@@ -82,6 +83,26 @@ TEST_P(CardPolicies, PredictIsOneGraphThatFollowsItsInputs) {
       // Nothing is recorded or launched anew, and the only wait is for the actions.
       EXPECT_EQ(counts.recordings + counts.kernels, 0);
       EXPECT_EQ(counts.waits, is_simulated() ? 1 : 0);
+    }
+  }
+}
+
+TEST_P(CardPolicies, AGraphFollowsTheChunkThatItIsToContinue) {
+  for (const char* type : {"pi05", "smolvla"}) {
+    SCOPED_TRACE(type);
+    const Subject cpu(type, PolicyUse::kInference, c10::kCPU, "fp32");
+    const Subject card(type, PolicyUse::kInference, device(), "fp32");
+    EXPECT_LT(relative_error(predict(*card.policy, cpu.batch), predict(*cpu.policy, cpu.batch)),
+              2e-4);
+    for (const std::int64_t rows : {3, 1}) {
+      Batch batch = cpu.batch;
+      batch.tensors[kLeftoverActions] = predict_with_seed(*cpu.policy, cpu.batch, rows);
+      batch.tensors[kLeftoverRows] = at::tensor({rows, 4 - rows});
+      batch.tensors[kInferenceDelay] = at::tensor({rows - 1, rows});
+      at::Tensor actions;
+      const CardCounts counts = count([&] { actions = predict(*card.policy, batch); });
+      EXPECT_LT(relative_error(actions, predict(*cpu.policy, batch)), 2e-4);
+      if (rows == 1) EXPECT_EQ(counts.recordings + counts.kernels, 0);
     }
   }
 }

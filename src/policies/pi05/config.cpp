@@ -49,6 +49,7 @@ void Config::describe(Options& options) {
   options.add("freeze_vision_encoder", freeze_vision_encoder, "do not train the vision tower");
   options.add("train_expert_only", train_expert_only, "do not train PaliGemma at all");
   describe_flow_training(options, training);
+  options.group("rtc_config", rtc_config);
 
   options.fixed("n_obs_steps", 1, "pi0.5 sees one observation.");
   options.fixed("rtc_training_max_delay", 0, "leave it out.");

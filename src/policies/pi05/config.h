@@ -10,6 +10,7 @@
 #include "policies/common_config.h"
 #include "policies/pi05/model.h"
 #include "policies/policy.h"
+#include "policies/real_time.h"
 
 namespace sinew::pi05 {
 
@@ -37,6 +38,7 @@ struct Config : CommonConfig {
   std::int64_t tokenizer_max_length = 200;
   bool freeze_vision_encoder = false;
   bool train_expert_only = false;
+  RealTimeConfig rtc_config;
   TrainingPreset training{.lr = 2.5e-5,
                           .betas = {0.9, 0.95},
                           .weight_decay = 0.01,

@@ -141,7 +141,8 @@ at::Tensor Model::squared_errors(const EncodedPrefix& prefix, const at::Tensor& 
   return (velocity(noisy, layout, prefix, modulate(time)) - (noise - clean)).square();
 }
 
-at::Tensor Model::sample(const EncodedPrefix& prefix, at::Tensor noise, std::int64_t steps) {
+at::Tensor Model::sample(const EncodedPrefix& prefix, at::Tensor noise, std::int64_t steps,
+                         const Guidance& guidance) {
   TokenLayout layout = lay_out_actions(prefix, noise);
   const at::Tensor times = sampler_times(steps);
   const auto* table = applies(Speedup::kReuseTables) ? &modulation_table(steps) : nullptr;
@@ -150,7 +151,7 @@ at::Tensor Model::sample(const EncodedPrefix& prefix, at::Tensor noise, std::int
     const at::Tensor v =
         table != nullptr ? velocity(x, layout, prefix, (*table)[step])
                          : velocity(x, layout, prefix, modulate(times[step].expand({x.size(0)})));
-    x = x + (v * (-1 / static_cast<double>(steps)));
+    x = x + (guidance.steer(v, x, step, steps) * (-1 / static_cast<double>(steps)));
   }
   return x;
 }

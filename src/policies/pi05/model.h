@@ -11,6 +11,7 @@
 #include "layers/gemma.h"
 #include "layers/siglip.h"
 #include "policies/prefix.h"
+#include "policies/real_time.h"
 #include "policies/weight_file.h"
 
 // B is the batch size, C the chunk size, and A the padded action size.
@@ -69,7 +70,8 @@ class Model {
                                           const at::Tensor& noise, const at::Tensor& time) const;
 
   /// Integrates the flow from `noise` [B, C, A] at time 1 to actions at time 0, in Euler steps.
-  at::Tensor sample(const EncodedPrefix& prefix, at::Tensor noise, std::int64_t steps);
+  at::Tensor sample(const EncodedPrefix& prefix, at::Tensor noise, std::int64_t steps,
+                    const Guidance& guidance);
 
   /// The tensors of model.safetensors.
   [[nodiscard]] WeightFile weight_file() const;

@@ -71,6 +71,7 @@ class Pi05Planner : Planner {
     PolicySpec chosen = spec();
     chosen.chunk_size = config().chunk_size;
     chosen.n_action_steps = config().n_action_steps;
+    chosen.chunks_in_real_time = config().rtc_config.enabled;
     chosen.sampler_steps = config().num_inference_steps;
     auto plan =
         finish(std::make_unique<Pi05Policy>(chosen, flags_.settings, processors(), tokenizer));
@@ -255,11 +256,6 @@ class Pi05Planner : Planner {
 
 std::unique_ptr<PolicyPlan> plan(const PlanRequest& request) { return Pi05Planner(request).run(); }
 
-std::string settings_help() {
-  Flags flags;
-  Options options;
-  options.group("policy", flags);
-  return options.help();
-}
+std::vector<Declaration> declare_settings() { return declarations_of("policy", Flags{}); }
 
 }  // namespace sinew::pi05

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <vector>
 
+#include "base/declarations.h"
 #include "policies/plan_request.h"
 
 namespace sinew::pi05 {
@@ -10,6 +11,6 @@ namespace sinew::pi05 {
 /// Combines defaults, checkpoint, flags and dataset, and checks that they fit together.
 std::unique_ptr<PolicyPlan> plan(const PlanRequest& request);
 
-std::string settings_help();
+std::vector<Declaration> declare_settings();
 
 }  // namespace sinew::pi05

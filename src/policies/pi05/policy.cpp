@@ -54,9 +54,9 @@ at::Tensor Pi05Policy::state_of(const Batch& batch) const {
   return values_of(batch, kState, {find_feature(spec_.inputs, kState)->value_count()});
 }
 
-at::Tensor Pi05Policy::actions_of(const Batch& batch) const {
+at::Tensor Pi05Policy::actions_of(const Batch& batch, const std::string& name) const {
   const std::int64_t size = spec_.action.value_count();
-  at::Tensor actions = values_of(batch, kAction, {spec_.chunk_size, size});
+  at::Tensor actions = values_of(batch, name, {spec_.chunk_size, size});
   if (processors_.relative_actions.enabled) {
     actions = actions - processors_.relative_actions.offset(state_of(batch), size);
   }
@@ -100,10 +100,15 @@ at::Tensor Pi05Policy::predict(const Batch& observations, std::span<Random> stre
   const std::int64_t size = spec_.action.value_count();
   const at::Tensor noise =
       draw_noise(batch, streams, 1, spec_.chunk_size, settings_.sizes.action_dim);
+  const Guidance guidance = Guidance::of(
+      batch, spec_, settings_.config.rtc_config, spec_.chunk_size, [&](const std::string& name) {
+        return at::constant_pad_nd(actions_of(batch, name), {0, settings_.sizes.action_dim - size});
+      });
   const at::Tensor padded =
-      prefix_.run(observe(batch), {noise},
-                  [this](const EncodedPrefix& prefix, std::span<const at::Tensor> start) {
-                    return model_.sample(prefix, start[0], spec_.sampler_steps);
+      prefix_.run(observe(batch), {noise, guidance.target, guidance.weights},
+                  [&](const EncodedPrefix& prefix, std::span<const at::Tensor> given) {
+                    return model_.sample(prefix, given[0], spec_.sampler_steps,
+                                         guidance.with(given[1], given[2]));
                   });
   at::Tensor actions = processors_.unnormalizer.unnormalize(kAction, padded.narrow(2, 0, size));
   if (processors_.relative_actions.enabled) {
@@ -116,7 +121,7 @@ at::Tensor Pi05Policy::loss(const Batch& samples, std::span<Random> streams) {
   TORCH_CHECK(std::ssize(streams) == samples.size(), "loss needs one stream per sample");
   const Batch batch = renamed(samples, spec_.rename_map);
   const RobotMix mix(batch, processors_.robots);
-  at::Tensor actions = mix.is_mixed() ? mix.actions(spec_.chunk_size) : actions_of(batch);
+  at::Tensor actions = mix.is_mixed() ? mix.actions(spec_.chunk_size) : actions_of(batch, kAction);
   const std::int64_t size = actions.size(2);
   actions = at::constant_pad_nd(actions, {0, settings_.sizes.action_dim - size});
   const std::int64_t draws =

@@ -30,8 +30,8 @@ class Pi05Policy final : public Policy {
   std::vector<std::int64_t> tokenize(std::string_view task, std::span<const float> state);
   /// These take a batch under the policy's own names.
   [[nodiscard]] at::Tensor state_of(const Batch& batch) const;
-  /// Normalised.
-  [[nodiscard]] at::Tensor actions_of(const Batch& batch) const;
+  /// Normalised, and where actions are relative, measured from the batch's state.
+  [[nodiscard]] at::Tensor actions_of(const Batch& batch, const std::string& name) const;
   PrefixInputs observe(const Batch& batch);
 
   PolicySpec spec_;

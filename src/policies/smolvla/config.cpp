@@ -32,6 +32,7 @@ void Config::describe(Options& options) {
   options.add("train_expert_only", train_expert_only, "do not train the backbone at all");
   options.add("train_state_proj", train_state_proj, "train the state's projection");
   describe_flow_training(options, training);
+  options.group("rtc_config", rtc_config);
   options.add("vlm_model_name", vlm_model_name, "the backbone: a Hub name or a folder");
   options.add("load_vlm_weights", load_vlm_weights,
               "a new model starts from the backbone's weights");

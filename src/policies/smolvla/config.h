@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "policies/common_config.h"
+#include "policies/real_time.h"
 #include "policies/smolvla/model.h"
 
 namespace sinew::smolvla {
@@ -40,6 +41,7 @@ struct Config : CommonConfig {
   double expert_width_multiplier = 0.75;
   double min_period = 4e-3;
   double max_period = 4;
+  RealTimeConfig rtc_config;
   TrainingPreset training{.lr = 1e-4,
                           .betas = {0.9, 0.95},
                           .weight_decay = 1e-10,

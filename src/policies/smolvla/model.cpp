@@ -172,12 +172,13 @@ at::Tensor Model::squared_errors(const Scene& scene, const at::Tensor& state,
 }
 
 at::Tensor Model::sample(const Scene& scene, const at::Tensor& state, at::Tensor noise,
-                         std::int64_t steps) const {
+                         std::int64_t steps, const Guidance& guidance) const {
   Expert::Context context = condition(scene, state, noise);
   const at::Tensor times = time_vectors(sampler_times(steps), noise.device());
   at::Tensor x = std::move(noise);
   for (std::int64_t step = 0; step < steps; ++step) {
-    x = x + (velocity(x, times[step], context) * (-1 / static_cast<double>(steps)));
+    const at::Tensor v = velocity(x, times[step], context);
+    x = x + (guidance.steer(v, x, step, steps) * (-1 / static_cast<double>(steps)));
   }
   return x;
 }

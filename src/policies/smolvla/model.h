@@ -9,6 +9,7 @@
 
 #include "layers/siglip.h"
 #include "policies/prefix.h"
+#include "policies/real_time.h"
 #include "policies/smolvla/expert.h"
 
 // B is the batch size, C the chunk size, A the padded action size and W the backbone's width.
@@ -90,7 +91,7 @@ class Model {
   /// Integrates the flow from `noise` [B, rows, A] to actions, in Euler steps. No row depends on a
   /// later one, so the first rows of a chunk can be sampled alone.
   [[nodiscard]] at::Tensor sample(const Scene& scene, const at::Tensor& state, at::Tensor noise,
-                                  std::int64_t steps) const;
+                                  std::int64_t steps, const Guidance& guidance) const;
 
  private:
   [[nodiscard]] Expert::Context condition(const Scene& scene, const at::Tensor& state,

@@ -73,6 +73,7 @@ class SmolVlaPlanner : Planner {
     PolicySpec chosen = spec();
     chosen.chunk_size = config().chunk_size;
     chosen.n_action_steps = config().n_action_steps;
+    chosen.chunks_in_real_time = config().rtc_config.enabled;
     chosen.sampler_steps = config().num_steps;
     auto policy = std::make_unique<SmolVlaPolicy>(chosen, flags_.settings, processors(), tokenizer);
     std::string pretrained = has_checkpoint() ? "" : start_backbone(policy->parameters());
@@ -251,11 +252,8 @@ std::unique_ptr<PolicyPlan> plan(const PlanRequest& request) {
   return SmolVlaPlanner(request).run();
 }
 
-std::string settings_help() {
-  SmolVlaFlags flags{.settings = Settings::preset("full")};
-  Options options;
-  options.group("policy", flags);
-  return options.help();
+std::vector<Declaration> declare_settings() {
+  return declarations_of("policy", SmolVlaFlags{.settings = Settings::preset("full")});
 }
 
 }  // namespace sinew::smolvla

@@ -1,15 +1,15 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <vector>
 
+#include "base/declarations.h"
 #include "policies/plan_request.h"
 
 namespace sinew::smolvla {
 
 std::unique_ptr<PolicyPlan> plan(const PlanRequest& request);
 
-/// `--help` for its flags.
-std::string settings_help();
+std::vector<Declaration> declare_settings();
 
 }  // namespace sinew::smolvla

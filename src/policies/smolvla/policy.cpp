@@ -82,9 +82,9 @@ at::Tensor SmolVlaPolicy::state_of(const Batch& batch) const {
                 settings_.sizes.state_dim);
 }
 
-at::Tensor SmolVlaPolicy::actions_of(const Batch& batch) const {
+at::Tensor SmolVlaPolicy::actions_of(const Batch& batch, const std::string& name) const {
   const at::Tensor actions = processors_.normalizer.normalize(
-      kAction, values_of(batch, kAction, {spec_.chunk_size, spec_.action.value_count()}));
+      kAction, values_of(batch, name, {spec_.chunk_size, spec_.action.value_count()}));
   return pad_to(settings_.config.adapt_to_pi_aloha ? actions_from_aloha(actions) : actions,
                 settings_.sizes.action_dim);
 }
@@ -101,12 +101,16 @@ at::Tensor SmolVlaPolicy::predict_first(const Batch& observations, std::span<Ran
   if (applies(Speedup::kSkipUnusedActions, rows < spec_.chunk_size, "the whole chunk is read")) {
     noise = noise.narrow(1, 0, rows).contiguous();
   }
+  const Guidance guidance =
+      Guidance::of(batch, spec_, settings_.config.rtc_config, noise.size(1),
+                   [&](const std::string& name) { return actions_of(batch, name); });
 
-  const at::Tensor padded = prefix_.run(
-      observe(batch), {state_of(batch), noise},
-      [this](const EncodedPrefix& scene, std::span<const at::Tensor> state_and_noise) {
-        return model_.sample(scene, state_and_noise[0], state_and_noise[1], spec_.sampler_steps);
-      });
+  const at::Tensor padded =
+      prefix_.run(observe(batch), {state_of(batch), noise, guidance.target, guidance.weights},
+                  [&](const EncodedPrefix& scene, std::span<const at::Tensor> given) {
+                    return model_.sample(scene, given[0], given[1], spec_.sampler_steps,
+                                         guidance.with(given[2], given[3]));
+                  });
   at::Tensor actions = padded.narrow(1, 0, rows).narrow(2, 0, spec_.action.value_count());
   if (settings_.config.adapt_to_pi_aloha) actions = actions_to_aloha(actions);
   return checked_actions(processors_.unnormalizer.unnormalize(kAction, actions));
@@ -148,7 +152,7 @@ at::Tensor SmolVlaPolicy::loss(const Batch& samples, std::span<Random> streams) 
       mix.is_mixed() ? pad_to(mix.states(), settings_.sizes.state_dim) : state_of(batch), device);
   const at::Tensor actions =
       to_device(mix.is_mixed() ? pad_to(mix.actions(spec_.chunk_size), settings_.sizes.action_dim)
-                               : actions_of(batch),
+                               : actions_of(batch, kAction),
                 device);
   const at::Tensor errors = model_.squared_errors(prefix_.encode(observe(batch)), state, actions,
                                                   to_device(noise, device), time);

@@ -34,7 +34,7 @@ class SmolVlaPolicy final : public Policy {
   /// These take a batch under the policy's own names.
   PrefixInputs observe(const Batch& batch);
   [[nodiscard]] at::Tensor state_of(const Batch& batch) const;
-  [[nodiscard]] at::Tensor actions_of(const Batch& batch) const;
+  [[nodiscard]] at::Tensor actions_of(const Batch& batch, const std::string& name) const;
 
   PolicySpec spec_;
   Settings settings_;
