@@ -12,12 +12,29 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/json.h"
+
+namespace parquet::schema {
+class Node;
+}
 
 namespace sinew {
 
 /// What a column's values are, however deep in lists they lie. A struct with a member `bytes`,
 /// which is how pictures are embedded, counts as that member.
 enum class ColumnKind : std::uint8_t { kAbsent, kNumbers, kText, kBytes, kOther };
+
+/// Rows of a column of any type and nesting, to be moved from file to file without a look at them.
+struct ParquetValues {
+  std::shared_ptr<const parquet::schema::Node> schema;
+  /// In words. Rows of columns with equal types can be mixed.
+  std::string type;
+  /// Encoded. An empty one is null.
+  std::vector<std::string> rows;
+
+  /// A column of booleans, integers, real numbers or texts, or else of each item's JSON text.
+  static ParquetValues of(std::span<const Json> items);
+};
 
 /// A memory-mapped Parquet file. It holds no file descriptor, and any thread may read from it.
 class ParquetFile {
@@ -42,6 +59,9 @@ class ParquetFile {
                                                std::int64_t count) const;
   /// Every row's texts.
   [[nodiscard]] std::vector<std::vector<std::string>> text_lists(std::string_view column) const;
+  /// The first row of the row group that holds `row`, and all of that group's rows of any column.
+  [[nodiscard]] std::int64_t group_start(std::int64_t row) const;
+  [[nodiscard]] ParquetValues group_values(std::string_view column, std::int64_t row) const;
 
  private:
   struct State;
@@ -63,7 +83,7 @@ struct ParquetColumn {
 
   std::string name;
   /// A tensor is [rows, ...]: each further axis becomes a level of lists.
-  std::variant<at::Tensor, Texts, TextLists, Pictures> values;
+  std::variant<at::Tensor, Texts, TextLists, Pictures, const ParquetValues*> values;
 };
 
 /// Writes a Parquet file group by group. It appears on `finish`, or not at all.

@@ -15,6 +15,7 @@
 #include "base/error.h"
 #include "formats/parquet.h"
 #include "formats/parquet_item_index.h"
+#include "formats/parquet_values.h"
 
 namespace sinew {
 namespace {
@@ -129,6 +130,10 @@ struct ParquetFile::State {
            numeric ? "numbers" : "text or bytes");
     }
     return found->second.index;
+  }
+
+  [[nodiscard]] int group_of(std::int64_t row) const {
+    return static_cast<int>(std::ranges::upper_bound(group_starts, row) - group_starts.begin() - 1);
   }
 
   [[nodiscard]] const parquet::ColumnDescriptor& descriptor(int leaf) const {
@@ -309,8 +314,7 @@ std::vector<std::string> ParquetFile::items(std::string_view column, std::int64_
     std::vector<std::string> items;
     while (std::ssize(items) < count) {
       const std::int64_t row = first + std::ssize(items);
-      const auto group =
-          static_cast<int>(std::ranges::upper_bound(starts, row) - starts.begin() - 1);
+      const int group = state_->group_of(row);
       if (auto item = count == 1 ? state_->indexed_item(group, leaf, row) : std::nullopt) {
         items.push_back(std::move(*item));
       } else {
@@ -338,6 +342,27 @@ std::vector<std::vector<std::string>> ParquetFile::text_lists(std::string_view c
     }
     if (std::ssize(lists) != rows()) throw parquet::ParquetException("a column has too few rows");
     return lists;
+  });
+}
+
+std::int64_t ParquetFile::group_start(std::int64_t row) const {
+  return state_->group_starts.at(state_->group_of(row));
+}
+
+ParquetValues ParquetFile::group_values(std::string_view column, std::int64_t row) const {
+  if (kind(column) == ColumnKind::kAbsent || row < 0 || row >= rows()) {
+    fail("{} has no column '{}' with a row {}.", state_->path.string(), column, row);
+  }
+  return state_->guarded([&] {
+    const parquet::SchemaDescriptor& schema = *state_->reader->metadata()->schema();
+    const parquet::schema::Node* root =
+        schema.GetColumnRoot(state_->leaves.find(column)->second.index);
+    const int group = state_->group_of(row);
+    std::vector<std::shared_ptr<parquet::ColumnReader>> leaves;
+    for (int leaf = 0; leaf < schema.num_columns(); ++leaf) {
+      if (schema.GetColumnRoot(leaf) == root) leaves.push_back(state_->open_chunk(group, leaf));
+    }
+    return parquet_values::read(*root, leaves, state_->group_starts[group + 1] - group_start(row));
   });
 }
 

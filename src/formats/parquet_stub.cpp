@@ -24,6 +24,12 @@ std::vector<std::string> ParquetFile::items(std::string_view, std::int64_t, std:
 std::vector<std::vector<std::string>> ParquetFile::text_lists(std::string_view) const {
   fail_without_arrow();
 }
+std::int64_t ParquetFile::group_start(std::int64_t) const { fail_without_arrow(); }
+ParquetValues ParquetFile::group_values(std::string_view, std::int64_t) const {
+  fail_without_arrow();
+}
+
+ParquetValues ParquetValues::of(std::span<const Json>) { fail_without_arrow(); }
 
 struct ParquetWriter::State {};
 ParquetWriter::ParquetWriter(const fs::path&, const std::map<std::string, std::string>&) {

@@ -11,6 +11,7 @@
 
 #include "base/error.h"
 #include "formats/parquet.h"
+#include "formats/parquet_values.h"
 
 namespace sinew {
 namespace {
@@ -78,6 +79,9 @@ NodePtr column_node(const ParquetColumn& column) {
       node = list_node(name_at(depth), node);
     }
     return node;
+  }
+  if (const auto* copied = std::get_if<const ParquetValues*>(&column.values)) {
+    return parquet_values::renamed(*(*copied)->schema, column.name);
   }
   if (std::holds_alternative<ParquetColumn::Texts>(column.values)) return text_node(column.name);
   if (std::holds_alternative<ParquetColumn::TextLists>(column.values)) {
@@ -169,6 +173,10 @@ void write_values(parquet::RowGroupWriter& group, const ParquetColumn::Pictures&
   const parquet::ByteArray none;
   write_leaf<parquet::ByteArrayType>(group, &none, std::ssize(pictures.rows), {},
                                      Levels(pictures.rows.size(), kNullPath));
+}
+
+void write_values(parquet::RowGroupWriter& group, const ParquetValues* values) {
+  parquet_values::write(group, *values);
 }
 
 }  // namespace

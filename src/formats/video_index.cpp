@@ -131,8 +131,10 @@ void VideoFile::order_frames(std::span<const std::int64_t> timestamps, double ti
   if (frames_.empty()) ffmpeg::fail_damaged(path_, "it holds no frames");
   std::ranges::stable_sort(frames_, {}, [&](const Frame& f) { return timestamps[f.packet]; });
   const auto start = static_cast<double>(timestamps[frames_.front().packet]);
+  start_s_ = start * tick_s;
   for (const Frame& frame : frames_) {
     packets_[frame.packet].frame = static_cast<std::int32_t>(times_s_.size());
+    reorder_depth_ = std::max<std::int64_t>(reorder_depth_, frame.packet - std::ssize(times_s_));
     times_s_.push_back((static_cast<double>(timestamps[frame.packet]) - start) * tick_s);
   }
 }

@@ -13,6 +13,12 @@ struct AVCodecParameters;
 
 namespace sinew {
 
+/// The frames [first, end) of a video.
+struct FrameRange {
+  std::int64_t first = 0;
+  std::int64_t end = 0;
+};
+
 /// The index of an MP4 file, by which any frame is found from its number. Making it reads no
 /// picture data. It is immutable and holds no file descriptor.
 class VideoFile {
@@ -28,10 +34,15 @@ class VideoFile {
   [[nodiscard]] std::int64_t frame_count() const { return std::ssize(frames_); }
   /// When each frame is shown, counted from the first.
   [[nodiscard]] const std::vector<double>& times_s() const { return times_s_; }
+  /// When the first frame is shown by the file's own clock, which players go by.
+  [[nodiscard]] double start_s() const { return start_s_; }
   /// The frames [first, end) from the key frame at or before `frame` up to the next one.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> group_of(std::int64_t frame) const;
   /// False if the file's edit list hides some of its frames, which rules out a VideoJoiner.
   [[nodiscard]] bool shows_every_frame() const { return packets_.size() == frames_.size(); }
+  /// The fewest frames around `wanted` whose packets decode after any others, and hold no further
+  /// picture. The file must show every frame.
+  [[nodiscard]] FrameRange self_contained(FrameRange wanted) const;
 
  private:
   friend class VideoDecoder;
@@ -61,6 +72,9 @@ class VideoFile {
   std::vector<Packet> packets_;
   std::vector<Frame> frames_;
   std::vector<double> times_s_;
+  double start_s_ = 0;
+  /// By how many frames decoding must run ahead of showing.
+  std::int64_t reorder_depth_ = 0;
 };
 
 struct FrameRequest {
@@ -92,23 +106,23 @@ class VideoDecoder {
 /// Joins MP4 files without decoding them. Frame k of the result is shown at k / fps.
 class VideoJoiner {
  public:
-  /// The result starts with `first`. It appears on `finish`, or not at all.
-  VideoJoiner(const fs::path& path, double fps, const VideoFile& first);
+  /// The result is encoded like `model`. It appears on `finish`, or not at all.
+  VideoJoiner(const fs::path& path, double fps, const VideoFile& model);
   ~VideoJoiner();
   VideoJoiner(const VideoJoiner&) = delete;
   VideoJoiner& operator=(const VideoJoiner&) = delete;
 
-  /// Whether `file` is encoded like the first.
+  /// Whether `file` is encoded like the model.
   [[nodiscard]] bool accepts(const VideoFile& file) const;
-  void append(const VideoFile& file);
+  /// `frames` must be self-contained, alone or together with those that were appended last.
+  void append(const VideoFile& file, FrameRange frames);
+  void append(const VideoFile& file) { append(file, {.end = file.frame_count()}); }
   [[nodiscard]] std::int64_t frame_count() const { return frame_count_; }
   [[nodiscard]] std::int64_t bytes_written() const { return bytes_written_; }
   void finish();
 
  private:
   struct State;
-  static std::int64_t reorder_depth(const VideoFile& file);
-
   std::unique_ptr<State> state_;
   std::int64_t frame_count_ = 0;
   std::int64_t bytes_written_ = 0;

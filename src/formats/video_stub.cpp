@@ -23,6 +23,7 @@ VideoFile::VideoFile(fs::path path) : path_(std::move(path)) { fail_without_ffmp
 std::pair<std::int64_t, std::int64_t> VideoFile::group_of(std::int64_t) const {
   fail_without_ffmpeg();
 }
+FrameRange VideoFile::self_contained(FrameRange) const { fail_without_ffmpeg(); }
 
 class VideoDecoder::Codec {};
 VideoDecoder::VideoDecoder() = default;
@@ -35,7 +36,7 @@ struct VideoJoiner::State {};
 VideoJoiner::VideoJoiner(const fs::path&, double, const VideoFile&) { fail_without_ffmpeg(); }
 VideoJoiner::~VideoJoiner() = default;
 bool VideoJoiner::accepts(const VideoFile&) const { fail_without_ffmpeg(); }
-void VideoJoiner::append(const VideoFile&) { fail_without_ffmpeg(); }
+void VideoJoiner::append(const VideoFile&, FrameRange) { fail_without_ffmpeg(); }
 void VideoJoiner::finish() { fail_without_ffmpeg(); }
 
 }  // namespace sinew

@@ -156,9 +156,9 @@ void VideoWriter::add(const at::Tensor& frame) { encoder_->add(frame); }
 void VideoWriter::finish() { encoder_->finish(); }
 
 struct VideoJoiner::State {
-  State(const fs::path& path, double fps, const VideoFile& first)
-      : parameters(first.parameters_),
-        delay(reorder_depth(first)),
+  State(const fs::path& path, double fps, const VideoFile& model)
+      : parameters(model.parameters_),
+        delay(model.reorder_depth_),
         output(path, *parameters, ffmpeg::frame_rate(fps)) {}
 
   std::shared_ptr<AVCodecParameters> parameters;
@@ -167,34 +167,25 @@ struct VideoJoiner::State {
   ffmpeg::Mp4Output output;
 };
 
-VideoJoiner::VideoJoiner(const fs::path& path, double fps, const VideoFile& first)
-    : state_(std::make_unique<State>(path, fps, first)) {
-  append(first);
-}
+VideoJoiner::VideoJoiner(const fs::path& path, double fps, const VideoFile& model)
+    : state_(std::make_unique<State>(path, fps, model)) {}
 
 VideoJoiner::~VideoJoiner() = default;
 
-std::int64_t VideoJoiner::reorder_depth(const VideoFile& file) {
-  std::int64_t depth = 0;
-  for (std::int64_t frame = 0; frame < file.frame_count(); ++frame) {
-    depth = std::max(depth, file.frames_[frame].packet - frame);
-  }
-  return depth;
-}
-
 bool VideoJoiner::accepts(const VideoFile& file) const {
-  return file.shows_every_frame() && reorder_depth(file) <= state_->delay &&
+  return file.shows_every_frame() && file.reorder_depth_ <= state_->delay &&
          ffmpeg::encoded_alike(*state_->parameters, *file.parameters_);
 }
 
-void VideoJoiner::append(const VideoFile& file) {
+void VideoJoiner::append(const VideoFile& file, FrameRange frames) {
   if (!accepts(file)) fail("{} cannot be joined without re-encoding.", file.path().string());
   const ffmpeg::InputFile input(file.path());
   const auto packet = ffmpeg::own(av_packet_alloc());
-  const std::int64_t first_frame = frame_count_;
-  for (const VideoFile::Packet& entry : file.packets_) {
+  const std::int64_t shift = frame_count_ - frames.first;
+  for (std::int64_t position = frames.first; position < frames.end; ++position) {
+    const VideoFile::Packet& entry = file.packets_.at(position);
     input.read_packet(entry.offset, entry.size, *packet);
-    packet->pts = first_frame + entry.frame;
+    packet->pts = entry.frame + shift;
     packet->dts = frame_count_++ - state_->delay;
     packet->flags = entry.key ? AV_PKT_FLAG_KEY : 0;
     state_->output.write(*packet);

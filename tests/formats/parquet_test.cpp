@@ -30,6 +30,34 @@ TEST(Parquet, ReadsWhatPyarrowWrote) {
   EXPECT_EQ(file.kind("night"), ColumnKind::kAbsent);
 }
 
+TEST(Parquet, ColumnsOfAnyTypeAreCopiedUnread) {
+  const TemporaryFolder folder;
+  const auto all_of = [](const ParquetFile& file, const std::string& name) {
+    ParquetValues values = file.group_values(name, 0);
+    while (std::ssize(values.rows) < file.rows()) {
+      std::ranges::move(file.group_values(name, std::ssize(values.rows)).rows,
+                        std::back_inserter(values.rows));
+    }
+    return values;
+  };
+  const ParquetFile file(fixture("data/pyarrow.parquet"));
+  for (const std::string& name : file.column_names()) {
+    ParquetValues values = all_of(file, name);
+    std::ranges::reverse(values.rows);
+    if (name == "words") values.rows[2].clear();
+    ParquetWriter writer(folder / name);
+    writer.write({{ParquetColumn{"copy", &values}}});
+    writer.finish(Durability::kProcess);
+    const ParquetValues copy = all_of(ParquetFile(folder / name), "copy");
+    EXPECT_EQ(copy.type, values.type) << name;
+    EXPECT_EQ(copy.rows, values.rows) << name;
+  }
+  EXPECT_TRUE(ParquetFile(folder / "matrix").numbers("copy").equal(file.numbers("matrix").flip(0)));
+  const auto words = ParquetFile(folder / "words").text_lists("copy");
+  EXPECT_EQ(std::vector(words.begin() + 2, words.begin() + 5),
+            (std::vector<Texts>{{}, {}, {"a", "b"}}));
+}
+
 TEST(Parquet, FindsItemsAcrossPagesAndRowGroups) {
   const ParquetFile file(fixture("data/pyarrow.parquet"));
   for (int first = 0; first < 10; ++first) {

@@ -53,16 +53,39 @@ TEST_P(ReorderedVideo, JoiningChangesNoPixel) {
   EXPECT_FALSE(joiner.accepts(
       VideoFile(fixture("data/lerobot/videos/observation.images.av1/chunk-000/file-000.mp4"))));
   joiner.append(file);
+  joiner.append(file);
   joiner.finish();
   EXPECT_TRUE(read_video(folder / "joined.mp4").equal(read_video(path).repeat({2, 1, 1, 1})));
   EXPECT_NEAR(VideoFile(folder / "joined.mp4").times_s().back(), 3.9, 1e-9);
+}
+
+TEST_P(ReorderedVideo, SelfContainedPiecesDecodeInAnyOrder) {
+  const TemporaryFolder folder;
+  const VideoFile file(path);
+  const at::Tensor all = read_video(path);
+  VideoJoiner joiner(folder / "pieces.mp4", 30, file);
+  std::vector<at::Tensor> pieces;
+  Random random(0, "pieces");
+  for (int trial = 0; trial < 30; ++trial) {
+    const std::int64_t first = random.below(20);
+    const FrameRange piece = file.self_contained({first, first + 1});
+    EXPECT_TRUE(piece.first <= first && first < piece.end);
+    joiner.append(file, piece);
+    pieces.push_back(all.slice(0, piece.first, piece.end));
+  }
+  joiner.finish();
+  EXPECT_LT(joiner.frame_count(), 30 * 20);
+  EXPECT_TRUE(read_video(folder / "pieces.mp4").equal(at::cat(pieces)));
 }
 
 TEST_P(ReorderedVideo, DamageGivesAnErrorThatNamesTheFile) {
   const TemporaryFolder folder;
   const fs::path bad = folder / "bad.mp4";
   const std::string index_last = read_file(path);
-  VideoJoiner(bad, 30, VideoFile(path)).finish();
+  const VideoFile original(path);
+  VideoJoiner joiner(bad, 30, original);
+  joiner.append(original);
+  joiner.finish();
   const std::string index_first = read_file(bad);
   for (const std::string& whole : {index_last, index_first}) {
     for (const std::size_t size : {std::size_t{0}, whole.size() / 3, whole.size() * 3 / 4}) {
