@@ -8,6 +8,9 @@ sinew_library(cli
     completion.cpp
     reference.cpp
     dataset.cpp
+    dataset_argument.cpp
+    dataset_edit.cpp
+    dataset_view.cpp
     eval.cpp
     export.cpp
     record.cpp

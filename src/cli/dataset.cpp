@@ -1,54 +1,18 @@
 #include "data/dataset.h"
 
 #include <algorithm>
-#include <array>
 
 #include "base/log.h"
 #include "base/text.h"
 #include "cli/commands.h"
+#include "cli/dataset_argument.h"
 #include "data/check.h"
 #include "data/convert.h"
 #include "data/dataset_view.h"
-#include "device/runtime.h"
 #include "formats/safetensors.h"
-#include "storage/hub.h"
-#include "storage/sync.h"
-#include "storage/sync_ledger.h"
 
 namespace sinew {
 namespace {
-
-/// What every `sinew dataset` command takes.
-struct DatasetArgument {
-  fs::path path;
-  DatasetOptions dataset{.cache_mb = 0};
-  RuntimeOptions runtime;
-
-  void describe(Options& options) {
-    options.add("path", path, "the dataset's folder or URL, or its name on the Hub")
-        .alias("dataset.root")
-        .positional()
-        .required();
-    options.group("dataset", dataset.composition);
-    options.group("dataset", dataset.rlds);
-    options.add("dataset.index_dir", dataset.index_dir, "for RLDS indices");
-    options.add("threads", runtime.threads, "CPU threads; 0 means all usable cores").at_least(0);
-  }
-
-  /// These commands read each frame once, so they keep no frame cache. They show RLDS as it is
-  /// stored unless a mapping is named.
-  [[nodiscard]] std::unique_ptr<Dataset> open() const {
-    start_runtime(runtime);
-    DatasetOptions options = dataset;
-    if (options.rlds.mapping.is_null()) options.rlds.mapping = kStoredMapping;
-    if (!fs::exists(path) && means_hub_repository(path.string())) {
-      options.repo_id = path.string();
-    } else {
-      options.root = path;
-    }
-    return open_dataset(options);
-  }
-};
 
 Features all_features(const DatasetInfo& info) {
   Features features = info.features;
@@ -215,35 +179,6 @@ int dataset_export(Arguments arguments, const CommandHelp& help) {
   return 0;
 }
 
-/// LeRobot needs one, and RLDS states none.
-double assumed_fps(const DatasetInfo& info) {
-  constexpr double kCommonFps = 10;
-  const double fps = info.rlds->usual_fps.value_or(kCommonFps);
-  log::write(info.rlds->usual_fps ? log::Level::kInfo : log::Level::kWarning,
-             fmt::format("RLDS states no frame rate, so the copy says {:g} fps, {}. --fps gives "
-                         "another.",
-                         fps, info.rlds->usual_fps ? "its robot's" : "which is a guess"));
-  return fps;
-}
-
-/// By way of a folder in the cache, which goes away afterwards.
-void convert_to_bucket(const Dataset& dataset, const ObjectUrl& url,
-                       const ConvertSettings& settings) {
-  const ObjectStore store(url);
-  store.check(url.prefix(), StoreAccess::kWrite);
-  if (!store.list(url.prefix()).empty()) {
-    fail("{} already exists, and nothing in it was changed. Name a new folder.", url.text());
-  }
-  const AtomicFolder staging(bucket_cache_folder(store, store_options()) / "converted");
-  const fs::path folder = staging.temporary_path() / "dataset";
-  convert_dataset(dataset, folder, settings);
-  const StopOnSignal signal;
-  // Without this file it is no dataset yet.
-  const auto is_no_description = [](std::string_view name) { return name != "meta/info.json"; };
-  sync_up(folder, url, {.wanted = is_no_description, .stop = signal.token()});
-  sync_up(folder, url, {.stop = signal.token()});
-}
-
 int dataset_convert(Arguments arguments, const CommandHelp& help) {
   DatasetArgument source;
   fs::path destination;
@@ -251,38 +186,25 @@ int dataset_convert(Arguments arguments, const CommandHelp& help) {
   Options options;
   source.describe(options);
   options.add("dest", destination, "a new folder for the result").positional().required();
-  options.add("fps", settings.fps, "the frame rate, which RLDS does not state")
-      .above(0)
-      .at_most(1e6);
+  describe_fps(options, settings.fps);
   options.add("features", settings.features, "only these; the default is all");
   if (!parse_or_help(options, arguments, help)) return 0;
 
+  source.dataset.fetches_depth = true;
   const auto dataset = source.open();
   const DatasetInfo& info = dataset->info();
-  if (!info.rlds && settings.fps && settings.fps != info.fps) {
-    fail_usage("--fps is for RLDS. {} states its own frame rate.", info.source);
-  }
-  if (!settings.fps && !info.fps) settings.fps = assumed_fps(info);
-  if (is_object_url(destination.native())) {
-    convert_to_bucket(*dataset, parse_object_url(destination.native(), "DEST"), settings);
-  } else {
-    convert_dataset(*dataset, destination, settings);
-  }
+  settings.fps = frame_rate_of(info, settings.fps);
+  write_datasets_to(destination,
+                    [&](const fs::path& folder) { convert_dataset(*dataset, folder, settings); });
   log::info("Wrote {} episodes of {} frames in all to {}", info.episodes.size(), info.frame_count(),
             destination.string());
   return 0;
 }
 
-struct DatasetCommand {
-  std::string name;
-  int (*run)(Arguments, const CommandHelp&);
-  CommandHelp help;
-};
-
 }  // namespace
 
 int dataset_command(Arguments arguments) {
-  const std::array<DatasetCommand, 4> commands{{
+  const std::vector<Subcommand> commands{
       {"info", dataset_info, {"sinew dataset info PATH [--json]", "Shows what a dataset holds."}},
       {"check",
        dataset_check,
@@ -296,19 +218,18 @@ int dataset_command(Arguments arguments) {
       {"convert",
        dataset_convert,
        {"sinew dataset convert PATH DEST", "Writes a copy of a dataset in LeRobot's v3.0 format."}},
-  }};
-  const std::string name = arguments.empty() ? "" : arguments.front();
-  std::string overview = "Usage:\n";
-  for (const DatasetCommand& command : commands) {
-    if (command.name == name) return command.run(arguments.subspan(1), command.help);
-    overview += fmt::format("  {}\n{}", command.help.usage, wrap(command.help.summary, 6));
-  }
-  if (name != "--help" && name != "-h") {
-    fail_usage("`sinew dataset` needs one of info, check, export and convert{}.",
-               name.empty() ? "" : fmt::format(", not \"{}\"", name));
-  }
-  fmt::print("{}", overview);
-  return 0;
+      {"edit",
+       dataset_edit,
+       {"sinew dataset edit PATH... DEST [--delete=[0,2]] [--split=MAP]",
+        "Writes a new dataset without some episodes or features, with other tasks, in splits, or "
+        "merged from several PATHs. It also takes the flags of lerobot-edit-dataset."}},
+      {"view",
+       dataset_view,
+       {"sinew dataset view PATH [--output=DIR|FILE.html] [--episodes=[0,10]]",
+        "Writes a page with each episode's videos beside its state and action curves, and prints "
+        "its path."}},
+  };
+  return run_subcommand("sinew dataset", commands, arguments);
 }
 
 }  // namespace sinew

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "cli/commands.h"
+#include "storage/object_url.h"
 
 namespace sinew {
 
@@ -12,8 +13,11 @@ int report_command(Arguments arguments) {
   std::vector<fs::path> folders;
   fs::path output;
   Options options;
-  options.add("runs", folders, "output folders of train, eval or demo").positional().required();
-  options.add("output", output, "the page to write; by default report.html in the first folder");
+  options.add("runs", folders, "output folders of train, eval or demo, or their URLs")
+      .positional()
+      .required();
+  options.add("output", output,
+              "the page to write; by default report.html in the first folder, or for a URL here");
   options.unused("threads", "a report is written on one thread.");
   const CommandHelp help = {
       .usage = "sinew report DIR... [FLAGS]",
@@ -23,7 +27,10 @@ int report_command(Arguments arguments) {
   if (!parse_or_help(options, arguments, help)) return 0;
 
   std::error_code ignored;
-  if (output.empty() && !folders.empty()) output = folders.front() / "report.html";
+  if (output.empty() && !folders.empty()) {
+    output =
+        (is_object_url(folders.front().native()) ? fs::path() : folders.front()) / "report.html";
+  }
   if (fs::is_directory(output, ignored) || !output.has_filename()) output /= "report.html";
   const std::string extension = lower_case(output.extension().string());
   if (fs::exists(output, ignored) && extension != ".html" && extension != ".htm") {

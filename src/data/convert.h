@@ -18,9 +18,8 @@ struct ConvertSettings {
 /// Writes `source` as a LeRobot v3.0 dataset into `destination`, which must be new or empty. It
 /// appears whole, after having been read back, or not at all.
 ///
-/// Pictures and videos are copied without re-encoding where their frames are the table's rows.
-/// Episodes and frames are numbered afresh and timestamps become frame / fps; ones that differed
-/// are kept as `recorded_timestamp`. Binary columns are left out, with a warning.
+/// It is copied as by `copy_episodes`. Columns that LeRobot could not read, such as binary ones,
+/// are left out with a warning.
 void convert_dataset(const Dataset& source, const fs::path& destination,
                      const ConvertSettings& settings = {});
 

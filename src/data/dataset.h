@@ -18,6 +18,10 @@
 
 namespace sinew {
 
+namespace lerobot {
+struct Files;
+}
+
 /// Among `DatasetInfo::other_features`: the text that `Dataset::task` gives.
 inline constexpr const char* kTask = "task";
 
@@ -157,6 +161,8 @@ class Dataset {
                                              const Episode& /*episode*/) const {
     return {};
   }
+  /// What a LeRobot dataset's files hold beyond all that, for copies. Null for other formats.
+  [[nodiscard]] virtual const lerobot::Files* lerobot_files() const { return nullptr; }
 
   /// The samples at these frames.
   [[nodiscard]] Batch read(std::span<const std::int64_t> frames, const SampleSpec& spec) const;

@@ -155,6 +155,10 @@ class DatasetView final : public Dataset {
     return source_->stored(original == originals_.end() ? feature : *original->second, episode);
   }
 
+  [[nodiscard]] const lerobot::Files* lerobot_files() const override {
+    return source_->lerobot_files();
+  }
+
  private:
   /// Values that come from the source's action keep their part of its mask.
   void follow_action_mask() {

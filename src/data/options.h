@@ -98,6 +98,8 @@ struct DatasetOptions {
   bool renews_index = false;
   /// No flag: RLDS gives OpenVLA the gripper and the mask that its own code would.
   bool is_for_openvla = false;
+  /// No flag: a download includes the videos of depth cameras, which only a copy needs.
+  bool fetches_depth = false;
 
   void describe(Options& options);
   /// The part of that which says what data there is.

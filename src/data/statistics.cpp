@@ -37,6 +37,20 @@ void append_dimension(FeatureStatistics& statistics, std::vector<double>& values
   });
 }
 
+/// A dimension's order statistics in one part, and that part's share of all values.
+struct PartQuantiles {
+  std::array<double, kOrderStatistics.size()> knots;
+  double weight;
+
+  [[nodiscard]] double share_up_to(double value) const {
+    const auto above = std::ranges::upper_bound(knots, value) - knots.begin();
+    if (above == 0) return 0;
+    if (above == std::ssize(knots)) return weight;
+    return weight * std::lerp(kOrderStatistics[above - 1].second, kOrderStatistics[above].second,
+                              (value - knots[above - 1]) / (knots[above] - knots[above - 1]));
+  }
+};
+
 bool flatten_numbers(const Json& value, std::vector<double>& numbers) {
   if (value.is_array()) {
     return std::ranges::all_of(value, [&](const Json& v) { return flatten_numbers(v, numbers); });
@@ -123,6 +137,34 @@ FeatureStatistics pool_statistics(std::span<const FeatureStatistics> parts) {
   return pooled;
 }
 
+FeatureStatistics pool_with_quantiles(std::span<const FeatureStatistics> parts) {
+  constexpr int kHalvings = 50;
+  FeatureStatistics pooled = pool_statistics(parts);
+  for (std::size_t i = 0; i < pooled.at("mean").size(); ++i) {
+    std::vector<PartQuantiles> spreads;
+    for (const FeatureStatistics& part : parts) {
+      PartQuantiles& spread = spreads.emplace_back();
+      spread.weight = part.at("count").front() / pooled.at("count").front();
+      std::ranges::transform(kOrderStatistics, spread.knots.begin(),
+                             [&](const auto& order) { return part.at(order.first).at(i); });
+      std::ranges::sort(spread.knots);
+    }
+    for (const auto& [name, share] :
+         std::span(kOrderStatistics).subspan(1, kOrderStatistics.size() - 2)) {
+      double low = pooled.at("min")[i];
+      double high = pooled.at("max")[i];
+      for (int halving = 0; halving < kHalvings; ++halving) {
+        const double middle = std::midpoint(low, high);
+        double below = 0;
+        for (const PartQuantiles& spread : spreads) below += spread.share_up_to(middle);
+        (below < share ? low : high) = middle;
+      }
+      pooled[name].push_back(high);
+    }
+  }
+  return pooled;
+}
+
 void PixelHistogram::add(const at::Tensor& pictures) {
   constexpr std::int64_t kGridSide = 150;
   const at::Tensor pixels = pictures.contiguous();
@@ -174,7 +216,7 @@ FeatureStatistics PixelHistogram::statistics() const {
 }
 
 std::vector<std::int64_t> statistic_shape(const Feature& feature) {
-  if (feature.is_camera()) return {3, 1, 1};
+  if (feature.is_camera()) return {feature.shape.back(), 1, 1};
   return feature.shape.empty() ? std::vector<std::int64_t>{1} : feature.shape;
 }
 

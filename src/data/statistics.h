@@ -29,6 +29,10 @@ void append_order_statistics(FeatureStatistics& statistics, std::int64_t count,
 /// Pools the minimum, maximum, mean and deviation of episodes. Quantiles cannot be pooled.
 FeatureStatistics pool_statistics(std::span<const FeatureStatistics> parts);
 
+/// The same with an estimate of the quantiles, for parts that have all of `kStatisticNames`. It
+/// takes each part's values to be spread evenly between its own quantiles.
+FeatureStatistics pool_with_quantiles(std::span<const FeatureStatistics> parts);
+
 /// How often each level occurs in each colour channel.
 class PixelHistogram {
  public:

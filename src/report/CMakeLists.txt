@@ -1,5 +1,5 @@
 sinew_library(report
   SOURCES
-    chart.cpp comparison.cpp flights.cpp html.cpp pairing.cpp report.cpp resources.cpp run.cpp
-    scores.cpp sections.cpp videos.cpp
+    bucket_run.cpp chart.cpp comparison.cpp dataset_clips.cpp dataset_curves.cpp dataset_page.cpp
+    flights.cpp html.cpp pairing.cpp report.cpp resources.cpp run.cpp scores.cpp sections.cpp videos.cpp
   USES eval)

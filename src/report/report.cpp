@@ -6,8 +6,11 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "base/text.h"
+#include "report/bucket_run.h"
 #include "report/sections.h"
 #include "report/style.h"
+#include "storage/object_url.h"
 
 namespace sinew {
 namespace {
@@ -16,11 +19,24 @@ using report::Html;
 using report::html;
 using report::Run;
 
+Run read_run_anywhere(const fs::path& folder) {
+  if (!is_object_url(folder.native())) return report::read_run(folder);
+  const fs::path copy = report::fetch_run(folder);
+  const ObjectUrl url = parse_object_url(folder.native(), "The run");
+  try {
+    Run run = report::read_run(copy);
+    if (url.key.empty()) run.name = url.bucket;
+    return run;
+  } catch (const Error& error) {
+    throw Error(replace_all(error.what(), copy.native(), url.text()));
+  }
+}
+
 /// Runs whose folders have the same name go by the paths that were given.
 std::vector<Run> read_runs(std::span<const fs::path> folders) {
   std::vector<Run> runs;
   std::map<std::string, int> uses;
-  for (const fs::path& folder : folders) ++uses[runs.emplace_back(report::read_run(folder)).name];
+  for (const fs::path& folder : folders) ++uses[runs.emplace_back(read_run_anywhere(folder)).name];
   for (std::size_t i = 0; i < runs.size(); ++i) {
     if (uses[runs[i].name] > 1) runs[i].name = folders[i].string();
   }

@@ -13,8 +13,9 @@ namespace sinew {
 inline constexpr std::size_t kReportVideoBytes = 24'000'000;
 inline constexpr std::size_t kMaxReportRuns = 64;
 
-/// One HTML page for the output folders of `train`, `eval` or `demo`. It holds its charts and
-/// videos, and uses neither scripts nor the network. Two evaluations are compared start by start.
+/// One HTML page for the output folders of `train`, `eval` or `demo`, which may be in buckets. It
+/// holds its charts and videos, and uses neither scripts nor the network. Two evaluations are
+/// compared start by start.
 std::string render_report(std::span<const fs::path> folders);
 
 }  // namespace sinew

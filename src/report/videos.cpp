@@ -8,6 +8,7 @@
 
 #include "base/log.h"
 #include "eval/outcome_figures.h"
+#include "report/bucket_run.h"
 #include "report/sections.h"
 
 namespace sinew::report {
@@ -54,6 +55,7 @@ EpisodeList filmed_episodes(const EvalResults& results, bool success) {
 
 /// The video's bytes if they fit. One that is missing or damaged costs a warning, not the report.
 std::optional<std::string> read_video(const fs::path& path, std::size_t budget_bytes) {
+  if (!fetch_video(path, budget_bytes)) return std::nullopt;
   std::error_code error;
   const std::uintmax_t size = fs::file_size(path, error);
   if (!error && size > budget_bytes) return std::nullopt;

@@ -32,8 +32,8 @@ std::optional<FormatVersion> parse_format_version(std::string_view text) {
 }
 
 /// The files that the metadata places those episodes in, or all episodes if none are chosen.
-std::vector<std::string> episode_files(const Metadata& metadata,
-                                       const std::optional<std::vector<std::int64_t>>& selection) {
+std::vector<std::string> episode_files(const Metadata& metadata, const DatasetOptions& options) {
+  const std::optional<std::vector<std::int64_t>>& selection = options.episodes;
   const std::set<std::int64_t> chosen =
       selection ? std::set(selection->begin(), selection->end()) : std::set<std::int64_t>();
   std::set<std::string> paths;
@@ -44,7 +44,8 @@ std::vector<std::string> episode_files(const Metadata& metadata,
     if (selection && !chosen.contains(episode.index)) continue;
     add(expand_path(metadata.root, metadata.data_path, episode.table));
     for (const auto& [camera, video] : episode.videos) {
-      if (metadata.video_path.empty() || metadata.depth_cameras.contains(camera)) continue;
+      if (metadata.video_path.empty()) continue;
+      if (metadata.depth_cameras.contains(camera) && !options.fetches_depth) continue;
       add(expand_path(metadata.root, metadata.video_path, video.numbers, camera));
     }
   }
@@ -77,7 +78,7 @@ std::unique_ptr<Dataset> fetch_episodes_and_open(const fs::path& root, const std
                                                  const FetchFiles& fetch,
                                                  const DatasetOptions& options) {
   const Metadata metadata = read_metadata(root);
-  std::vector<std::string> files = episode_files(metadata, options.episodes);
+  std::vector<std::string> files = episode_files(metadata, options);
   // Converters have left wrong table numbers in the metadata, so the whole folder is the truth.
   const std::string all_tables = "data/*/*.parquet";
   if (!options.episodes) files.push_back(all_tables);

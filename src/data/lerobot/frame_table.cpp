@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "data/frame_tensors.h"
+#include "data/lerobot/episode_details.h"
 
 namespace sinew::lerobot {
 namespace {
@@ -70,8 +71,9 @@ FrameTable::FrameTable(const Metadata& metadata,
   if (damaged != errors.end() && !selection) std::rethrow_exception(*damaged);
   for (const EpisodeRecord& record : metadata.episodes) {
     const bool present = std::ranges::binary_search(episodes_, record.index, {}, &Episode::index);
+    if (present) continue;
     const bool needed = !selection || std::ranges::count(*selection, record.index) > 0;
-    if (present || (!episodes_.empty() && (!needed || record.length == 0))) continue;
+    if (!episodes_.empty() && (!needed || record.length == 0)) continue;
     const ParquetFile stated(stated_path(record));
     if (damaged != errors.end()) std::rethrow_exception(*damaged);
     fail(
@@ -213,6 +215,32 @@ std::vector<std::string> FrameTable::items(const std::string& name, std::int64_t
         std::back_inserter(items));
   }
   return items;
+}
+
+ParquetValues FrameTable::values(const std::string& name, std::int64_t first,
+                                 std::int64_t count) const {
+  const std::scoped_lock lock(mutex_);
+  RowGroup& group = last_groups_[name];
+  ParquetValues values;
+  while (std::ssize(values.rows) < count) {
+    const Run& run = run_of(first + std::ssize(values.rows));
+    const std::int64_t offset = first + std::ssize(values.rows) - run.first_frame;
+    const std::int64_t wanted = std::min(run.length - offset, count - std::ssize(values.rows));
+    const auto file = open(run.file);
+    if (file->kind(name) == ColumnKind::kAbsent) {
+      values.rows.resize(values.rows.size() + wanted);
+      continue;
+    }
+    const std::int64_t row = run.first_row + offset;
+    if (group.file != run.file || group.first_row != file->group_start(row)) {
+      group = {run.file, file->group_start(row), file->group_values(name, row)};
+    }
+    adopt_type(values, group.values, name, paths_[run.file].string());
+    const auto rest = std::span(group.values.rows).subspan(row - group.first_row);
+    std::ranges::copy(rest.first(std::min(wanted, std::ssize(rest))),
+                      std::back_inserter(values.rows));
+  }
+  return values;
 }
 
 }  // namespace sinew::lerobot

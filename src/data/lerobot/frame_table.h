@@ -41,6 +41,10 @@ class FrameTable {
   /// The pictures or texts of consecutive frames, read from the files each time.
   [[nodiscard]] std::vector<std::string> items(const std::string& name, std::int64_t first,
                                                std::int64_t count) const;
+  /// The same for a column of any type. It is null where a file lacks it, and then has no schema.
+  /// The column's last row group stays in memory, so reading in order is quickest.
+  [[nodiscard]] ParquetValues values(const std::string& name, std::int64_t first,
+                                     std::int64_t count) const;
 
  private:
   /// Frames that are consecutive rows of one file.
@@ -54,6 +58,12 @@ class FrameTable {
     std::int64_t first_frame = 0;
   };
 
+  struct RowGroup {
+    std::size_t file = 0;
+    std::int64_t first_row = -1;
+    ParquetValues values;
+  };
+
   [[nodiscard]] std::shared_ptr<const ParquetFile> open(std::size_t file) const;
   [[nodiscard]] std::vector<Run> scan(const Metadata& metadata, std::size_t file) const;
   void arrange(const Metadata& metadata, std::vector<Run> found);
@@ -65,6 +75,7 @@ class FrameTable {
   std::vector<std::string> remarks_;
   mutable LruCache<ParquetFile> files_;
   mutable std::map<std::string, at::Tensor> columns_;
+  mutable std::map<std::string, RowGroup> last_groups_;
   mutable std::mutex mutex_;
 };
 

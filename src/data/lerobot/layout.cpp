@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 #include <optional>
 #include <string>
 
@@ -30,6 +31,10 @@ std::optional<std::string> format_field(std::string_view field, const FileNumber
 }
 
 }  // namespace
+
+Json integer_if_whole(double value) {
+  return value == std::round(value) ? Json(std::llround(value)) : Json(value);
+}
 
 fs::path expand_path(const fs::path& root, std::string_view pattern, const FileNumbers& numbers,
                      std::string_view video_key) {

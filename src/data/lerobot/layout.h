@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/json.h"
 #include "batch/features.h"
 
 /// LeRobot's dataset format. This file has what reading and writing share.
@@ -20,6 +21,21 @@ struct FileNumbers {
   std::int64_t chunk = 0;
   std::int64_t file = 0;
 };
+
+/// The files of the datasets that Sinew writes.
+inline constexpr const char* kDataPath =
+    "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet";
+inline constexpr const char* kVideoPath =
+    "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4";
+inline constexpr std::int64_t kFilesPerChunk = 1000;
+inline constexpr double kMebibyte = 1 << 20U;
+
+inline FileNumbers numbers_of_file(std::int64_t file) {
+  return {.chunk = file / kFilesPerChunk, .file = file % kFilesPerChunk};
+}
+
+/// LeRobot wants 30, not 30.0.
+Json integer_if_whole(double value);
 
 /// The file that a template of info.json names. Fails if it lies outside `root`.
 fs::path expand_path(const fs::path& root, std::string_view pattern, const FileNumbers& numbers,

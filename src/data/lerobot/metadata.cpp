@@ -31,7 +31,7 @@ Feature parse_feature(const std::string& name, const Json& json, const std::stri
   feature.shape = json_get_or<std::vector<std::int64_t>>(json, "shape", {}, what);
   double values = 1;
   for (const std::int64_t size : feature.shape) {
-    values *= static_cast<double>(size);
+    values *= static_cast<double>(std::max<std::int64_t>(size, 1));
     if (size < 0 || values > kMaxValuesPerFrame || feature.shape.size() > 8) {
       fail("{} has the impossible shape {}. Correct it.", what, feature.shape);
     }
@@ -75,7 +75,7 @@ void standardise_index_features(Features& features) {
 /// Returns the number of episodes in a chunk of v2 files.
 std::int64_t read_info(Metadata& metadata) {
   const std::string source = (metadata.root / "meta/info.json").string();
-  const Json info = read_json(source);
+  const Json& info = metadata.info = read_json(source);
   metadata.version = json_get<std::string>(info, "codebase_version", source);
   if (!metadata.version.starts_with('v')) metadata.version.insert(0, "v");
   if (!metadata.version.starts_with("v2.") && !metadata.version.starts_with("v3.")) {
@@ -218,6 +218,10 @@ void read_v3_tasks(Metadata& metadata) {
 }
 
 }  // namespace
+
+std::size_t Metadata::place_of(std::int64_t index) const {
+  return std::ranges::lower_bound(episodes, index, {}, &EpisodeRecord::index) - episodes.begin();
+}
 
 Metadata read_metadata(const fs::path& root) {
   Metadata metadata{.root = root};

@@ -32,6 +32,8 @@ struct EpisodeRecord {
 /// What the `meta` folder of a v2.0, v2.1 or v3.0 dataset claims.
 struct Metadata {
   fs::path root;
+  /// All of info.json.
+  Json info;
   std::string version;
   bool is_recording = false;
   double fps = 0;
@@ -48,6 +50,8 @@ struct Metadata {
   std::map<std::int64_t, std::string> tasks;
 
   [[nodiscard]] bool is_v3() const { return version.starts_with("v3"); }
+  /// Where the episode of that index is among `episodes`.
+  [[nodiscard]] std::size_t place_of(std::int64_t index) const;
 };
 
 Metadata read_metadata(const fs::path& root);

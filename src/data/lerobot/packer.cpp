@@ -11,14 +11,6 @@
 namespace sinew::lerobot {
 namespace {
 
-constexpr std::int64_t kFilesPerChunk = 1000;
-constexpr double kMebibyte = 1 << 20U;
-constexpr const char* kDataPath = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet";
-constexpr const char* kVideoPath =
-    "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4";
-/// LeRobot compares times in float32, which misses its own tolerance in much longer videos.
-constexpr double kLongestJoinedVideoS = 600;
-
 /// Without this, pandas gives LeRobot row numbers in place of the tasks' text.
 constexpr const char* kTasksPandasMetadata =
     R"({"index_columns":["task"],"column_indexes":[],"columns":[)"
@@ -26,14 +18,6 @@ constexpr const char* kTasksPandasMetadata =
     R"("numpy_type":"int64","metadata":null},)"
     R"({"name":"task","field_name":"task","pandas_type":"unicode",)"
     R"("numpy_type":"object","metadata":null}]})";
-
-FileNumbers numbers_of_file(std::int64_t file) {
-  return {.chunk = file / kFilesPerChunk, .file = file % kFilesPerChunk};
-}
-
-Json integer_if_whole(double value) {
-  return value == std::round(value) ? Json(std::llround(value)) : Json(value);
-}
 
 void check_features(const Features& features) {
   std::set<std::string> names;
@@ -44,23 +28,12 @@ void check_features(const Features& features) {
            feature.name);
     }
     const bool is_picture = feature.shape.size() == 3 && feature.shape[2] == 3;
-    if ((!tensor_type(feature.dtype) && feature.dtype != "string") ||
-        (feature.is_camera() && !is_picture) || feature.value_count() < 1) {
+    if (!tensor_type(feature.dtype) || (feature.is_camera() && !is_picture) ||
+        feature.value_count() < 1) {
       fail("A dataset cannot hold '{}' as {} of shape {}.", feature.name, feature.dtype,
            feature.shape);
     }
   }
-}
-
-Json describe_video(const VideoFile& video, double fps) {
-  return {{"video.height", video.height()},
-          {"video.width", video.width()},
-          {"video.codec", video.codec()},
-          {"video.pix_fmt", VideoDecoder().pixel_format(video)},
-          {"video.is_depth_map", false},
-          {"video.fps", integer_if_whole(fps)},
-          {"video.channels", 3},
-          {"has_audio", false}};
 }
 
 }  // namespace
@@ -78,7 +51,8 @@ std::vector<std::string> distinct_tasks(const EncodedEpisode& episode) {
   return tasks;
 }
 
-Packer::Packer(fs::path root, WriterSettings settings, const std::vector<std::string>& tasks)
+Packer::Packer(fs::path root, WriterSettings settings, const std::vector<std::string>& tasks,
+               const Features& depth_cameras)
     : root_(std::move(root)), settings_(std::move(settings)), tasks_(tasks) {
   if (!std::isfinite(settings_.fps) || settings_.fps <= 0) {
     fail("A dataset cannot have {} frames a second.", settings_.fps);
@@ -89,6 +63,8 @@ Packer::Packer(fs::path root, WriterSettings settings, const std::vector<std::st
     if (feature.shape.empty()) feature.shape = {1};
   }
   check_features(features);
+  all_features_ = features;
+  all_features_.insert(all_features_.end(), depth_cameras.begin(), depth_cameras.end());
   for (std::int64_t i = 0; i < std::ssize(tasks); ++i) task_indices_.emplace(tasks[i], i);
 }
 
@@ -117,8 +93,6 @@ std::vector<ParquetColumn> Packer::columns(const EncodedEpisode& episode) const 
     const std::string& name = feature.name;
     if (feature.dtype == "image") {
       columns.push_back({name, ParquetColumn::Pictures{episode.stored.at(name).items}});
-    } else if (feature.dtype == "string") {
-      columns.push_back({name, ParquetColumn::Texts{episode.stored.at(name).items}});
     } else if (feature.dtype != "video") {
       const bool scalar = feature.shape == std::vector<std::int64_t>{1};
       const at::Tensor& values = episode.table.at(name);
@@ -128,20 +102,18 @@ std::vector<ParquetColumn> Packer::columns(const EncodedEpisode& episode) const 
   return columns;
 }
 
-void Packer::add(const EncodedEpisode& episode) {
+void Packer::add(const EncodedEpisode& episode, const EpisodeExtras& extras) {
   const std::int64_t length = episode.table.size();
-  add_rows(episode);
-  for (const Feature& feature : settings_.features) {
-    if (feature.dtype == "video") add_video(feature, episode.stored.at(feature.name), length);
-  }
-  add_statistics(episode);
+  add_rows(episode, extras);
+  add_videos(episode, extras);
+  add_statistics(episode, extras);
   note_file("meta/episodes", 0);
   episode_integers_["episode_index"].push_back(episode_count());
   episode_integers_["length"].push_back(length);
   episode_integers_["dataset_from_index"].push_back(frame_count_);
   frame_count_ += length;
   episode_integers_["dataset_to_index"].push_back(frame_count_);
-  episode_tasks_.push_back(distinct_tasks(episode));
+  episode_tasks_.push_back(extras.tasks.empty() ? distinct_tasks(episode) : extras.tasks);
 }
 
 void Packer::note_file(const std::string& prefix, std::int64_t file) {
@@ -149,47 +121,37 @@ void Packer::note_file(const std::string& prefix, std::int64_t file) {
   episode_integers_[prefix + "/file_index"].push_back(numbers_of_file(file).file);
 }
 
-void Packer::add_rows(const EncodedEpisode& episode) {
+void Packer::add_rows(const EncodedEpisode& episode, const EpisodeExtras& extras) {
   if (!table_ ||
       static_cast<double>(table_->bytes_written()) >= settings_.data_files_size_in_mb * kMebibyte) {
     if (table_) table_->finish();
     table_ = std::make_unique<ParquetWriter>(
         expand_path(root_, kDataPath, numbers_of_file(table_count_++)));
   }
-  table_->write(columns(episode));
+  std::vector<ParquetColumn> rows = columns(episode);
+  for (const auto& [name, values] : extras.columns) rows.push_back({name, &values});
+  table_->write(rows);
   note_file("data", table_count_ - 1);
 }
 
-void Packer::add_video(const Feature& camera, const StoredFeature& stored, std::int64_t length) {
-  VideoTrack& track = videos_[camera.name];
-  if (stored.video != track.source) {
-    const VideoFile video(stored.video);
-    VideoJoiner* joiner = track.joiner.get();
-    if (joiner != nullptr && joiner->accepts(video) &&
-        static_cast<double>(joiner->bytes_written()) <
-            settings_.video_files_size_in_mb * kMebibyte &&
-        static_cast<double>(joiner->frame_count()) < kLongestJoinedVideoS * settings_.fps) {
-      track.source_start = joiner->frame_count();
-      joiner->append(video);
-    } else {
-      if (joiner != nullptr) joiner->finish();
-      if (joiner == nullptr) track.facts = describe_video(video, settings_.fps);
-      track.source_start = 0;
-      track.joiner = std::make_unique<VideoJoiner>(
-          expand_path(root_, kVideoPath, numbers_of_file(track.file_count++), camera.name),
-          settings_.fps, video);
-    }
-    track.source = stored.video;
+void Packer::add_videos(const EncodedEpisode& episode, const EpisodeExtras& extras) {
+  for (const Feature& camera : all_features_) {
+    if (camera.dtype != "video") continue;
+    const std::string& name = camera.name;
+    std::optional<FrameRange> piece;
+    if (extras.video_pieces.contains(name)) piece = extras.video_pieces.at(name);
+    VideoTrack& track = videos_.try_emplace(name, root_, name, settings_).first->second;
+    const auto [file, first] = track.add(episode.stored.at(name), piece);
+    const std::string prefix = "videos/" + name;
+    note_file(prefix, file);
+    episode_times_[prefix + "/from_timestamp"].push_back(static_cast<double>(first) /
+                                                         settings_.fps);
+    episode_times_[prefix + "/to_timestamp"].push_back(
+        static_cast<double>(first + episode.table.size()) / settings_.fps);
   }
-  const std::string prefix = "videos/" + camera.name;
-  const std::int64_t first = track.source_start + stored.first_video_frame;
-  note_file(prefix, track.file_count - 1);
-  episode_times_[prefix + "/from_timestamp"].push_back(static_cast<double>(first) / settings_.fps);
-  episode_times_[prefix + "/to_timestamp"].push_back(static_cast<double>(first + length) /
-                                                     settings_.fps);
 }
 
-void Packer::add_statistics(const EncodedEpisode& episode) {
+void Packer::add_statistics(const EncodedEpisode& episode, const EpisodeExtras& extras) {
   const auto append = [&](const std::string& feature, const FeatureStatistics& statistics) {
     FeatureStatistics& columns = episode_statistics_[feature];
     for (const auto& [name, values] : statistics) {
@@ -201,20 +163,31 @@ void Packer::add_statistics(const EncodedEpisode& episode) {
     numbers_[name].push_back(values);
   }
   for (const auto& [name, histogram] : episode.pixels) {
-    append(name, histogram.statistics());
+    append(name, cameras_[name].emplace_back(histogram.statistics()));
     pixels_[name].add(histogram);
+  }
+  for (const auto& [name, statistics] : extras.camera_statistics) {
+    append(name, cameras_[name].emplace_back(statistics));
+    pooled_cameras_.insert(name);
   }
 }
 
-void Packer::write_episodes() const {
+bool Packer::has_statistics(const std::string& feature) const {
+  const auto found = episode_statistics_.find(feature);
+  return found != episode_statistics_.end() &&
+         std::ssize(found->second.at("count")) == episode_count();
+}
+
+void Packer::write_episodes(const std::map<std::string, ParquetValues>& added) const {
   std::vector<ParquetColumn> columns{{"tasks", ParquetColumn::TextLists{episode_tasks_}}};
   for (const auto& [name, values] : episode_integers_)
     columns.push_back({name, at::tensor(values)});
   for (const auto& [name, values] : episode_times_) {
     columns.push_back({name, at::tensor(values, at::kDouble)});
   }
-  for (const Feature& feature : settings_.features) {
-    if (!episode_statistics_.contains(feature.name)) continue;
+  for (const auto& [name, values] : added) columns.push_back({name, &values});
+  for (const Feature& feature : all_features_) {
+    if (!has_statistics(feature.name)) continue;
     std::vector<std::int64_t> shape = statistic_shape(feature);
     shape.insert(shape.begin(), episode_count());
     for (const auto& [name, values] : episode_statistics_.at(feature.name)) {
@@ -238,8 +211,12 @@ void Packer::write_tasks() const {
 void Packer::write_statistics() const {
   Statistics statistics;
   for (const auto& [name, parts] : numbers_) statistics[name] = compute_statistics(at::cat(parts));
-  for (const auto& [name, histogram] : pixels_) statistics[name] = histogram.statistics();
-  write_json(root_ / "meta/stats.json", statistics_to_json(statistics, settings_.features));
+  for (const auto& [name, episodes] : cameras_) {
+    if (!has_statistics(name)) continue;
+    statistics[name] = pooled_cameras_.contains(name) ? pool_with_quantiles(episodes)
+                                                      : pixels_.at(name).statistics();
+  }
+  write_json(root_ / "meta/stats.json", statistics_to_json(statistics, all_features_));
 }
 
 Json Packer::info() const {
@@ -249,7 +226,7 @@ Json Packer::info() const {
     entry = {{"dtype", feature.dtype}, {"shape", feature.shape}, {"names", nullptr}};
     if (!feature.names.empty()) entry["names"] = feature.names;
     if (feature.is_camera()) entry["names"] = {"height", "width", "channels"};
-    if (videos_.contains(feature.name)) entry["info"] = videos_.at(feature.name).facts;
+    if (videos_.contains(feature.name)) entry["info"] = videos_.at(feature.name).facts();
   }
   return {
       {"codebase_version", "v3.0"},
@@ -268,11 +245,11 @@ Json Packer::info() const {
   };
 }
 
-void Packer::finish() {
+void Packer::finish(const std::map<std::string, ParquetValues>& episode_columns) {
   if (!table_) fail("No episode was finished, so there is no dataset in {}.", root_.string());
   table_->finish();
-  for (auto& [name, track] : videos_) track.joiner->finish();
-  write_episodes();
+  for (auto& [name, track] : videos_) track.finish();
+  write_episodes(episode_columns);
   write_tasks();
   write_statistics();
   write_json(root_ / "meta/info.json", info());

@@ -31,7 +31,12 @@ class Reader final : public Dataset {
               .fps = metadata_.fps,
               .episodes = table_.episodes(),
               .remarks = table_.remarks()} {
-    for (const Feature& feature : metadata_.features) add_feature(feature);
+    for (const Feature& feature : metadata_.features) {
+      // Who fetches depth cameras copies them, and needs no warning that they are not read.
+      if (!options.fetches_depth || !metadata_.depth_cameras.contains(feature.name)) {
+        add_feature(feature);
+      }
+    }
     link_tasks();
     remark_on_totals();
   }
@@ -88,6 +93,8 @@ class Reader final : public Dataset {
     if (feature.dtype != "image" && feature.dtype != "string") return {};
     return {.items = table_.items(feature.name, episode.first_frame, episode.length)};
   }
+
+  [[nodiscard]] const Files* lerobot_files() const override { return &files_; }
 
  private:
   void leave_out(const Feature& feature, std::string_view reason) {
@@ -249,6 +256,7 @@ class Reader final : public Dataset {
   /// What the caches call the first feature.
   std::int64_t first_number_;
   FrameTable table_;
+  Files files_{metadata_, table_};
   DatasetInfo info_;
   std::map<std::string, VideoCamera> videos_;
   at::Tensor task_indices_;
