@@ -61,6 +61,31 @@ std::string digest_of_policy(const fs::path& folder) {
   return digest.hex();
 }
 
+/// Of a checkpoint's flags, only this one is not the server's business.
+std::optional<std::int64_t> remote_action_steps(PolicyOptions policy) {
+  std::optional<std::int64_t> rows;
+  if (policy.settings.contains("n_action_steps")) {
+    Options options;
+    options.add("policy.n_action_steps", rows, "").at_least(1).at_most(4096);
+    options.apply({{"policy.n_action_steps", policy.settings["n_action_steps"]}}, "");
+    policy.settings.erase("n_action_steps");
+  }
+  const auto values_of = [](PolicyOptions flags) {
+    Options options;
+    flags.describe(options);
+    return options.to_json();
+  };
+  const Json usual = values_of({});
+  const Json given = values_of(policy);
+  for (const auto& [name, value] : given.items()) {
+    if (usual.contains(name) && usual[name] == value) continue;
+    fail_usage(
+        "--policy.{} cannot go with --policy.url. Give it to the server, or leave out the URL.",
+        name);
+  }
+  return rows;
+}
+
 }  // namespace
 
 std::string sampled_digest_of(const PolicyOptions& policy) {
@@ -80,12 +105,34 @@ std::string sampled_digest_of(const PolicyOptions& policy) {
 
 void ActorFlags::describe(Options& options) {
   options.group("policy", policy);
-  options.add("rename_map", rename_map, "from the simulator's feature names to the policy's");
+  options.group("policy", server);
+  options.add("rename_map", rename_map,
+              "from the simulator's feature names to the policy's, or to a request's keys");
+}
+
+const PolicySpec* ActorFlags::Prepared::spec() const {
+  if (remote) return &remote->spec();
+  return plan ? &plan->spec() : nullptr;
 }
 
 ActorFlags::Prepared ActorFlags::prepare(const EnvOptions& env) const {
   // The simulator comes first, so that a mistake in its flags shows before weights are downloaded.
   Prepared prepared{.simulator = make_simulator(env)};
+  if (!server.url.empty()) {
+    const std::optional<std::int64_t> rows = remote_action_steps(policy);
+    PolicyServer reached = PolicyServer::reach(server);
+    const EnvOptions suited = reached.suit(env);
+    if (suited.settings != env.settings) prepared.simulator = make_simulator(suited);
+    prepared.remote = std::make_unique<RemotePolicy>(std::move(reached), prepared.simulator->spec(),
+                                                     rename_map.value_or(RenameMap()), rows);
+    check_policy_fits(prepared.remote->spec(), prepared.simulator->spec());
+    return prepared;
+  }
+  if (server != RemotePolicyOptions()) {
+    fail_usage(
+        "--policy.api_key_file, dialect, image_size, wait_s and timeout_s are for a server. Give "
+        "--policy.url, or leave them out.");
+  }
   if (!policy.checkpoint().empty()) {
     PolicyOptions deployed = policy;
     deployed.deployment.simulator = env.type;

@@ -5,20 +5,31 @@
 
 #include "base/options.h"
 #include "envs/registry.h"
+#include "eval/actor.h"
+#include "eval/remote_policy.h"
 #include "policies/registry.h"
 
 namespace sinew {
 
-/// The flags with which `eval` and `record` choose who acts: a checkpoint, or else the expert.
+/// The flags with which `eval` and `record` choose who acts: a checkpoint, a server, or else the
+/// expert.
 struct ActorFlags {
   PolicyOptions policy;
+  RemotePolicyOptions server;
   std::optional<RenameMap> rename_map;
 
   void describe(Options& options);
   struct Prepared {
     std::unique_ptr<Simulator> simulator;
-    /// The checkpoint, checked against the simulator but not yet loaded. Null for the expert.
+    /// The checkpoint, checked against the simulator but not yet loaded.
     std::unique_ptr<PolicyPlan> plan;
+    /// Or the server's policy, likewise checked.
+    std::unique_ptr<RemotePolicy> remote;
+
+    /// Null for the expert.
+    [[nodiscard]] const PolicySpec* spec() const;
+    /// `built` is the plan's policy, if there is a plan.
+    [[nodiscard]] Actor actor(Policy* built) const { return remote ? Actor(*remote) : built; }
   };
   /// Each of the two may settle what the other's flags leave open.
   [[nodiscard]] Prepared prepare(const EnvOptions& env) const;

@@ -70,11 +70,13 @@ fs::path default_eval_folder(const EvalFlags& flags, const std::string& policy_t
 /// Where nobody is named to act, and no simulator but LIBERO, it is the published SmolVLA.
 void choose_actor(EvalFlags& flags) {
   PolicyOptions& policy = flags.actor.policy;
-  const bool has_checkpoint = !policy.checkpoint().empty();
-  if (flags.expert != has_checkpoint) return;
+  const bool has_policy = !policy.checkpoint().empty() || !flags.actor.server.url.empty();
+  if (flags.expert != has_policy) return;
   if (flags.expert || !policy.type.empty() ||
       (!flags.env.type.empty() && flags.env.type != "libero")) {
-    fail_usage("Give either --policy.path=DIR, a trained checkpoint, or --expert=true.");
+    fail_usage(
+        "Give either --policy.path=DIR, a trained checkpoint, --policy.url=ws://HOST:PORT, a "
+        "server, or --expert=true.");
   }
   policy.path = kPublishedPolicy;
   if (flags.env.type.empty()) {
@@ -104,19 +106,33 @@ std::string command_to_go_on(Arguments arguments, const Options& options, const 
   return line + " " + shell_quote("--output_dir=" + folder.string());
 }
 
+/// A server may well come back, so its failure says how to go on.
+EvalResults evaluate_or_advise(const Simulator& simulator, Actor actor, const EvalRun& run,
+                               std::string_view go_on) {
+  try {
+    return evaluate(simulator, actor, run);
+  } catch (const Error& error) {
+    if (actor.remote == nullptr) throw;
+    fail("{}\nAny finished episodes are kept. To go on: {}", error.what(), go_on);
+  }
+}
+
 int run_evaluation(EvalFlags& flags, const Options& options, Arguments arguments, Remote& remote) {
-  start_rank(flags.runtime, flags.launch, flags.expert ? "cpu" : flags.actor.policy.device);
+  const bool has_checkpoint = !flags.actor.policy.checkpoint().empty();
+  start_rank(flags.runtime, flags.launch, has_checkpoint ? flags.actor.policy.device : "cpu");
   const bool is_leader = world().is_leader();
   // A folder that cannot be used is refused before anything is downloaded.
   std::optional<EvalJournal> journal;
   if (is_leader && fs::exists(flags.output_dir)) journal.emplace(flags.output_dir);
   world().barrier();
-  const auto [simulator, plan] = flags.actor.prepare(flags.env);
+  const ActorFlags::Prepared prepared = flags.actor.prepare(flags.env);
+  const auto& [simulator, plan, served] = prepared;
+  const PolicySpec* policy_spec = prepared.spec();
   const EnvSpec& spec = simulator->spec();
   rule_out_for_inference(plan.get(), flags.actor.policy, &flags.env);
-  if (!plan) policy_inputs(nullptr, spec);
+  if (policy_spec == nullptr) policy_inputs(nullptr, spec);
   if (flags.output_dir.empty()) {
-    flags.output_dir = default_eval_folder(flags, plan ? plan->spec().type : "expert");
+    flags.output_dir = default_eval_folder(flags, policy_spec ? policy_spec->type : "expert");
   }
   if (is_leader && !journal) journal.emplace(flags.output_dir);
 
@@ -125,10 +141,14 @@ int run_evaluation(EvalFlags& flags, const Options& options, Arguments arguments
   run.videos_dir = flags.output_dir / "videos";
   run.keeps_action_steps = flags.actor.gives_action_steps();
   run.max_parallel_tasks = flags.env.max_parallel_tasks;
+  if (served) {
+    run.checkpoint = served->describe();
+    run.eval.overlap = run.eval.overlap.value_or(true);
+  }
   if (is_leader) {
     run.journal = &*journal;
     if (plan) run.checkpoint = flags.actor.describe_checkpoint();
-    journal->check(eval_protocol(spec, plan ? &plan->spec() : nullptr, run));
+    journal->check(eval_protocol(spec, policy_spec, run));
   }
   world().require_same("simulator", env_protocol(spec));
   require_same_checkpoint(flags.actor.policy);
@@ -141,7 +161,8 @@ int run_evaluation(EvalFlags& flags, const Options& options, Arguments arguments
   if (!options.given("output_dir")) log::info("Output: {}", flags.output_dir);
 
   const InterruptGuard guard;
-  EvalResults results = evaluate(*simulator, policy.get(), run);
+  const std::string go_on = command_to_go_on(arguments, options, flags.output_dir);
+  EvalResults results = evaluate_or_advise(*simulator, prepared.actor(policy.get()), run, go_on);
   if (policy) results.protocol["policy"]["speedups"] = applied_speedups();
   if (!is_leader) return results.interrupted ? 1 : 0;
   write_results(flags.output_dir, results);
@@ -151,7 +172,7 @@ int run_evaluation(EvalFlags& flags, const Options& options, Arguments arguments
     log::warn(
         "Stopped early: the results cover the episodes before the first unfinished one. To go on: "
         "{}",
-        command_to_go_on(arguments, options, flags.output_dir));
+        go_on);
     return 1;
   }
   journal->remove();

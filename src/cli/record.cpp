@@ -38,14 +38,16 @@ int record_command(Arguments arguments) {
   const CommandHelp help{
       .usage = "sinew record --env.type=TYPE --dataset.root=DIR --dataset.num_episodes=N",
       .summary =
-          "Writes episodes of the simulator's scripted expert, or of the checkpoint at "
-          "--policy.path, as a LeRobot v3.0 dataset. Ctrl-C keeps the finished episodes.",
+          "Writes episodes of the simulator's scripted expert, the checkpoint at "
+          "--policy.path or the server at --policy.url, as a LeRobot v3.0 dataset. Ctrl-C keeps "
+          "the finished episodes.",
       .more = "\n" + env_settings_help()};
   if (!parse_or_help(options, arguments, help)) return 0;
 
   start_runtime(flags.runtime);
   require_new_folder(flags.record.dataset.root, "--dataset.root");
-  const auto [simulator, plan] = flags.actor.prepare(flags.env);
+  const ActorFlags::Prepared prepared = flags.actor.prepare(flags.env);
+  const auto& [simulator, plan, served] = prepared;
   rule_out_for_inference(plan.get(), flags.actor.policy, &flags.env);
   const std::unique_ptr<Policy> policy =
       plan ? plan->build(PolicyUse::kInference, flags.record.seed) : nullptr;
@@ -54,7 +56,7 @@ int record_command(Arguments arguments) {
   flags.record.max_parallel_tasks = flags.env.max_parallel_tasks;
 
   const InterruptGuard guard;
-  const Recording recording = record(*simulator, policy.get(), flags.record);
+  const Recording recording = record(*simulator, prepared.actor(policy.get()), flags.record);
   fmt::print("Recorded {} episodes ({} frames, {} successful) in {}\n", recording.score.n_episodes,
              recording.frames, recording.score.successes, flags.record.dataset.root.string());
   if (recording.left_out > 0) log::info("{} failed episodes were left out.", recording.left_out);

@@ -28,7 +28,7 @@ if(SINEW_WITH_MUJOCO)
                                     libero/xml_part.cpp libero/fingerprint.cpp)
   target_sources(sinew_envs PRIVATE libero/collider.cpp libero/contact.cpp libero/controller.cpp
                                     libero/expert.cpp libero/goal.cpp libero/libero.cpp
-                                    libero/physics.cpp libero/protocol.cpp libero/resample.cpp
+                                    libero/physics.cpp libero/protocol.cpp
                                     libero/solver.cpp libero/world.cpp)
   target_sources(sinew_envs PRIVATE aloha/aloha.cpp aloha/task.cpp)
   target_sources(sinew_envs PRIVATE tabletop/expert.cpp tabletop/scene.cpp tabletop/tabletop.cpp

@@ -9,6 +9,8 @@
 
 #include "base/speedup_record.h"
 #include "eval/conventions.h"
+#include "eval/remote_policy.h"
+#include "policies/inputs.h"
 #include "policies/non_finite.h"
 
 namespace sinew {
@@ -23,15 +25,20 @@ bool is_usable(const at::Tensor& observation) {
 
 }  // namespace
 
-ChunkPlayer::ChunkPlayer(Policy& policy, const EnvSpec& env, std::vector<std::string> inputs,
+std::uint64_t call_seed(std::uint64_t episode_seed, std::uint64_t call) {
+  return Random(episode_seed, "policy call", call).bits();
+}
+
+ChunkPlayer::ChunkPlayer(Actor actor, const EnvSpec& env, std::vector<std::string> inputs,
                          std::int64_t rows)
-    : policy_(&policy),
+    : actor_(actor),
+      spec_(actor.spec()),
       inputs_(std::move(inputs)),
       rows_(rows),
-      converts_gripper_(converts_gripper(policy.spec(), env)) {}
+      converts_gripper_(converts_gripper(*spec_, env)) {}
 
 void ChunkPlayer::observe_if_read(RunningEpisode& episode, ChunkState& state) const {
-  const std::int64_t steps = policy_->spec().history_steps.value_or(1);
+  const std::int64_t steps = spec_->history_steps.value_or(1);
   if (std::ssize(state.queued) >= steps) return;
   NamedTensors frame;
   for (const std::string& name : inputs_) {
@@ -45,27 +52,47 @@ void ChunkPlayer::observe_if_read(RunningEpisode& episode, ChunkState& state) co
 }
 
 void ChunkPlayer::refill(std::span<ChunkState* const> states) {
-  std::vector<Random> streams;
-  streams.reserve(states.size());
-  for (ChunkState* state : states) streams.emplace_back(state->seed, "policy call", state->calls++);
-  const at::Tensor chunks = predict(batch_of(states), streams).contiguous();
+  if (actor_.remote != nullptr) {
+    ask_server(states);
+    return;
+  }
+  const at::Tensor chunks = predict(states).contiguous();
   require_named_speedups();
-
-  const std::int64_t width = chunks.size(2);
   for (std::int64_t i = 0; i < std::ssize(states); ++i) {
     ChunkState& state = *states[i];
-    if (const std::optional<double>& coefficient = policy_->spec().ensemble_coefficient) {
+    if (const std::optional<double>& coefficient = spec_->ensemble_coefficient) {
       if (!state.ensemble) state.ensemble.emplace(*coefficient);
       state.queued = {state.ensemble->next_action(chunks[i])};
-      continue;
+    } else {
+      enqueue(chunks[i], state);
     }
-    for (std::int64_t row = rows_ - 1; row >= 0; --row) {
-      const float* values = chunks.const_data_ptr<float>() + (((i * chunks.size(1)) + row) * width);
-      state.queued.emplace_back(values, values + width);
-    }
-    if (policy_->spec().reads_previous_action) state.previous_action = state.queued.front();
-    if (converts_gripper_) std::ranges::for_each(state.queued, convert_gripper);
   }
+}
+
+// The server keeps the ensemble and the previous action, for each connection.
+void ChunkPlayer::ask_server(std::span<ChunkState* const> states) {
+  const RemotePolicy& remote = *actor_.remote;
+  for (ChunkState* state : states) {
+    const bool is_first = !state->link;
+    if (is_first) state->link = std::make_unique<ServerLink>(remote.address());
+    state->link->ask(remote.dialect().request(batch_of({&state, 1}),
+                                              call_seed(state->seed, state->calls++), is_first));
+  }
+  for (ChunkState* state : states) {
+    const std::optional<Message> reply = state->link->reply();
+    if (!reply) return;
+    enqueue(remote.actions_in(*reply, rows_), *state);
+  }
+}
+
+void ChunkPlayer::enqueue(const at::Tensor& chunk, ChunkState& state) const {
+  const std::int64_t width = chunk.size(1);
+  for (std::int64_t row = rows_ - 1; row >= 0; --row) {
+    const float* values = chunk.const_data_ptr<float>() + (row * width);
+    state.queued.emplace_back(values, values + width);
+  }
+  if (spec_->reads_previous_action) state.previous_action = state.queued.front();
+  if (converts_gripper_) std::ranges::for_each(state.queued, convert_gripper);
 }
 
 Batch ChunkPlayer::batch_of(std::span<ChunkState* const> states) const {
@@ -77,13 +104,13 @@ Batch ChunkPlayer::batch_of(std::span<ChunkState* const> states) const {
     }
     batch.task.push_back(state->instruction);
   }
-  const bool has_history = policy_->spec().history_steps.has_value();
+  const bool has_history = spec_->history_steps.has_value();
   for (const auto& [name, values] : rows) {
     const at::Tensor stacked = at::stack(values);
     batch.tensors[name] = has_history ? stacked.unflatten(0, {batch.size(), -1}) : stacked;
   }
-  if (policy_->spec().reads_previous_action) {
-    const at::Tensor previous = at::zeros({batch.size(), policy_->spec().action.value_count()});
+  if (spec_->reads_previous_action) {
+    const at::Tensor previous = at::zeros({batch.size(), spec_->action.value_count()});
     for (std::int64_t i = 0; i < batch.size(); ++i) {
       std::ranges::copy(states[i]->previous_action, previous[i].mutable_data_ptr<float>());
     }
@@ -92,10 +119,16 @@ Batch ChunkPlayer::batch_of(std::span<ChunkState* const> states) const {
   return batch;
 }
 
-at::Tensor ChunkPlayer::predict(const Batch& batch, std::span<Random> streams) {
+at::Tensor ChunkPlayer::predict(std::span<ChunkState* const> states) {
+  std::vector<Random> streams;
+  streams.reserve(states.size());
+  for (ChunkState* state : states) {
+    streams.push_back(call_stream(call_seed(state->seed, state->calls++)));
+  }
+  const Batch batch = batch_of(states);
   try {
-    if (policy_->spec().ensemble_coefficient) return policy_->predict(batch, streams);
-    return policy_->predict_first(batch, streams, rows_);
+    if (spec_->ensemble_coefficient) return actor_.local->predict(batch, streams);
+    return actor_.local->predict_first(batch, streams, rows_);
   } catch (const NonFiniteActions& error) {
     return error.actions();
   }

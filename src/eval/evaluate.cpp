@@ -126,9 +126,9 @@ void EvalOptions::describe(Options& options) {
       .at_least(0)
       .at_most(4096);
   options.add("max_episodes_rendered", max_episodes_rendered, "videos for each task").at_least(0);
-  options.add(
-      "overlap", overlap,
-      "simulate one batch while the policy works on another; by default, if it is on a GPU");
+  options.add("overlap", overlap,
+              "simulate one batch while the policy works on another; by default, if it is on a GPU "
+              "or a server");
   options.unused("use_async_envs", "simulations always step in parallel; use --threads");
   options.fixed("recording", false, "use `sinew record --policy.path=DIR` to store episodes");
   options.unused("recording_repo_id", "use `sinew record --dataset.root=DIR`");
@@ -160,9 +160,9 @@ Json eval_protocol(const EnvSpec& env, const PolicySpec* policy, const EvalRun& 
           {"policy", policy_protocol(policy, env, run)}};
 }
 
-EvalResults evaluate(const Simulator& simulator, Policy* policy, const EvalRun& run) {
+EvalResults evaluate(const Simulator& simulator, Actor actor, const EvalRun& run) {
   const EnvSpec& spec = simulator.spec();
-  const PolicySpec* policy_spec = policy != nullptr ? &policy->spec() : nullptr;
+  const PolicySpec* policy_spec = actor.spec();
   EvalResults results{.protocol = eval_protocol(spec, policy_spec, run)};
   Ledger ledger(spec, run);
   std::vector<EpisodeResult> resumed;
@@ -197,7 +197,7 @@ EvalResults evaluate(const Simulator& simulator, Policy* policy, const EvalRun& 
   plan.start = [&](std::int64_t position) { return ledger.start(own[position]); };
   plan.watch = [&](const EpisodeStart& start) { return film_if_wanted(start, spec, run); };
   plan.on_finished = [&](const EpisodeResult& episode) { collector.add(episode); };
-  const auto run_own = [&] { roll_out(simulator, policy, plan); };
+  const auto run_own = [&] { roll_out(simulator, actor, plan); };
   if (run.around_episodes) {
     run.around_episodes(run_own);
   } else {

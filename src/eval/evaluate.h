@@ -8,6 +8,7 @@
 #include "base/options.h"
 #include "device/placement.h"
 #include "envs/env.h"
+#include "eval/actor.h"
 #include "eval/results.h"
 #include "policies/policy.h"
 
@@ -61,9 +62,9 @@ EpisodeStart evaluation_start(std::int64_t number, std::int64_t per_task, std::u
 /// Everything that the score depends on. A null `policy` is the expert.
 Json eval_protocol(const EnvSpec& env, const PolicySpec* policy, const EvalRun& run);
 
-/// Rolls out `policy`, or the simulator's scripted expert if it is null, on every task. Under an
-/// `InterruptGuard`, a signal ends it early with the episodes before the first unfinished one.
-/// All ranks call it, take turns at the episodes, and get all results.
-EvalResults evaluate(const Simulator& simulator, Policy* policy, const EvalRun& run);
+/// Rolls out the actor on every task. Under an `InterruptGuard`, a signal ends it early with the
+/// episodes before the first unfinished one. All ranks call it, take turns at the episodes, and get
+/// all results.
+EvalResults evaluate(const Simulator& simulator, Actor actor, const EvalRun& run);
 
 }  // namespace sinew

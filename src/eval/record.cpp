@@ -222,10 +222,10 @@ void RecordOptions::describe(Options& options) {
               "leave failed episodes out, and run others in their place");
 }
 
-Recording record(const Simulator& simulator, Policy* policy, const RecordOptions& options) {
+Recording record(const Simulator& simulator, Actor actor, const RecordOptions& options) {
   const EnvSpec& spec = simulator.spec();
-  const bool expert = policy == nullptr;
-  const PolicySpec* policy_spec = expert ? nullptr : &policy->spec();
+  const PolicySpec* policy_spec = actor.spec();
+  const bool expert = policy_spec == nullptr;
   policy_inputs(policy_spec, spec);
   if (options.dataset.fps.value_or(spec.fps) != spec.fps) {
     fail_usage("--dataset.fps must be {}, the rate of {}. Leave it out.", spec.fps, spec.type);
@@ -249,7 +249,7 @@ Recording record(const Simulator& simulator, Policy* policy, const RecordOptions
                                            ? std::nullopt
                                            : protocol_actions_per_call(policy_spec, spec),
                    .max_parallel_tasks = options.max_parallel_tasks,
-                   .overlap = !options.placement.device.is_cpu()};
+                   .overlap = actor.remote != nullptr || !options.placement.device.is_cpu()};
   fit_to_memory(plan, spec, !expert, options.memory_bytes.value_or(available_memory_bytes() / 2));
 
   Recording recording;
@@ -260,7 +260,7 @@ Recording record(const Simulator& simulator, Policy* policy, const RecordOptions
     plan.n_episodes = std::ssize(starts);
     plan.finished_before = std::ssize(kept);
     plan.successes_before = score(kept).successes;
-    const std::vector<EpisodeResult> episodes = roll_out(simulator, policy, plan);
+    const std::vector<EpisodeResult> episodes = roll_out(simulator, actor, plan);
     for (std::size_t i = 0; i < episodes.size(); ++i) {
       if (!is_kept(episodes[i], options)) {
         ++recording.left_out;

@@ -8,8 +8,8 @@
 #include "base/options.h"
 #include "device/placement.h"
 #include "envs/env.h"
+#include "eval/actor.h"
 #include "eval/results.h"
-#include "policies/policy.h"
 
 namespace sinew {
 
@@ -57,11 +57,11 @@ struct Recording {
   std::int64_t left_out = 0;
 };
 
-/// Writes episodes of `policy`, or of the scripted expert if it is null, as a LeRobot dataset,
-/// with an equal share for each of the simulator's tasks. An episode that ends in a fault is
-/// replaced by another; a task whose episodes are hardly ever kept is given up, with a warning.
-/// The dataset does not depend on the number of threads.
-/// Under an `InterruptGuard`, a signal ends it early and leaves a complete, shorter dataset.
-Recording record(const Simulator& simulator, Policy* policy, const RecordOptions& options);
+/// Writes the actor's episodes as a LeRobot dataset, with an equal share for each of the
+/// simulator's tasks. An episode that ends in a fault is replaced by another; a task whose episodes
+/// are hardly ever kept is given up, with a warning. The dataset does not depend on the number of
+/// threads. Under an `InterruptGuard`, a signal ends it early and leaves a complete, shorter
+/// dataset.
+Recording record(const Simulator& simulator, Actor actor, const RecordOptions& options);
 
 }  // namespace sinew

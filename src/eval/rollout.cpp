@@ -93,16 +93,16 @@ class Finishes {
 
 class Rollouts {
  public:
-  Rollouts(const Simulator& simulator, Policy* policy, const RolloutPlan& plan)
+  Rollouts(const Simulator& simulator, Actor actor, const RolloutPlan& plan)
       : simulator_(&simulator),
         plan_(&plan),
-        lanes_(policy != nullptr && plan.overlap ? 2 : 1),
+        lanes_(actor.spec() != nullptr && plan.overlap ? 2 : 1),
         finishes_(plan) {
-    std::vector<std::string> inputs =
-        policy_inputs(policy != nullptr ? &policy->spec() : nullptr, simulator.spec());
+    const PolicySpec* policy = actor.spec();
+    std::vector<std::string> inputs = policy_inputs(policy, simulator.spec());
     if (policy != nullptr) {
-      player_.emplace(*policy, simulator.spec(), std::move(inputs),
-                      plan.actions_per_call.value_or(policy->spec().n_action_steps));
+      player_.emplace(actor, simulator.spec(), std::move(inputs),
+                      plan.actions_per_call.value_or(policy->n_action_steps));
     }
     for (Lane& lane : lanes_) {
       lane.slots.resize(episodes_in_progress(plan, policy != nullptr) / lanes_.size());
@@ -340,9 +340,9 @@ std::vector<std::string> policy_inputs(const PolicySpec* policy, const EnvSpec& 
   return match_inputs_quietly(*policy, env.observations, fmt::format("the simulator {}", env.type));
 }
 
-std::vector<EpisodeResult> roll_out(const Simulator& simulator, Policy* policy,
+std::vector<EpisodeResult> roll_out(const Simulator& simulator, Actor actor,
                                     const RolloutPlan& plan) {
-  return Rollouts(simulator, policy, plan).run();
+  return Rollouts(simulator, actor, plan).run();
 }
 
 }  // namespace sinew

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "envs/env.h"
+#include "eval/actor.h"
 #include "eval/crew.h"
 #include "eval/results.h"
 #include "eval/running_episode.h"
@@ -65,7 +66,7 @@ struct RolloutPlan {
   /// The most tasks with an episode in progress.
   std::optional<std::int64_t> max_parallel_tasks;
   /// Keeps two batches in progress: the policy works on one, with this thread alone, while the
-  /// other threads simulate the other. That suits a policy on a card.
+  /// other threads simulate the other. That suits a policy on a card or a server.
   bool overlap = false;
   /// Of earlier work, for the progress bar.
   std::int64_t finished_before = 0;
@@ -89,13 +90,12 @@ std::optional<std::int64_t> protocol_actions_per_call(const PolicySpec* policy, 
 /// for a null policy, has an expert. Returns the names of the observations to make.
 std::vector<std::string> policy_inputs(const PolicySpec* policy, const EnvSpec& env);
 
-/// Runs the plan with `policy`, or with the scripted expert if it is null. Simulations step on
-/// ATen's threads, and a finished episode's place in the batch goes to the next at once. The policy
-/// is called on this thread, with noise that depends only on the episode's seed and the call's
-/// number, and with the same batches in every run of a plan. After `stop_requested`, the result
-/// ends before the first unfinished episode: keeping later ones would favour short, successful
-/// episodes.
-std::vector<EpisodeResult> roll_out(const Simulator& simulator, Policy* policy,
+/// Runs the plan. Simulations step on ATen's threads, and a finished episode's place in the batch
+/// goes to the next at once. The policy is called on this thread, with noise that depends only on
+/// the episode's seed and the call's number, and with the same batches in every run of a plan.
+/// After `stop_requested`, the result ends before the first unfinished episode: keeping later ones
+/// would favour short, successful episodes.
+std::vector<EpisodeResult> roll_out(const Simulator& simulator, Actor actor,
                                     const RolloutPlan& plan);
 
 }  // namespace sinew

@@ -1,4 +1,4 @@
-sinew_library(render SOURCES choice.cpp picture.cpp USES base)
+sinew_library(render SOURCES choice.cpp picture.cpp resample.cpp USES base)
 
 if(SINEW_WITH_MUJOCO)
   find_path(MUJOCO_INCLUDE_DIR mujoco/mujoco.h REQUIRED)

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "storage/checksum.h"
 #include "storage/http.h"
+#include "storage/websocket.h"
 
 namespace sinew {
 namespace {
@@ -18,6 +19,14 @@ HttpResponse HttpClient::get(const HttpRequest&) { fail_without_curl(); }
 HttpResponse HttpClient::send(const HttpRequest&, const HttpMessage&) { fail_without_curl(); }
 std::string url_origin(const std::string&) { fail_without_curl(); }
 std::string resolve_url(const std::string&, const std::string&) { fail_without_curl(); }
+
+WebSocket::WebSocket(const std::string&, const std::string&) {
+  fail("This build cannot reach a server. Configure it with -DSINEW_WITH_CURL=ON.");
+}
+void WebSocket::send(std::string) { fail_without_curl(); }  // NOLINT(performance-*)
+std::optional<WebSocket::Event> WebSocket::receive(std::chrono::milliseconds) {
+  fail_without_curl();
+}
 
 Checksum::Checksum(Kind) { fail_without_curl(); }
 void Checksum::add(std::string_view) { fail_without_curl(); }

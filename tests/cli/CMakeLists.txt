@@ -32,12 +32,22 @@ if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_CURL AND SINEW_WI
   target_link_libraries(cli_tests PRIVATE sinew_mock_hub)
 endif()
 
+if(SINEW_WITH_CURL AND SINEW_WITH_SERVER)
+  target_sources(cli_tests PRIVATE remote_equality_test.cpp remote_policy_test.cpp)
+endif()
+
 if(SINEW_WITH_FFMPEG)
   target_sources(cli_tests PRIVATE hover_demo_test.cpp)
 endif()
 
 if(SINEW_WITH_YAML AND SINEW_WITH_MUJOCO AND SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS)
   target_sources(cli_tests PRIVATE ppo_test.cpp)
+endif()
+
+# The manual describes the build that has every library.
+if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_FFMPEG AND SINEW_WITH_MUJOCO
+   AND SINEW_WITH_S3 AND SINEW_WITH_SERVER)
+  target_sources(cli_tests PRIVATE completion_test.cpp lerobot_flags_test.cpp manual_test.cpp)
 endif()
 
 if(SINEW_WITH_YAML)

@@ -8,11 +8,11 @@
 
 #include "base/random.h"
 #include "envs/libero/goal.h"
-#include "envs/libero/resample.h"
 #include "envs/libero/start.h"
 #include "envs/registry.h"
 #include "formats/image.h"
 #include "formats/safetensors.h"
+#include "render/resample.h"
 #include "support/tiny_libero.h"
 
 namespace sinew::libero {
@@ -262,7 +262,8 @@ TEST(LiberoResampleTest, HalvesAreRoundedAsPillowRoundsThem) {
   const at::Tensor index = at::arange(256 * 256 * 3, at::kLong).view({256, 256, 3});
   const at::Tensor picture = ((index * index).floor_divide(7) % 251).to(at::kByte);
   // The sum of Pillow's `resize((224, 224), BILINEAR)` of that picture.
-  EXPECT_EQ(resample(picture, 224, 224, Filter::kTriangle).sum().item<std::int64_t>(), 18676455);
+  EXPECT_EQ(resample(picture, 224, 224, Resampling::kTriangle).sum().item<std::int64_t>(),
+            18676455);
 }
 
 // See tools/fixtures/make_tensorflow_pictures.py.
@@ -270,7 +271,8 @@ TEST(LiberoResampleTest, JpegAndLanczosAreTensorFlows) {
   const SafetensorsFile file(test::fixture("pictures/tensorflow.safetensors"));
   const at::Tensor decoded = through_jpeg(file.read("picture"));
   EXPECT_TRUE(test::close(decoded, file.read("through_jpeg"), 0));
-  EXPECT_TRUE(test::close(resample(decoded, 32, 32, Filter::kLanczos3), file.read("shrunk"), 1));
+  EXPECT_TRUE(
+      test::close(resample(decoded, 32, 32, Resampling::kLanczos3), file.read("shrunk"), 1));
 }
 
 TEST_F(LiberoEnvTest, OpenVlasPicturesPassThroughJpegBeforeTheyShrink) {
@@ -282,7 +284,7 @@ TEST_F(LiberoEnvTest, OpenVlasPicturesPassThroughJpegBeforeTheyShrink) {
   };
   const at::Tensor drawn = first_picture({{"observation_height", 256}, {"observation_width", 256}});
   EXPECT_TRUE(first_picture({{"protocol", "openvla"}})
-                  .equal(resample(through_jpeg(drawn), 224, 224, Filter::kLanczos3)));
+                  .equal(resample(through_jpeg(drawn), 224, 224, Resampling::kLanczos3)));
 }
 
 TEST(LiberoResampleTest, FiltersKeepRampsAndOnlyLanczosRings) {
@@ -290,12 +292,13 @@ TEST(LiberoResampleTest, FiltersKeepRampsAndOnlyLanczosRings) {
   const at::Tensor picture = ramp.expand({16, 256, 3}).contiguous();
   const at::Tensor edge = (picture >= 128).to(at::kByte) * 100 + 50;
   const at::Tensor centres = (at::arange(224, at::kFloat) + 0.5) * 256 / 224 - 0.5;
-  for (const Filter filter : {Filter::kTriangle, Filter::kLanczos3}) {
+  for (const Resampling filter : {Resampling::kTriangle, Resampling::kLanczos3}) {
     const at::Tensor across = resample(picture, 14, 224, filter);
     EXPECT_TRUE(test::close(across[7].select(1, 2).to(at::kFloat), centres, 0.75));
     const at::Tensor down = resample(picture.transpose(0, 1).contiguous(), 224, 14, filter);
     EXPECT_TRUE(test::close(down.transpose(0, 1).to(at::kFloat), across.to(at::kFloat), 1));
-    EXPECT_EQ(resample(edge, 14, 224, filter).max().item<int>() > 150, filter == Filter::kLanczos3);
+    EXPECT_EQ(resample(edge, 14, 224, filter).max().item<int>() > 150,
+              filter == Resampling::kLanczos3);
   }
 }
 

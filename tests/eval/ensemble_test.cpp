@@ -2,9 +2,11 @@
 
 #include <ATen/ATen.h>
 
+#include "eval/chunk_player.h"
 #include "eval/counting.h"
 #include "eval/evaluate.h"
 #include "formats/safetensors.h"
+#include "policies/inputs.h"
 #include "support/support.h"
 
 namespace sinew::test {
@@ -47,7 +49,7 @@ TEST(TemporalEnsemble, ARolloutAveragesWithinEachEpisode) {
     std::vector<double> draws;
     double reward = 0;
     for (std::int64_t step = 0; step < episode.steps; ++step) {
-      draws.push_back(Random(episode.seed, "policy call", step).normal());
+      draws.push_back(call_stream(call_seed(episode.seed, step)).normal());
       if (std::ssize(draws) > policy.declared.chunk_size) draws.erase(draws.begin());
       reward += static_cast<double>(step + 1) + at::tensor(draws).mean().item<double>();
     }

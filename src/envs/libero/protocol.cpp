@@ -16,15 +16,15 @@ struct Script {
   std::int64_t spatial_steps;
   int rendered_side;
   int side;
-  Filter filter;
+  Resampling filter;
   std::optional<std::int64_t> actions_per_call;
   std::optional<std::int64_t> episodes_per_task;
 };
 
 constexpr std::array<Script, 3> kScripts{{
-    {"lerobot", 280, 360, 360, Filter::kTriangle, std::nullopt, std::nullopt},
-    {"openpi", 220, 256, 224, Filter::kTriangle, 5, 50},
-    {"openvla", 220, 256, 224, Filter::kLanczos3, 1, 50},
+    {"lerobot", 280, 360, 360, Resampling::kTriangle, std::nullopt, std::nullopt},
+    {"openpi", 220, 256, 224, Resampling::kTriangle, 5, 50},
+    {"openvla", 220, 256, 224, Resampling::kLanczos3, 1, 50},
 }};
 
 struct KnownCamera {

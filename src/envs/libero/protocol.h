@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "envs/libero/libero.h"
-#include "envs/libero/resample.h"
 #include "envs/libero/suites.h"
+#include "render/resample.h"
 
 namespace sinew::libero {
 
@@ -32,7 +32,7 @@ struct Protocol {
   /// What a policy gets. If that is another size, `filter` makes it.
   int height = 0;
   int width = 0;
-  Filter filter = Filter::kTriangle;
+  Resampling filter = Resampling::kTriangle;
   /// Before that, as the pictures of OpenVLA's datasets did.
   bool passes_through_jpeg = false;
   std::optional<std::int64_t> actions_per_call;

@@ -1,4 +1,4 @@
-#include "envs/libero/resample.h"
+#include "render/resample.h"
 
 #include <ATen/ATen.h>
 
@@ -7,7 +7,7 @@
 #include <numbers>
 #include <vector>
 
-namespace sinew::libero {
+namespace sinew {
 namespace {
 
 /// The input lines, from `first` on, that make one line of the output.
@@ -16,17 +16,17 @@ struct Taps {
   std::vector<double> weights;
 };
 
-double filter_weight(Filter filter, double distance) {
-  if (filter == Filter::kTriangle) return std::max(0.0, 1 - distance);
+double filter_weight(Resampling filter, double distance) {
+  if (filter == Resampling::kTriangle) return std::max(0.0, 1 - distance);
   if (distance >= 3) return 0;
   const double x = std::numbers::pi * distance;
   return x < 1e-6 ? 1 : 3 * std::sin(x) * std::sin(x / 3) / (x * x);
 }
 
-std::vector<Taps> filter_taps(Filter filter, int from, int to) {
+std::vector<Taps> filter_taps(Resampling filter, int from, int to) {
   const double step = static_cast<double>(from) / to;
   const double stretch = std::max(step, 1.0);
-  const double reach = (filter == Filter::kTriangle ? 1 : 3) * stretch;
+  const double reach = (filter == Resampling::kTriangle ? 1 : 3) * stretch;
   std::vector<Taps> lines(to);
   for (int line = 0; line < to; ++line) {
     const double centre = (line + 0.5) * step;
@@ -42,7 +42,7 @@ std::vector<Taps> filter_taps(Filter filter, int from, int to) {
     for (double& weight : taps.weights) {
       weight /= sum;
       // Pillow's weights have 22 bits, which decides how the many exact halves are rounded.
-      if (filter == Filter::kTriangle) weight = std::round(weight * 0x1p22) / 0x1p22;
+      if (filter == Resampling::kTriangle) weight = std::round(weight * 0x1p22) / 0x1p22;
     }
   }
   return lines;
@@ -55,7 +55,7 @@ std::uint8_t nearest_byte(double value) {
 
 }  // namespace
 
-at::Tensor resample(const at::Tensor& picture, int height, int width, Filter filter) {
+at::Tensor resample(const at::Tensor& picture, int height, int width, Resampling filter) {
   const int old_height = static_cast<int>(picture.size(0));
   const int old_width = static_cast<int>(picture.size(1));
   const auto* pixels = picture.const_data_ptr<std::uint8_t>();
@@ -72,7 +72,8 @@ at::Tensor resample(const at::Tensor& picture, int height, int width, Filter fil
       next += 3;
     }
   }
-  if (filter == Filter::kTriangle) std::ranges::transform(narrowed, narrowed.begin(), nearest_byte);
+  if (filter == Resampling::kTriangle)
+    std::ranges::transform(narrowed, narrowed.begin(), nearest_byte);
 
   at::Tensor result = at::empty({height, width, 3}, at::kByte);
   auto* out = result.mutable_data_ptr<std::uint8_t>();
@@ -88,4 +89,4 @@ at::Tensor resample(const at::Tensor& picture, int height, int width, Filter fil
   return result;
 }
 
-}  // namespace sinew::libero
+}  // namespace sinew

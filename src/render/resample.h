@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-namespace sinew::libero {
+namespace sinew {
 
-enum class Filter : std::uint8_t {
+enum class Resampling : std::uint8_t {
   /// Pillow's `BILINEAR`, which rounds after each of its two passes.
   kTriangle,
   /// TensorFlow's `lanczos3` with `antialias`, rounded once.
@@ -14,6 +14,6 @@ enum class Filter : std::uint8_t {
 };
 
 /// Scales a contiguous uint8 [height, width, 3] picture. The filter widens when it shrinks.
-at::Tensor resample(const at::Tensor& picture, int height, int width, Filter filter);
+at::Tensor resample(const at::Tensor& picture, int height, int width, Resampling filter);
 
-}  // namespace sinew::libero
+}  // namespace sinew
