@@ -41,3 +41,9 @@ foreach(folder IN LISTS SINEW_FOLDERS)
     add_subdirectory(${folder})
   endif()
 endforeach()
+
+if(SINEW_WITH_SERVER AND SINEW_WITH_SENTENCEPIECE)
+  add_subdirectory(examples)
+endif()
+
+add_subdirectory(fuzz)

@@ -6,18 +6,19 @@ import json
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Mapping
 from pathlib import Path
 
 import cards
 import environments
 import vendors
-from workspace import BUILD, CMAKE_TREE, PROGRAM, ROOT, call, job_count, locked, say, variables_for
+from workspace import CMAKE_TREE, PROGRAM, ROOT, call, job_count, locked, say, variables_for
 
 
-def is_configured_for(prefix: Path, torch: vendors.Torch | None = None) -> bool:
+def is_configured_for(tree: Path, prefix: Path, torch: vendors.Torch | None) -> bool:
     """False after the checkout has moved, or the environment or PyTorch has been replaced."""
-    cache = CMAKE_TREE / "CMakeCache.txt"
-    if not cache.exists() or not (CMAKE_TREE / "build.ninja").exists():
+    cache = tree / "CMakeCache.txt"
+    if not cache.exists() or not (tree / "build.ninja").exists():
         return False
     # Installed headers keep their packages' dates, so Ninja would not see them change.
     for stamp in [prefix.with_suffix(".stamp"), *(torch.stamps() if torch else [])]:
@@ -27,33 +28,38 @@ def is_configured_for(prefix: Path, torch: vendors.Torch | None = None) -> bool:
     return {str(ROOT), str(prefix)} <= values
 
 
-def configure(prefix: Path, has_cuda: bool, torch: vendors.Torch | None = None) -> None:
-    if is_configured_for(prefix, torch):
+def configure(
+    tree: Path, prefix: Path, torch: vendors.Torch | None, extra: Mapping[str, object]
+) -> None:
+    if is_configured_for(tree, prefix, torch):
         return
-    shutil.rmtree(CMAKE_TREE, ignore_errors=True)
+    shutil.rmtree(tree, ignore_errors=True)
     settings = {
         "CMAKE_C_COMPILER": prefix / "bin/clang",
         "CMAKE_CXX_COMPILER": prefix / "bin/clang++",
         "CMAKE_LINKER_TYPE": "MOLD",
         "CMAKE_PREFIX_PATH": prefix,
         "CMAKE_RUNTIME_OUTPUT_DIRECTORY": PROGRAM.parent,
-        **(cards.cuda_settings(prefix) if has_cuda else {}),
+        **extra,
         **(torch.settings() if torch else {}),
     }
-    command = [str(prefix / "bin/cmake"), f"-S{ROOT}", f"-B{CMAKE_TREE}", "-GNinja"]
+    command = [str(prefix / "bin/cmake"), f"-S{ROOT}", f"-B{tree}", "-GNinja"]
     command += ["--log-level=WARNING", *(f"-D{key}={value}" for key, value in settings.items())]
     call(command, "Configuring failed; the cause is above.", variables_for(prefix))
 
 
-def build(target: str) -> Path:
+def build(
+    *targets: str, tree: Path = CMAKE_TREE, settings: Mapping[str, object] | None = None
+) -> Path:
     """Installs, configures and builds as needed. Returns the environment's folder."""
     torch = vendors.chosen()
     environment = environments.VENDOR if torch else cards.build_environment()
     prefix = environments.ensure(environment)
-    with locked(BUILD / "cmake.lock"):
-        configure(prefix, has_cuda=environment is environments.CUDA, torch=torch)
+    for_cards = cards.cuda_settings(prefix) if environment is environments.CUDA else {}
+    with locked(tree.with_suffix(".lock")):
+        configure(tree, prefix, torch, {**for_cards, **(settings or {})})
         call(
-            [prefix / "bin/ninja", "-C", CMAKE_TREE, f"-j{job_count()}", target],
+            [prefix / "bin/ninja", "-C", tree, f"-j{job_count()}", *targets],
             "The build failed; the cause is above. If a compiler ran out of memory, set "
             "SINEW_JOBS=1.",
             variables_for(prefix),
@@ -66,6 +72,7 @@ def run_ctest(prefix: Path, arguments: list[str]) -> int:
     with tempfile.TemporaryDirectory() as folder:
         variables = {**variables_for(prefix), "GTEST_OUTPUT": f"json:{folder}/"}
         variables["SINEW_S3_ENV"] = str(environments.ensure(environments.S3))
+        variables["SINEW_CLIENT_ENV"] = str(environments.ensure(environments.CLIENT))
         command = [str(prefix / "bin/ctest"), "--output-on-failure", "--no-tests=error", *arguments]
         status = subprocess.run(command, cwd=CMAKE_TREE, env=variables, check=False).returncode
         reports = [path.read_text(errors="replace") for path in sorted(Path(folder).iterdir())]

@@ -61,6 +61,9 @@ CROSS = Environment(
 )
 LINT = Environment("lint-env", ROOT / "tools/environments/lint.yml", "SINEW_LINT_ENV", "ruff", 3)
 S3 = Environment("s3-env", ROOT / "tools/environments/s3.yml", "SINEW_S3_ENV", "minio", 1)
+CLIENT = Environment(
+    "client-env", ROOT / "tools/environments/client.yml", "SINEW_CLIENT_ENV", "python", 1
+)
 S3_CLIENTS = Environment(
     "s3-clients-env",
     ROOT / "tools/environments/s3-clients.yml",
@@ -69,6 +72,9 @@ S3_CLIENTS = Environment(
     1,
 )
 # openpi-client asks for NumPy 1, though it works with the NumPy 2 that LeRobot needs.
+PACKAGING = Environment(
+    "packaging-env", ROOT / "tools/environments/packaging.yml", "SINEW_PACKAGING_ENV", "patchelf", 1
+)
 PEER = Environment(
     "peer-env",
     ROOT / "tools/environments/peer.yml",
