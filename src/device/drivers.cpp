@@ -8,6 +8,7 @@
 #include <filesystem>
 
 #include "base/error.h"
+#include "base/program_folder.h"
 #include "device/ascend/releases.h"
 #include "device/cuda.h"
 
@@ -94,10 +95,7 @@ Driver& named_plugin() {
 
 /// Ascend's driver is a plug-in beside the program, which so starts without CANN, and can say that
 /// it is missing.
-fs::path ascend_plugin_file() {
-  std::error_code ignored;
-  return fs::read_symlink("/proc/self/exe", ignored).replace_filename("libsinew_npu.so");
-}
+fs::path ascend_plugin_file() { return program_folder() / "libsinew_npu.so"; }
 
 bool is_built_for(const Vendor& vendor) {
   if (vendor.device == "npu") return fs::exists(ascend_plugin_file());
