@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/declarations.h"
 #include "base/log.h"
 #include "base/text.h"
 
@@ -360,10 +361,12 @@ std::vector<Declaration> Options::declarations() const {
   return all;
 }
 
-std::string Options::help() const {
+std::string Options::help() const { return format_help(declarations()); }
+
+std::string format_help(std::span<const Declaration> declarations) {
   std::string text;
   std::vector<std::string> accepted;
-  for (const Declaration& option : declarations()) {
+  for (const Declaration& option : declarations) {
     if (option.kind == Declaration::Kind::kUnused) accepted.push_back("--" + option.name);
     if (option.kind != Declaration::Kind::kField) continue;
     const std::string values =

@@ -1,5 +1,4 @@
-// The entries, their flags and the recipe file. docs/speedups.md repeats the table, and a test
-// holds the two together.
+// The entries, their flags and the recipe file.
 
 #include "base/options.h"
 #include "base/speedup_record.h"

@@ -1,4 +1,3 @@
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -42,12 +41,6 @@ int run_benchmark(Arguments arguments, BenchOptions chosen, Json (*measure)(cons
   return 0;
 }
 
-struct Benchmark {
-  std::string_view name;
-  CommandHelp help;
-  std::function<int(Arguments, const CommandHelp&)> run;
-};
-
 template <class BenchOptions>
 auto runner(Json (*measure)(const BenchOptions&), const BenchOptions& defaults = {}) {
   return [=](Arguments arguments, const CommandHelp& help) {
@@ -55,47 +48,31 @@ auto runner(Json (*measure)(const BenchOptions&), const BenchOptions& defaults =
   };
 }
 
-std::vector<Benchmark> benchmark_table() {
+std::vector<Subcommand> benchmark_table() {
   return {
       {"infer",
+       runner(bench_infer),
        {"sinew bench infer --policy.type=TYPE [FLAGS]",
         "Times one action chunk. A new policy has random weights and needs no download.",
-        policy_settings_help()},
-       runner(bench_infer)},
+        policy_settings_help()}},
       {"train",
+       runner(bench_train, {.workload = {.batch_size = 8}}),
        {"sinew bench train --policy.type=TYPE [FLAGS]",
-        "Times one training step on a batch that is already loaded.", policy_settings_help()},
-       runner(bench_train, {.workload = {.batch_size = 8}})},
+        "Times one training step on a batch that is already loaded.", policy_settings_help()}},
       {"data",
-       {"sinew bench data --dataset.root=DIR [FLAGS]", "Times the loading of shuffled batches."},
-       runner(bench_data)},
+       runner(bench_data),
+       {"sinew bench data --dataset.root=DIR [FLAGS]", "Times the loading of shuffled batches."}},
       {"env",
+       runner(bench_env),
        {"sinew bench env [--env.type=TYPE] [FLAGS]",
-        "Times a simulator's steps, or whole episodes.", env_settings_help()},
-       runner(bench_env)},
+        "Times a simulator's steps, or whole episodes.", env_settings_help()}},
   };
 }
 
 }  // namespace
 
 int bench_command(Arguments arguments) {
-  const std::string name = arguments.empty() ? "" : arguments.front();
-  std::vector<std::string_view> names;
-  for (const Benchmark& benchmark : benchmark_table()) {
-    if (benchmark.name == name) {
-      return benchmark.run(arguments.subspan(1), benchmark.help);
-    }
-    names.push_back(benchmark.name);
-  }
-  if (name != "--help" && name != "-h") {
-    fail_usage("Name the part to measure first: sinew bench {} [FLAGS].", fmt::join(names, "|"));
-  }
-  fmt::print("Usage: sinew bench PART [FLAGS]\n\n");
-  for (const Benchmark& benchmark : benchmark_table()) {
-    fmt::print("  {:<7}{}\n", benchmark.name, benchmark.help.summary);
-  }
-  fmt::print("\n`sinew bench PART --help` lists a part's flags.\n");
-  return 0;
+  return run_subcommand("sinew bench", benchmark_table(), arguments);
 }
 
 }  // namespace sinew

@@ -41,7 +41,7 @@ namespace {
 
 std::string overview() {
   std::string text =
-      "Sinew trains and evaluates robot policies.\n\nUsage: sinew COMMAND [FLAGS]\n\n";
+      "Sinew trains, evaluates and serves robot policies.\n\nUsage: sinew COMMAND [FLAGS]\n\n";
   for (const Command& command : command_table()) {
     text += fmt::format("  {:<12}{}\n", command.name, command.summary);
   }

@@ -18,12 +18,10 @@ Json catalogue_as_json() {
   return {{"version", 1}, {"speedups", entries}};
 }
 
-int list_speedups(Arguments arguments) {
+int list_speedups(Arguments arguments, const CommandHelp& help) {
   bool json = false;
   Options options;
   options.add("json", json, "print one JSON object");
-  const CommandHelp help{.usage = "sinew opt list [--json]",
-                         .summary = "Lists the speed-ups that --opt.NAME switches."};
   if (!parse_or_help(options, arguments, help)) return 0;
   if (json) {
     fmt::print("{}\n", dump_json(catalogue_as_json()));
@@ -45,18 +43,18 @@ int list_speedups(Arguments arguments) {
 }  // namespace
 
 int opt_command(Arguments arguments) {
-  const std::string action = arguments.empty() ? "" : arguments.front();
-  if (action == "list") return list_speedups(arguments.subspan(1));
-  if (action == "verify") return verify_speedups(arguments.subspan(1));
-  if (action != "--help" && action != "-h") {
-    fail_usage("Name the action first: sinew opt list, or sinew opt verify TRAIN_FLAGS.");
-  }
-  fmt::print(
-      "Usage: sinew opt ACTION [FLAGS]\n\n"
-      "  list    each speed-up, its exactness, when it applies and what it depends on\n"
-      "  verify  what each does to the loss, gradients, time and memory of a training command\n\n"
-      "`sinew opt ACTION --help` lists an action's flags.\n");
-  return 0;
+  const CommandHelp list{
+      .usage = "sinew opt list [--json]",
+      .summary = "Lists each speed-up, its exactness, when it applies and what it depends on."};
+  const CommandHelp verify{
+      .usage = "sinew opt verify TRAIN_FLAGS [FLAGS]",
+      .summary =
+          "Trains for a few steps with each speed-up on and off, on your own model, data and "
+          "device, and reports the change in loss, gradients, time and memory. The status is 1 if "
+          "one exceeds its exactness class. Nothing is written to --output_dir.",
+      .also_flags_of = "train"};
+  return run_subcommand(
+      "sinew opt", {{"list", list_speedups, list}, {"verify", verify_speedups, verify}}, arguments);
 }
 
 }  // namespace sinew

@@ -254,19 +254,12 @@ bool report_failures(const Verification& verification, const SpeedupOptions& ask
 
 }  // namespace
 
-int verify_speedups(Arguments arguments) {
+int verify_speedups(Arguments arguments, const CommandHelp& help) {
   VerifyOptions chosen;
   bool json = false;
   Options options;
   options.group("verify", chosen);
   options.add("json", json, "print one JSON object");
-  const CommandHelp help{
-      .usage = "sinew opt verify TRAIN_FLAGS [FLAGS]",
-      .summary =
-          "Trains for a few steps with each speed-up on and off, on your own model, data and "
-          "device, and reports the change in loss, gradients, time and memory. The status is 1 if "
-          "one exceeds its exactness class. Nothing is written to --output_dir.",
-      .more = "\nEvery other flag is read as by `sinew train`, --config_path and --nproc too.\n"};
   const auto [own_flags, train_flags] = separate_flags(arguments);
   if (!parse_or_help(options, own_flags, help)) return 0;
   TrainOptions train = *parse_train_options(train_flags, TrainOutput::kNone);

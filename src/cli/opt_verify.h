@@ -10,7 +10,7 @@
 namespace sinew {
 
 /// `sinew opt verify`.
-int verify_speedups(Arguments arguments);
+int verify_speedups(Arguments arguments, const CommandHelp& help);
 
 enum class Verdict : std::uint8_t { kHolds, kExceeds, kNotApplied, kNotCompared };
 

@@ -9,6 +9,7 @@
 #include "envs/hover/hover.h"
 #include "envs/libero/libero.h"
 #include "envs/pusht/pusht.h"
+#include "envs/settings.h"
 #include "envs/tabletop/tabletop.h"
 
 namespace sinew {
@@ -17,7 +18,7 @@ namespace {
 struct EnvType {
   std::string_view name;
   std::unique_ptr<Simulator> (*make)(const Json& settings);
-  std::string (*help)();
+  std::vector<Declaration> (*declare)();
 };
 
 /// The table's row for a simulator that `Make` starts from the options struct `Settings`.
@@ -32,13 +33,7 @@ constexpr EnvType env_type(std::string_view name) {
                 options.apply({{"env", values}}, "");
                 return Make(settings);
               },
-          .help =
-              [] {
-                Settings settings;
-                Options options;
-                options.group("env", settings);
-                return options.help();
-              }};
+          .declare = [] { return declarations_of("env", Settings{}); }};
 }
 
 constexpr std::array kEnvTypes{
@@ -76,10 +71,19 @@ std::unique_ptr<Simulator> make_simulator(const EnvOptions& options) {
   fail_usage("--env.type={} is not one of Sinew's simulators. It has: {}.", options.type, names);
 }
 
+std::vector<TypeSettings> env_settings() {
+  std::vector<TypeSettings> all;
+  all.reserve(kEnvTypes.size());
+  for (const EnvType& type : kEnvTypes) {
+    all.push_back({.type = std::string(type.name), .flags = type.declare()});
+  }
+  return all;
+}
+
 std::string env_settings_help() {
   std::string help;
   for (const EnvType& type : kEnvTypes) {
-    help += fmt::format("With --env.type={}:\n{}", type.name, type.help());
+    help += fmt::format("With --env.type={}:\n{}", type.name, format_help(type.declare()));
   }
   return help;
 }

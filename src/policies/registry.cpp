@@ -18,6 +18,7 @@
 #include "policies/openvla/plan.h"
 #include "policies/pi05/plan.h"
 #include "policies/plan_request.h"
+#include "policies/settings.h"
 #include "policies/smolvla/plan.h"
 
 namespace sinew {
@@ -29,16 +30,17 @@ constexpr const char* kRecomputationKey = "gradient_checkpointing";
 struct PolicyType {
   std::string_view name;
   std::unique_ptr<PolicyPlan> (*plan)(const PlanRequest&);
-  std::string (*help)();
+  std::vector<Declaration> (*declare)();
 };
 
 constexpr std::array kPolicyTypes{
-    PolicyType{.name = "pi05", .plan = pi05::plan, .help = pi05::settings_help},
-    PolicyType{.name = "act", .plan = act::plan, .help = act::settings_help},
-    PolicyType{.name = "smolvla", .plan = smolvla::plan, .help = smolvla::settings_help},
-    PolicyType{.name = "diffusion", .plan = diffusion::plan, .help = diffusion::settings_help},
-    PolicyType{.name = "openvla", .plan = openvla::plan, .help = openvla::settings_help},
-    PolicyType{.name = mlp::kType, .plan = mlp::plan, .help = mlp::settings_help},
+    PolicyType{.name = "pi05", .plan = pi05::plan, .declare = pi05::declare_settings},
+    PolicyType{.name = "act", .plan = act::plan, .declare = act::declare_settings},
+    PolicyType{.name = "smolvla", .plan = smolvla::plan, .declare = smolvla::declare_settings},
+    PolicyType{
+        .name = "diffusion", .plan = diffusion::plan, .declare = diffusion::declare_settings},
+    PolicyType{.name = "openvla", .plan = openvla::plan, .declare = openvla::declare_settings},
+    PolicyType{.name = mlp::kType, .plan = mlp::plan, .declare = mlp::declare_settings},
 };
 
 std::vector<std::string> policy_type_names() {
@@ -268,13 +270,22 @@ std::unique_ptr<PolicyPlan> plan_policy(const PolicyOptions& options,
   return with_recomputation(plan_with(options, rename_map, &data), options);
 }
 
+std::vector<TypeSettings> policy_settings() {
+  std::vector<TypeSettings> all;
+  all.reserve(kPolicyTypes.size());
+  for (const PolicyType& type : kPolicyTypes) {
+    all.push_back({.type = std::string(type.name), .flags = type.declare()});
+  }
+  return all;
+}
+
 std::string policy_settings_help() {
   std::string text;
   for (const PolicyType& type : kPolicyTypes) {
     text += fmt::format(
         "\nFlags of {} policies (a checkpoint or --policy.size changes the "
         "defaults):\n{}",
-        type.name, type.help());
+        type.name, format_help(type.declare()));
   }
   return text;
 }

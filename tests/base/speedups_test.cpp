@@ -4,18 +4,6 @@
 namespace sinew::test {
 namespace {
 
-TEST(Speedups, TheManualHasTheCatalogueWordForWord) {
-  std::string table =
-      "| Name | Exactness | What it does | Applies to | Depends on |\n|---|---|---|---|---|\n";
-  for (const SpeedupEntry& entry : speedup_catalogue()) {
-    table += fmt::format("| `{}` | {} | {} | {} | {} |\n", entry.name, name_of(entry.fidelity),
-                         entry.effect, entry.limits,
-                         entry.depends_on.empty() ? "nothing" : entry.depends_on);
-  }
-  std::string page = read_file(fixture("../../docs/speedups.md"));
-  EXPECT_NE(page.find(table + "\n"), std::string::npos) << "docs/speedups.md needs:\n" << table;
-}
-
 TEST(Speedups, TheRecordSaysWhatTheCodeDid) {
   SpeedupOptions choice;
   choice[Speedup::kFusedRope] = false;

@@ -86,11 +86,6 @@ class ActPlanner : Planner {
 
 std::unique_ptr<PolicyPlan> plan(const PlanRequest& request) { return ActPlanner(request).run(); }
 
-std::string settings_help() {
-  Settings settings;
-  Options options;
-  options.group("policy", settings);
-  return options.help();
-}
+std::vector<Declaration> declare_settings() { return declarations_of("policy", Settings{}); }
 
 }  // namespace sinew::act

@@ -172,11 +172,6 @@ std::unique_ptr<PolicyPlan> plan(const PlanRequest& request) {
   return DiffusionPlanner(request).run();
 }
 
-std::string settings_help() {
-  Config config;
-  Options options;
-  options.group("policy", config);
-  return options.help();
-}
+std::vector<Declaration> declare_settings() { return declarations_of("policy", Config{}); }
 
 }  // namespace sinew::diffusion

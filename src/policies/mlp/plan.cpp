@@ -170,11 +170,6 @@ std::unique_ptr<PolicyPlan> plan(const PlanRequest& request) {
   return plan_to_load(declare_policy(with_flags({}, request), interface, request), {});
 }
 
-std::string settings_help() {
-  Config config;
-  Options options;
-  options.group("policy", config);
-  return options.help();
-}
+std::vector<Declaration> declare_settings() { return declarations_of("policy", Config{}); }
 
 }  // namespace sinew::mlp

@@ -1,8 +1,9 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <vector>
 
+#include "base/declarations.h"
 #include "policies/plan_request.h"
 
 namespace sinew::mlp {
@@ -10,6 +11,6 @@ namespace sinew::mlp {
 /// Of an `ActorCritic`. A new one reads all the vectors among the data's observations. A trained
 /// one keeps its sizes and its range of actions, and the data must have as many values.
 std::unique_ptr<PolicyPlan> plan(const PlanRequest& request);
-std::string settings_help();
+std::vector<Declaration> declare_settings();
 
 }  // namespace sinew::mlp

@@ -1,13 +1,14 @@
 #pragma once
 
 #include <memory>
-#include <string>
+#include <vector>
 
+#include "base/declarations.h"
 #include "policies/plan_request.h"
 
 namespace sinew::openvla {
 
 std::unique_ptr<PolicyPlan> plan(const PlanRequest& request);
-std::string settings_help();
+std::vector<Declaration> declare_settings();
 
 }  // namespace sinew::openvla
