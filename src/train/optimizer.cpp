@@ -45,7 +45,8 @@ void OptimizerOptions::describe(Options& options) {
   options.add("type", type, "muon updates the hidden matrices with Muon, and the rest with AdamW")
       .one_of({"adamw", "adam", "muon"});
   options.add("lr", lr, "peak learning rate").above(0);
-  options.add("weight_decay", weight_decay, "decoupled, except under adam").at_least(0);
+  options.add("weight_decay", weight_decay, "decoupled; under adam it is L2, and by default 0")
+      .at_least(0);
   options.add("grad_clip_norm", grad_clip_norm, "largest gradient norm; 0 is none").at_least(0);
   options.add("betas", betas, "decay of AdamW's two moments").at_least(0).at_most(0.999999);
   options.add("eps", eps, "AdamW's epsilon").above(0);
