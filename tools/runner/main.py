@@ -6,7 +6,12 @@ Each command first installs and builds whatever it needs, under build/.
   build                build the program, build/bin/sinew
     --torch=DIR        against this PyTorch from now on, or with `pinned` against Sinew's own
     --torch_npu=DIR    and for Ascend's cards, with this libtorch_npu
+  install --prefix=DIR copy it to DIR/bin, with all that it needs, and the C++ library
+  package              build a conda package
   test [CTEST FLAGS]   run the tests; `-R data` runs one folder's
+  fuzz [TARGET...]     fuzz the parsers under the address and undefined-behaviour sanitizers
+    --seconds=N        for so long each; by default 120
+  sanitize [FLAGS]     run the tests of threaded code under the thread sanitizer; flags as for test
   lint [PATH...]       check layout, layer order, clang-tidy, ruff, mypy and shellcheck
   format [PATH...]     lay out C++ and Python files in place
   conformance [FLAGS]  compare Sinew's results with LeRobot's, through pytest
@@ -16,7 +21,7 @@ Variables:
   SINEW_JOBS           compilers at once; by default, what the cores and memory allow
   SINEW_CUDA           1 or 0: build for NVIDIA cards or not; by default, if the host has one
   SINEW_ENV, SINEW_CUDA_ENV, SINEW_VENDOR_ENV, SINEW_LINT_ENV, SINEW_PEER_ENV, SINEW_TENSORFLOW_ENV,
-  SINEW_S3_ENV, SINEW_S3_CLIENTS_ENV, SINEW_CROSS_ENV,
+  SINEW_S3_ENV, SINEW_S3_CLIENTS_ENV, SINEW_CROSS_ENV, SINEW_PACKAGING_ENV,
   SINEW_GENESIS_ENV    an existing environment to use instead of installing one
   SINEW_SAMPLES        a folder of public datasets for the tests that read them
   SINEW_ASSETS         LIBERO's and ALOHA's files for conformance and bench, as for --env.assets
@@ -34,7 +39,11 @@ from typing import NoReturn
 
 import building
 import environments
+import fuzzing
+import installing
 import lint
+import packaging_conda
+import sanitizing
 import vendors
 from workspace import PROGRAM, ROOT, RunError, say, variables_for
 
@@ -88,17 +97,23 @@ def conformance(arguments: list[str]) -> int:
     folder = [] if named_files else [str(ROOT / "tools/conformance")]
     building.build("libero_probe")
     building.build("libero_twins")
+    building.build("echo_server")
     become_peer(["-m", "pytest", *folder, *arguments])
 
 
 def bench(arguments: list[str]) -> int:
+    building.build("echo_server")
     become_peer([str(ROOT / "tools/bench/compare.py"), *arguments])
 
 
 COMMANDS = {
     "demo": demo,
     "build": build,
+    "install": installing.install,
+    "package": packaging_conda.package,
     "test": test,
+    "fuzz": fuzzing.fuzz,
+    "sanitize": sanitizing.check_threads,
     "lint": lint.check,
     "format": lint.reformat,
     "conformance": conformance,
