@@ -1,6 +1,9 @@
+#include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <sstream>
+#include <utility>
 
 #include "base/json.h"
 #include "base/text.h"
@@ -18,7 +21,7 @@ class YamlConverter {
       fail("{} has more than {} values or {} levels. Check that it is the right file.", source_,
            kMaxValues, kMaxYamlDepth);
     }
-    if (node.IsScalar()) return node.Scalar();
+    if (node.IsScalar()) return text_of(node);
     if (node.IsMap()) return convert_map(node, depth);
     if (!node.IsSequence()) return nullptr;
     Json list = Json::array();
@@ -30,13 +33,23 @@ class YamlConverter {
   static constexpr int kMaxYamlDepth = 64;
   static constexpr std::size_t kMaxValues = 1'000'000;
   static constexpr std::size_t kMaxKeys = 10'000;
+  static constexpr std::size_t kMaxTextBytes = 32'000'000;
+
+  const std::string& text_of(const YAML::Node& node) {
+    text_bytes_ += node.Scalar().size();
+    if (text_bytes_ > kMaxTextBytes) {
+      fail("{} stands for more than {} bytes of text. Check that it is the right file.", source_,
+           kMaxTextBytes);
+    }
+    return node.Scalar();
+  }
 
   Json convert_map(const YAML::Node& node, int depth) {
     if (node.size() > kMaxKeys) fail("{} has a map of more than {} keys.", source_, kMaxKeys);
     Json map = Json::object();
     Json inherited = Json::array();
     for (const auto& member : node) {
-      const std::string key = member.first.Scalar();
+      const std::string key = text_of(member.first);
       Json value = convert(member.second, depth + 1);
       if (key == "<<") {
         inherited = value.is_array() ? value : Json::array({value});
@@ -46,14 +59,46 @@ class YamlConverter {
       }
     }
     for (const Json& parent : inherited) {
-      const Json members = json_detail::to_map(parent, fmt::format("{}: <<", source_));
-      for (const auto& [key, value] : members.items()) map.emplace(key, Json(value));
+      if (!parent.is_object()) fail("{}: what follows << must be a map, or maps.", source_);
+      for (const auto& [key, value] : parent.items()) map.emplace(key, Json(value));
     }
     return map;
   }
 
   std::string_view source_;
   std::size_t values_ = 0;
+  std::size_t text_bytes_ = 0;
+};
+
+/// At a comma outside any list, yaml-cpp reads one empty document after another without moving on.
+class StallDetector final : public YAML::EventHandler {
+ public:
+  static void check(const std::string& text) {
+    std::istringstream stream(text);
+    YAML::Parser parser(stream);
+    for (StallDetector detector; parser.HandleNextDocument(detector);) {
+    }
+  }
+
+  void OnDocumentStart(const YAML::Mark& mark) override {
+    if (std::exchange(last_start_, mark.pos) == mark.pos) {
+      throw YAML::ParserException(mark, "no value can begin here");
+    }
+  }
+  void OnDocumentEnd() override {}
+  void OnNull(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnAlias(const YAML::Mark&, YAML::anchor_t) override {}
+  void OnScalar(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                const std::string&) override {}
+  void OnSequenceStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                       YAML::EmitterStyle::value) override {}
+  void OnSequenceEnd() override {}
+  void OnMapStart(const YAML::Mark&, const std::string&, YAML::anchor_t,
+                  YAML::EmitterStyle::value) override {}
+  void OnMapEnd() override {}
+
+ private:
+  int last_start_ = -1;
 };
 
 /// Two characters that look like spaces, and that YAML does not take for them.
@@ -71,6 +116,7 @@ Json parse_yaml(std::string_view text, std::string_view source) {
   // YAML allows a lone CR as a line break, and yaml-cpp does not.
   if (lines.find('\n') == std::string::npos) std::ranges::replace(lines, '\r', '\n');
   try {
+    StallDetector::check(lines);
     std::vector<YAML::Node> documents = YAML::LoadAll(lines);
     std::erase_if(documents, [](const YAML::Node& document) { return document.IsNull(); });
     if (documents.size() > 1) fail("{} holds several YAML documents. Keep one.", source);

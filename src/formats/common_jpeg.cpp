@@ -187,9 +187,12 @@ class CommonDecoder {
             reader.bits_since(start) > scan_bits) {
           return false;
         }
-        inverse_transform(pairs[0], luma_steps, rows[0] + x, rows[0] + x + 8, stride);
-        inverse_transform(pairs[1], luma_steps, rows[1] + x, rows[1] + x + 8, stride);
-        inverse_transform(pairs[2], chroma_steps, rows[2] + (x / 2), rows[3] + (x / 2), stride);
+        const std::int64_t half = x / 2;
+        if (!inverse_transform(pairs[0], luma_steps, rows[0] + x, rows[0] + x + 8, stride) ||
+            !inverse_transform(pairs[1], luma_steps, rows[1] + x, rows[1] + x + 8, stride) ||
+            !inverse_transform(pairs[2], chroma_steps, rows[2] + half, rows[3] + half, stride)) {
+          return false;
+        }
       }
       convert_band(top, rgb);
     }

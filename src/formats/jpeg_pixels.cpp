@@ -161,7 +161,14 @@ SINEW_AVX2_INLINE void convert_32(const std::uint8_t* luma, Pixels blue, Pixels 
   }
 }
 
-SINEW_AVX2 void transform_pair(BlockPair& coefficients, const BlockPair& steps, std::uint8_t* left,
+/// Whether the values lie within 15 bits, so that no sum of two overflows. A picture's have 13.
+SINEW_AVX2_INLINE bool are_moderate(const Rows& rows) {
+  Lanes bits{};
+  for (const Lanes& row : rows) bits = _mm256_or_si256(bits, _mm256_abs_epi16(row));
+  return _mm256_testz_si256(bits, _mm256_set1_epi16(-16384)) != 0;
+}
+
+SINEW_AVX2 bool transform_pair(BlockPair& coefficients, const BlockPair& steps, std::uint8_t* left,
                                std::uint8_t* right, std::int64_t stride) {
   Rows rows;
   for (int i = 0; i < 8; ++i) {
@@ -169,13 +176,16 @@ SINEW_AVX2 void transform_pair(BlockPair& coefficients, const BlockPair& steps, 
     rows[i] = _mm256_mullo_epi16(load_lanes(row), load_lanes(&steps.values[i * BlockPair::kRow]));
     _mm256_storeu_si256(reinterpret_cast<__m256i*>(row), Lanes{});
   }
-  rows = transposed(transform_columns<18>(transposed(transform_columns<11>(rows))));
+  rows = transform_columns<11>(rows);
+  if (!are_moderate(rows)) return false;
+  rows = transposed(transform_columns<18>(transposed(rows)));
   for (int i = 0; i < 8; i += 2) {
     const Lanes samples =
         _mm256_add_epi8(_mm256_packs_epi16(rows[i], rows[i + 1]), _mm256_set1_epi8(-128));
     store_two_rows(_mm256_castsi256_si128(samples), left + (i * stride), stride);
     store_two_rows(_mm256_extracti128_si256(samples, 1), right + (i * stride), stride);
   }
+  return true;
 }
 
 SINEW_AVX2 void convert_pixels(const std::uint8_t* luma, ChromaRows blue, ChromaRows red,
@@ -194,9 +204,9 @@ SINEW_AVX2 void convert_pixels(const std::uint8_t* luma, ChromaRows blue, Chroma
 
 bool has_pixel_kernels() { return __builtin_cpu_supports("avx2"); }
 
-void inverse_transform(BlockPair& coefficients, const BlockPair& steps, std::uint8_t* left,
+bool inverse_transform(BlockPair& coefficients, const BlockPair& steps, std::uint8_t* left,
                        std::uint8_t* right, std::int64_t stride) {
-  transform_pair(coefficients, steps, left, right, stride);
+  return transform_pair(coefficients, steps, left, right, stride);
 }
 
 void convert_row(const std::uint8_t* luma, ChromaRows blue, ChromaRows red, std::int64_t width,
@@ -211,7 +221,9 @@ void convert_row(const std::uint8_t* luma, ChromaRows blue, ChromaRows red, std:
 namespace sinew::jpeg {
 
 bool has_pixel_kernels() { return false; }
-void inverse_transform(BlockPair&, const BlockPair&, std::uint8_t*, std::uint8_t*, std::int64_t) {}
+bool inverse_transform(BlockPair&, const BlockPair&, std::uint8_t*, std::uint8_t*, std::int64_t) {
+  return false;
+}
 void convert_row(const std::uint8_t*, ChromaRows, ChromaRows, std::int64_t, std::uint8_t*) {}
 
 }  // namespace sinew::jpeg

@@ -20,8 +20,9 @@ struct alignas(32) BlockPair {
 };
 
 /// Multiplies by `steps`, and writes the inverse transforms as 8 rows of 8 samples at `left` and at
-/// `right`, `stride` bytes apart. It leaves `coefficients` zero.
-void inverse_transform(BlockPair& coefficients, const BlockPair& steps, std::uint8_t* left,
+/// `right`, `stride` bytes apart. It leaves `coefficients` zero. False if they are far larger than
+/// any picture's, where libjpeg's arithmetic overflows in ways of its own.
+bool inverse_transform(BlockPair& coefficients, const BlockPair& steps, std::uint8_t* left,
                        std::uint8_t* right, std::int64_t stride);
 
 /// The two rows of a half-size plane between which a row of pixels lies. They are read from

@@ -52,9 +52,12 @@ SafetensorsFile::Entry parse_tensor_entry(const Json& description, std::string_v
   }
   auto bytes = static_cast<std::int64_t>(at::elementSize(type->second));
   bool is_valid = begin <= end && shape.size() <= kMaxRank;
+  // An axis of length 0 must not hide others whose product overflows.
   for (const std::int64_t length : shape) {
-    is_valid = is_valid && length >= 0 && !__builtin_mul_overflow(bytes, length, &bytes);
+    is_valid = is_valid && length >= 0 &&
+               !__builtin_mul_overflow(bytes, std::max<std::int64_t>(length, 1), &bytes);
   }
+  if (std::ranges::count(shape, 0) > 0) bytes = 0;
   if (!is_valid || std::cmp_not_equal(bytes, end - begin)) {
     fail_as_damaged(path, fmt::format("the shape of tensor {} does not match its bytes", name));
   }

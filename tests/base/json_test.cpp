@@ -43,6 +43,11 @@ TEST(Json, YamlTakesAnyLineBreakAndNamesInvisibleFaults) {
       fails_with([] { parse_yaml("a:\n\tb: 1\n", "x.yaml"); }, {"x.yaml", "line 2", "tabs"}));
 }
 
+TEST(Json, YamlNamesAStrayComma) {
+  EXPECT_TRUE(fails_with([] { parse_yaml("{a: 1},", "x.yaml"); }, {"x.yaml", "column 7"}));
+  EXPECT_EQ(parse_yaml("---\n---\na: 1\n...\n---\n", "t")["a"], "1");
+}
+
 TEST(Json, YamlAliasesCannotExpandWithoutBound) {
   std::string text = "a0: &a0 [x, x, x, x, x, x, x, x, x, x]\n";
   for (int i = 1; i < 12; ++i) {

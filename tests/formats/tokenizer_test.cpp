@@ -117,6 +117,16 @@ TEST(Tokenizer, RefusesWhatItDoesNotImplementByName) {
       {"T5Tokenizer"}));
 }
 
+TEST(Tokenizer, RefusesStagesThatInflateAText) {
+  const auto encode = [](std::size_t inserted_bytes) {
+    const Json patch{{"normalizer", {{"content", std::string(inserted_bytes, 'a')}}}};
+    return load_patched("gemma", patch, nullptr).encode(std::string(100, ' '), 8);
+  };
+  EXPECT_EQ(encode(16).size(), 8);
+  EXPECT_TRUE(test::fails_with([&] { encode(64); }, {"tokenizer.json", "16 times as long"}));
+  EXPECT_TRUE(test::fails_with([&] { encode(65); }, {"tokenizer.json", "inserts 65 bytes"}));
+}
+
 TEST(Tokenizer, NamesABrokenFile) {
   const test::TemporaryFolder folder;
   EXPECT_TRUE(test::fails_with([&] { Tokenizer::load(folder.path()); }, {"no tokenizer.json"}));

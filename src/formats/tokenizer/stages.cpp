@@ -43,6 +43,15 @@ std::string nonempty_text(const Json& object, std::string_view key, std::string_
   return text;
 }
 
+/// For what a stage puts into a text, perhaps at every character.
+std::string require_short(std::string inserted, std::string_view source) {
+  constexpr std::size_t kMostBytes = 64;
+  if (inserted.size() > kMostBytes) {
+    fail("{}: a stage inserts {} bytes, and the limit is {}", source, inserted.size(), kMostBytes);
+  }
+  return inserted;
+}
+
 Pattern literal_pattern(std::string literal) {
   return [literal = std::move(literal)](std::string_view text) {
     std::vector<Match> matches;
@@ -147,7 +156,7 @@ void read_byte_level(const Json& stage, std::string_view source, std::vector<Pre
 }
 
 void read_metaspace(const Json& stage, std::string_view source, std::vector<PreTokenizer>& steps) {
-  const std::string mark = nonempty_text(stage, "replacement", source);
+  const std::string mark = require_short(nonempty_text(stage, "replacement", source), source);
   const bool prefixed = json_get_or(stage, "add_prefix_space", true, source);
   const auto scheme =
       json_get_or<std::string>(stage, "prepend_scheme", prefixed ? "always" : "never", source);
@@ -193,10 +202,11 @@ std::vector<Normalizer> read_normalizers(const Json& stage, std::string_view sou
   for (const Json& step : flattened(stage, "normalizers", source)) {
     const std::string type = stage_type(step, source);
     if (type == "Replace") {
-      steps.push_back(replace_normalizer(read_pattern(step, source),
-                                         json_get<std::string>(step, "content", source)));
+      std::string content = require_short(json_get<std::string>(step, "content", source), source);
+      steps.push_back(replace_normalizer(read_pattern(step, source), std::move(content)));
     } else if (type == "Prepend") {
-      steps.emplace_back([prefix = nonempty_text(step, "prepend", source)](std::string& text) {
+      const std::string prefix = require_short(nonempty_text(step, "prepend", source), source);
+      steps.emplace_back([prefix](std::string& text) {
         if (!text.empty()) text.insert(0, prefix);
       });
     } else {

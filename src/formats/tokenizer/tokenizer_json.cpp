@@ -19,24 +19,42 @@ constexpr std::int64_t kMaxId = std::int64_t{1} << 24U;
 constexpr std::size_t kMaxAddedTokenBytes = 1024;
 
 struct Pipeline {
+  std::string source;
   AddedTokens raw_tokens;
   std::vector<Normalizer> normalizers;
   AddedTokens normalized_tokens;
   std::vector<PreTokenizer> pre_tokenizers;
   Bpe model;
 
+  /// Each stage works on what the last has inserted, so a few could make a text of any size.
+  void check_growth(std::size_t bytes_before, std::size_t bytes) const {
+    constexpr std::size_t kMostGrowth = 16;
+    constexpr std::size_t kAllowance = 256;
+    if (bytes <= (kMostGrowth * bytes_before) + kAllowance) return;
+    fail("{}: its stages make a text more than {} times as long. Check that it is the right file",
+         source, kMostGrowth);
+  }
+
   [[nodiscard]] std::string normalize(std::string text) const {
-    for (const Normalizer& step : normalizers) step(text);
+    const std::size_t bytes_before = text.size();
+    for (const Normalizer& step : normalizers) {
+      step(text);
+      check_growth(bytes_before, text.size());
+    }
     return text;
   }
 
   void encode_words(Piece piece, Ids& ids) const {
+    const std::size_t bytes_before = piece.text.size();
     std::vector<Piece> pieces;
     pieces.push_back(std::move(piece));
     for (const PreTokenizer& step : pre_tokenizers) {
       std::vector<Piece> parts;
       for (const Piece& whole : pieces) step(whole, parts);
       pieces = std::move(parts);
+      std::size_t bytes = 0;
+      for (const Piece& part : pieces) bytes += part.text.size();
+      check_growth(bytes_before, bytes);
     }
     for (const Piece& word : pieces) model.encode(word.text, ids);
   }
@@ -250,6 +268,7 @@ std::map<std::string, AddedToken> read_added_tokens(const Json& file, const Json
 Encoder read_tokenizer_json(std::string_view bytes, const Json& config, std::string_view source) {
   SortedJson document = parse_document(bytes, source);
   const auto pipeline = std::make_shared<Pipeline>();
+  pipeline->source = source;
   pipeline->model = take_tables(document["model"], source);
   Json file(document);
   Json settings = config;
