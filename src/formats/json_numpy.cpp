@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,10 +14,44 @@
 namespace sinew {
 namespace {
 
+/// What the parser has yet to read. It can be made to leap over a part.
+struct UnreadText {
+  std::string_view rest;
+  std::string_view leap;
+};
+
+/// An input iterator over that. The one without a text is the end.
+class UnreadTextIterator {
+ public:
+  // NOLINTBEGIN(readability-identifier-naming): the standard's names.
+  using iterator_category = std::input_iterator_tag;
+  using value_type = char;
+  using difference_type = std::ptrdiff_t;
+  using pointer = const char*;
+  using reference = const char&;
+  // NOLINTEND(readability-identifier-naming)
+
+  explicit UnreadTextIterator(UnreadText* text = nullptr) : text_(text) {}
+
+  reference operator*() const { return text_->rest.front(); }
+  UnreadTextIterator& operator++() {
+    text_->rest.remove_prefix(1);
+    if (text_->rest.data() == text_->leap.data()) text_->rest.remove_prefix(text_->leap.size());
+    return *this;
+  }
+  bool operator==(const UnreadTextIterator& other) const { return is_end() == other.is_end(); }
+
+ private:
+  [[nodiscard]] bool is_end() const { return text_ == nullptr || text_->rest.empty(); }
+
+  UnreadText* text_;
+};
+
 class JsonNumpyReader final : public nlohmann::json_sax<Json> {
  public:
-  JsonNumpyReader(std::string_view text, std::string_view source) : builder_(source) {
-    Json::sax_parse(text, this);
+  JsonNumpyReader(std::string_view text, std::string_view source)
+      : builder_(source), size_(text.size()), unread_{.rest = text} {
+    Json::sax_parse(UnreadTextIterator(&unread_), UnreadTextIterator(), this);
   }
 
   Message take() { return builder_.take(); }
@@ -35,7 +70,8 @@ class JsonNumpyReader final : public nlohmann::json_sax<Json> {
       return put(nullptr);
     }
     if (builder_.is_at("__numpy__")) {
-      std::optional<std::string> decoded = decode_base64(text);
+      std::optional<std::string> decoded = std::exchange(decoded_ahead_, std::nullopt);
+      if (!decoded) decoded = decode_base64(text);
       if (!decoded) builder_.refuse("is not base64");
       const auto bytes = std::make_shared<const std::string>(std::move(*decoded));
       builder_.bytes(*bytes, bytes);
@@ -46,6 +82,7 @@ class JsonNumpyReader final : public nlohmann::json_sax<Json> {
   }
   bool key(string_t& name) override {
     builder_.key(name);
+    if (name == "__numpy__") decode_ahead();
     return true;
   }
   bool start_object(std::size_t /*size*/) override {
@@ -61,21 +98,38 @@ class JsonNumpyReader final : public nlohmann::json_sax<Json> {
     builder_.close();
     return true;
   }
-  bool parse_error(std::size_t position, const std::string& /*token*/,
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
                    const Json::exception& error) override {
     std::string_view cause = error.what();
     cause = cause.substr(0, cause.find("; last read"));
-    builder_.refuse(fmt::format("is not valid JSON at byte {}: {:.200}", position,
-                                cause.substr(cause.find("] ") + 2)));
+    // The parser's own line and column leave out what it leapt over.
+    const std::size_t start =
+        cause.find(cause.find(", column ") != std::string_view::npos ? ": " : "] ");
+    builder_.refuse(fmt::format("is not valid JSON at byte {}: {:.200}",
+                                size_ - unread_.rest.size(), cause.substr(start + 2)));
   }
 
  private:
+  /// The parser takes ten times as long to read a picture's text as it takes to decode. So plain
+  /// base64 that comes next is decoded where it lies, and the parser sees an empty string.
+  void decode_ahead() {
+    const std::string_view rest = unread_.rest;
+    if (!rest.starts_with(": \"") && !rest.starts_with(":\"")) return;
+    const std::size_t begin = rest.find('"') + 1;
+    const std::string_view digits = rest.substr(begin, rest.find('"', begin) - begin);
+    decoded_ahead_ = decode_base64(digits);
+    if (decoded_ahead_) unread_.leap = digits;
+  }
+
   bool put(Json value) {
     builder_.value(std::move(value));
     return true;
   }
 
   MessageBuilder builder_;
+  std::size_t size_;
+  UnreadText unread_;
+  std::optional<std::string> decoded_ahead_;
   std::optional<std::string> encoded_;
 };
 

@@ -84,7 +84,8 @@ std::optional<Response> Conversation::submit() {
 Response Conversation::response_to(const Scheduler::Answer& answer) {
   if (!answer.prediction) return Service::stopping();
   if (answer.prediction->error) return failure_response(answer.prediction->error);
-  for (const std::string& remark : query_.remarks) service_->warn_once(remark);
+  if (!query_.placement.empty()) service_->log_once(log::Level::kInfo, query_.placement);
+  for (const std::string& remark : query_.remarks) service_->log_once(log::Level::kWarning, remark);
   Response response = actions_response(session_.conclude(query_, answer.prediction->chunk), answer);
   previous_total_s_ = std::chrono::duration<double>(Scheduler::Clock::now() - arrival_).count();
   service_->metrics().observe_reply(answer.queue_s, *previous_total_s_);

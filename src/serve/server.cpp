@@ -333,7 +333,8 @@ class Doorman {
       if (!acceptor_->is_open()) return;
       if (error) {
         // Out of descriptors, as a rule. The next tick tries again.
-        service_->warn_once(fmt::format("Cannot take a connection: {}.", error.message()));
+        service_->log_once(log::Level::kWarning,
+                           fmt::format("Cannot take a connection: {}.", error.message()));
         drop_oldest_stranger();
         return;
       }

@@ -12,7 +12,7 @@ namespace sinew {
 namespace {
 
 /// Past so many different ones, clients' mistakes go only to the debug log.
-constexpr std::size_t kMostWarnings = 200;
+constexpr std::size_t kMostLoggedLines = 200;
 
 /// Those that any web page can post without the browser asking the server first.
 bool is_form_type(std::string_view media_type) {
@@ -76,7 +76,7 @@ Response Service::accounted(std::string_view endpoint, Response response) {
   if (response.status == HttpStatus::kOk) return response;
   // The message may quote the request, and a WebSocket's text must be valid UTF-8.
   response.body = Json::parse(dump_json(response.body)).get<std::string>();
-  warn_once("Refused a request: " + response.body);
+  log_once(log::Level::kWarning, "Refused a request: " + response.body);
   return response;
 }
 
@@ -91,12 +91,12 @@ Response Service::stopping() {
   return {HttpStatus::kUnavailable, "The server is stopping. Ask again once it is back."};
 }
 
-void Service::warn_once(std::string_view line) {
+void Service::log_once(log::Level level, std::string_view line) {
   constexpr std::size_t kLongestLine = 1000;
   std::string plain(line.substr(0, kLongestLine));
   std::ranges::replace_if(plain, [](unsigned char c) { return c < ' '; }, ' ');
-  const bool is_new = warnings_.size() < kMostWarnings && warnings_.insert(plain).second;
-  log::write(is_new ? log::Level::kWarning : log::Level::kDebug, plain);
+  const bool is_new = logged_.size() < kMostLoggedLines && logged_.insert(plain).second;
+  log::write(is_new ? level : log::Level::kDebug, plain);
 }
 
 Session Service::open_session() {

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/log.h"
 #include "policies/policy.h"
 #include "serve/access.h"
 #include "serve/metrics.h"
@@ -50,8 +51,8 @@ class Service {
   Response accounted(std::string_view endpoint, Response response);
   [[nodiscard]] Response too_large() const;
   [[nodiscard]] static Response stopping();
-  /// Logs a warning, unless it has been given before.
-  void warn_once(std::string_view line);
+  /// Logs a line, unless it has been logged before.
+  void log_once(log::Level level, std::string_view line);
 
   /// The first message of a WebSocket.
   [[nodiscard]] const std::string& greeting() const { return greeting_; }
@@ -74,7 +75,7 @@ class Service {
   Scheduler scheduler_{options_, metrics_};
   std::int64_t open_sessions_ = 0;
   std::uint64_t sessions_ = 0;
-  std::set<std::string> warnings_;
+  std::set<std::string> logged_;
 };
 
 }  // namespace sinew

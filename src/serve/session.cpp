@@ -35,7 +35,19 @@ void add_leftover(const Request& request, const at::Tensor& last_chunk, NamedTen
   tensors[kInferenceDelay] = at::full({1}, std::min(request.inference_delay, rows), at::kLong);
 }
 
-std::vector<std::string> remarks_on(const PolicySpec& spec, const Request& request) {
+std::string placement_of(const PolicySpec& spec, const Request& request) {
+  std::vector<std::string> pairs;
+  for (const GivenInput& input : request.inputs) {
+    if (input.key == input.name) continue;
+    pairs.push_back(fmt::format("\"{}\" as {}", input.key, renamed(input.name, spec.rename_map)));
+  }
+  if (pairs.empty()) return "";
+  return fmt::format("The policy takes {}. --rename_map chooses otherwise.",
+                     fmt::join(pairs, ", "));
+}
+
+std::vector<std::string> remarks_on(const PolicySpec& spec, const Request& request,
+                                    const SessionOptions& options) {
   std::vector<std::string> remarks;
   std::vector<std::string> absent = feature_names(spec.inputs);
   std::erase_if(absent, [](const auto& name) { return name.starts_with(kPlaceholderCamera); });
@@ -43,10 +55,6 @@ std::vector<std::string> remarks_on(const PolicySpec& spec, const Request& reque
     const Feature& own = *find_feature(spec.inputs, renamed(input.name, spec.rename_map));
     std::erase(absent, own.name);
     if (!own.is_camera()) continue;
-    if (input.key != input.name) {
-      remarks.push_back(fmt::format("\"{}\" is taken as {}. --rename_map chooses another camera.",
-                                    input.key, own.name));
-    }
     // The policies that read instructions also scale their pictures.
     const at::IntArrayRef size = input.values.sizes().slice(input.has_steps ? 1 : 0);
     if (!spec.reads_instruction && size != own.shape) {
@@ -58,7 +66,8 @@ std::vector<std::string> remarks_on(const PolicySpec& spec, const Request& reque
   if (!request.ignored.empty()) {
     remarks.push_back(fmt::format("The policy does not use {}.", request.ignored));
   }
-  if (spec.history_steps > 1 && !std::ranges::all_of(request.inputs, &GivenInput::has_steps)) {
+  if (spec.history_steps > 1 && !options.observes_every_step &&
+      !std::ranges::all_of(request.inputs, &GivenInput::has_steps)) {
     remarks.push_back(fmt::format(
         "The policy reads the latest {0} frames, and takes them from a connection's latest {0} "
         "requests. That is right only if the client sends every step; otherwise send [{0}, ...].",
@@ -100,7 +109,10 @@ Query Session::query(const Message& request) const {
     tensors[kPreviousAction] = follows ? last_chunk_.narrow(0, spec_->n_action_steps - 1, 1)
                                        : at::zeros({1, spec_->action.value_count()});
   }
-  if (calls_ == 0) query.remarks = remarks_on(*spec_, asked);
+  if (calls_ == 0) {
+    query.placement = placement_of(*spec_, asked);
+    query.remarks = remarks_on(*spec_, asked, options_);
+  }
   return query;
 }
 

@@ -19,8 +19,9 @@ struct Query {
   Batch row;
   Random stream{0, ""};
   bool starts_episode = false;
-  /// What the user should hear once, such as which camera went where. Only a session's first query
-  /// has any.
+  /// What the user should hear once, and so only in a session's first query: which key became which
+  /// input, if any did, and warnings, such as that a camera is masked.
+  std::string placement;
   std::vector<std::string> remarks;
 };
 
@@ -30,6 +31,8 @@ struct SessionOptions {
   /// With `number`, which tells sessions apart, it decides the noise of requests without a `seed`.
   std::uint64_t seed = 0;
   std::uint64_t number = 0;
+  /// The steps between predictions come through `observe`, so a history needs no warning.
+  bool observes_every_step = false;
 };
 
 /// One robot's dealings with a policy: what its requests mean, and what its episode carries from

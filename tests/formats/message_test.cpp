@@ -89,6 +89,16 @@ TEST(Messages, ScalarsAndBytesArePlainValues) {
             0);
 }
 
+TEST(Messages, Base64MayBeSpacedAndEscapedAsJsonAllows) {
+  for (const char* data : {R"(:"/wD/")", R"(: "/wD/")", R"( :  "/wD/")", R"(:"\/wD\/")"}) {
+    const std::string text =
+        fmt::format(R"({{"a": {{"__numpy__"{}, "dtype": "|u1", "shape": [3]}}}})", data);
+    EXPECT_TRUE(
+        parse_json_numpy(text, "It").arrays.at("a").equal(at::tensor({255, 0, 255}, at::kByte)))
+        << data;
+  }
+}
+
 TEST(Messages, ABadArrayIsNamed) {
   expect_both_refuse(described_array(7, "<f4", {2}), {"\"arm\" has 7 bytes", "need 8"});
   expect_both_refuse(described_array(8, "|O", {1}), {"\"arm\" has the dtype \"|O\""});

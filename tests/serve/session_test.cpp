@@ -114,8 +114,8 @@ TEST(SessionKeys, WhatWasGuessedOrLeftOutIsRemarkedOnOnce) {
   Session session(policy.spec());
   const Query first = session.query(libero_request(1, {{"sede", 3}}));
   EXPECT_TRUE(contains(fmt::format("{}", fmt::join(first.remarks, "\n")),
-                       {"\"observation/image\" is taken as observation.images.top",
-                        "side\"] are not sent", "does not use [\"sede\"]"}));
+                       {"side\"] are not sent", "does not use [\"sede\"]"}));
+  EXPECT_TRUE(contains(first.placement, {"\"observation/image\" as observation.images.top"}));
   session.conclude(first, at::zeros({10, 7}));
   EXPECT_TRUE(session.query(libero_request()).remarks.empty());
 }
