@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <ranges>
+#include <tuple>
 
 #include "base/log.h"
 #include "base/text.h"
@@ -10,6 +11,7 @@
 #include "policies/openvla/policy.h"
 #include "policies/openvla/prismatic.h"
 #include "policies/openvla/prompt.h"
+#include "policies/openvla/robot.h"
 #include "policies/planner.h"
 #include "policies/policy_features.h"
 
@@ -26,22 +28,6 @@ constexpr PolicyTraits kOpenVla{.type = kType,
                                 .steps = {.prompt = kType},
                                 .is_vla = true,
                                 .lora_targets = kAllLinearLayers};
-
-/// What OFT's code holds as constants for a kind of robot.
-struct RobotHabits {
-  std::int64_t chunk_size = 8;
-  std::int64_t cameras = 2;
-  const char* normalization_type = "bounds_q99";
-
-  static RobotHabits of(std::string_view dataset, std::int64_t action_size) {
-    constexpr std::int64_t kAlohaActionSize = 14;
-    if (action_size == kAlohaActionSize) {
-      return {.chunk_size = 25, .cameras = 3, .normalization_type = "bounds"};
-    }
-    if (lower_case(dataset).find("bridge") != std::string::npos) return {.chunk_size = 5};
-    return {};
-  }
-};
 
 struct OpenVlaFlags {
   Config config;
@@ -189,34 +175,9 @@ class OpenVlaPlanner : Planner {
     std::erase_if(maps, [](const auto& entry) { return entry.second.empty(); });
   }
 
-  /// `--policy.unnorm_key`, or as in OpenVLA's script the name of LIBERO's suite.
-  std::string wanted_statistics() {
-    const auto& [simulator, suites] = request().deployment;
-    if (!request().unnorm_key.empty() || simulator != "libero") return request().unnorm_key;
-    const std::vector<std::string> keys = statistics().keys();
-    const auto is_known = [&](const std::string& suite) {
-      return std::ranges::count(keys, suite) + std::ranges::count(keys, suite + "_no_noops") > 0;
-    };
-    if (keys.size() == 1) {
-      if (keys.front().ends_with("_no_noops") && !std::ranges::all_of(suites, is_known)) {
-        log::warn("The policy's statistics are those of {}, and --env.task is {}.", keys.front(),
-                  fmt::join(suites, ","));
-      }
-      return "";
-    }
-    if (suites.empty() || !std::ranges::all_of(suites, is_known)) return "";
-    if (suites.size() > 1) {
-      fail_usage(
-          "{} has other statistics for each of {}. Give --env.task one suite at a time, or choose "
-          "for all with --policy.unnorm_key.",
-          request().checkpoint, fmt::join(suites, ", "));
-    }
-    return *suites.begin();
-  }
-
   void choose_statistics() {
     if (data() == nullptr) {
-      blueprint_.unnorm_key = statistics().choose(wanted_statistics());
+      blueprint_.unnorm_key = choose_saved_statistics(request(), statistics());
       return;
     }
     if (find_feature(offered_, kAction) == nullptr) {
@@ -225,29 +186,8 @@ class OpenVlaPlanner : Planner {
           "--rename_map='{{\"NAME\": \"action\"}}', or compose it of several.{}",
           fmt::join(feature_names(offered_), ", "), data()->advice);
     }
-    Statistics known;
-    for (const auto& [name, values] : data()->statistics) {
-      known[renamed(name, processors().rename_map)] = values;
-    }
-    const auto add = [&](const std::string& key, const std::string& robot, const auto& mask) {
-      const auto state = known.find(statistics_key(robot, kState));
-      statistics().add(key, known[statistics_key(robot, kAction)],
-                       state == known.end() ? nullptr : &state->second, mask);
-    };
-    statistics() = {};
-    if (const std::vector<TrainingRobot>& robots = data()->robots; robots.size() > 1) {
-      if (!request().unnorm_key.empty()) {
-        fail_usage(
-            "In a mixture each robot's statistics have that robot's name. Leave out "
-            "--policy.unnorm_key, and name them by the `robot` of their entries in "
-            "--dataset.mixture.");
-      }
-      for (const TrainingRobot& robot : robots) add(robot.name, robot.name, robot.action_mask);
-      blueprint_.unnorm_key = robots.front().name;
-      return;
-    }
-    blueprint_.unnorm_key = request().unnorm_key.empty() ? data()->name : request().unnorm_key;
-    add(blueprint_.unnorm_key, "", data()->action_mask);
+    std::tie(statistics(), blueprint_.unnorm_key) =
+        statistics_of_data(request(), processors().rename_map);
   }
 
   /// Settles what depends on the variant and on the robot.
@@ -278,8 +218,11 @@ class OpenVlaPlanner : Planner {
                                    : "the checkpoint has no proprio_projector");
     }
     // At the tiny model's 32 pixels, only a wrist's camera shows enough to grasp by.
-    choose_cameras(request().size == "tiny" ? std::max<std::int64_t>(habits.cameras, 2)
-                                            : habits.cameras);
+    const std::int64_t least = request().size == "tiny" ? 2 : 1;
+    choose_cameras(chosen, {.offered = data() != nullptr ? &offered_ : nullptr,
+                            .usual_count = std::max(habits.cameras, least),
+                            .are_named = given("cameras"),
+                            .are_counted = given("num_images_in_input")});
   }
 
   /// What was saved with one variant says nothing of the other.
@@ -291,39 +234,6 @@ class OpenVlaPlanner : Planner {
     if (!given("cameras")) chosen.cameras.clear();
     if (!given("use_proprio")) chosen.use_proprio.reset();
     if (!given("normalization_type")) chosen.normalization_type.reset();
-  }
-
-  void choose_cameras(std::int64_t usual_count) {
-    std::vector<std::string>& cameras = config().cameras;
-    std::optional<std::int64_t>& count = config().num_images_in_input;
-    const auto offered = feature_names(features_of_type(offered_, FeatureType::kVisual));
-    const auto is_offered = [&](const std::string& name) {
-      return data() == nullptr || std::ranges::count(offered, name) > 0;
-    };
-    if (given("cameras") && !cameras.empty()) {
-      if (!std::ranges::all_of(cameras, is_offered)) {
-        fail_usage(
-            "--policy.cameras is {}, and the dataset has {}. Give whole names of those. Of an RLDS "
-            "dataset, only the cameras of --dataset.mapping are read.",
-            cameras, offered);
-      }
-      if (given("num_images_in_input") && count != std::ssize(cameras)) {
-        fail_usage("--policy.cameras and --policy.num_images_in_input disagree. Give only one.");
-      }
-      count = std::ssize(cameras);
-      return;
-    }
-    if (count != std::ssize(cameras) || !std::ranges::all_of(cameras, is_offered)) cameras.clear();
-    count = count.value_or(data() != nullptr
-                               ? std::clamp<std::int64_t>(std::ssize(offered), 1, usual_count)
-                               : usual_count);
-    if (data() == nullptr || !cameras.empty()) return;
-    cameras = cameras_by_role(offered, *count);
-    if (std::ssize(cameras) < *count) {
-      fail("OpenVLA is to see {} cameras (--policy.num_images_in_input), and the dataset has {}.",
-           *count, offered);
-    }
-    log::info("OpenVLA sees {}. --policy.cameras names others.", fmt::join(cameras, ", "));
   }
 
   void warn_of_collapsed_actions() {
@@ -479,11 +389,6 @@ std::unique_ptr<PolicyPlan> plan(const PlanRequest& request) {
   return OpenVlaPlanner(own).run();
 }
 
-std::string settings_help() {
-  OpenVlaFlags flags;
-  Options options;
-  options.group("policy", flags);
-  return options.help();
-}
+std::vector<Declaration> declare_settings() { return declarations_of("policy", OpenVlaFlags{}); }
 
 }  // namespace sinew::openvla
