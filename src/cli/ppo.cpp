@@ -23,8 +23,10 @@ TrainingData describe_for_ppo(const EnvSpec& spec) {
         spec.type);
   }
   if (data.features.size() < spec.observations.size()) {
-    log::warn("PPO's policy reads no pictures, so of what {} gives it sees only {}.", spec.type,
-              fmt::join(feature_names(data.features), ", "));
+    log::warn(
+        "PPO's policy reads no pictures, so of what {} gives it sees only {}. --env.obs_type may "
+        "offer more.",
+        spec.type, fmt::join(feature_names(data.features), ", "));
   }
   data.features.push_back(spec.action);
   const auto count = static_cast<std::size_t>(spec.action.value_count());

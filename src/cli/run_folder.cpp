@@ -7,14 +7,13 @@
 #include "base/system.h"
 #include "base/text.h"
 #include "base/variables.h"
+#include "cli/saved_options.h"
 #include "parallel/job.h"
 #include "parallel/world.h"
 #include "train/mirror_fetch.h"
 
 namespace sinew {
 namespace {
-
-constexpr const char* kSavedOptionsFile = "train_config.json";
 
 /// Without links, or empty.
 fs::path resolved_last_checkpoint(const fs::path& output_dir) {

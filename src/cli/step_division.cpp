@@ -1,6 +1,7 @@
 #include "cli/step_division.h"
 
 #include "base/log.h"
+#include "cli/saved_options.h"
 #include "parallel/world.h"
 #include "train/checkpoints.h"
 
@@ -18,9 +19,8 @@ BatchDivision saved_division(const fs::path& checkpoint) {
   };
   const fs::path policy = kPolicyFolder;
   const std::int64_t ranks = number(fs::path(kStateFolder) / "training_step.json", "num_processes");
-  const std::int64_t batch_size = number(policy / "train_config.json", "batch_size");
-  const std::int64_t passes =
-      number(policy / "sinew_train_config.json", "gradient_accumulation_steps");
+  const std::int64_t batch_size = number(policy / kSavedOptionsFile, "batch_size");
+  const std::int64_t passes = number(policy / kOwnOptionsFile, "gradient_accumulation_steps");
   return {.global_size = batch_size * passes * ranks, .batch_size = batch_size, .ranks = ranks};
 }
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/secrets.h"
 #include "base/speedup_record.h"
 #include "base/text.h"
 #include "base/versioned.h"
 #include "cli/algorithm_flags.h"
 #include "cli/ranks.h"
 #include "cli/run_folder.h"
+#include "cli/saved_options.h"
 #include "parallel/world.h"
 #include "policies/common_config.h"
 #include "storage/hub.h"
@@ -18,10 +18,6 @@
 
 namespace sinew {
 namespace {
-
-constexpr const char* kLeRobotFile = "train_config.json";
-constexpr const char* kOwnFile = "sinew_train_config.json";
-constexpr int kOwnFileVersion = 1;
 
 void describe_lerobot_only(Options& options) {
   for (const char* name : {"num_workers", "prefetch_factor", "persistent_workers",
@@ -35,6 +31,14 @@ void describe_lerobot_only(Options& options) {
   options.unused("checkpoint_path", "use --resume=true --config_path=FILE.");
   for (const char* name : {"rabc_progress_path", "rabc_kappa", "rabc_epsilon", "rabc_head_mode"}) {
     options.unused(name, "samples are not weighted.");
+  }
+  for (const char* name : {"momentum", "dampening", "nesterov", "soft_prompt_lr_scale",
+                           "soft_prompt_warmup_lr_scale", "optimizer_groups"}) {
+    options.fixed(fmt::format("optimizer.{}", name), nullptr,
+                  "Sinew's optimizers are adamw, adam and muon.");
+  }
+  for (const char* name : {"scheduler.num_vqvae_training_steps", "scheduler.num_cycles"}) {
+    options.fixed(name, nullptr, "Sinew has neither VQ-BeT nor its schedule.");
   }
   options.fixed("use_rabc", false, "leave it out to weight all samples equally.");
   options.fixed("sample_weighting", nullptr, "leave it out to weight all samples equally.");
@@ -109,9 +113,9 @@ void peek_at_resuming(TrainOptions& flags, Arguments arguments, const fs::path& 
 /// The options that LeRobot's file would refuse, if `config_path` is one of ours.
 void apply_own_file(Options& options, TrainOptions& chosen, const TrainOptions& flags,
                     const fs::path& config_path) {
-  const fs::path own = config_path.parent_path() / kOwnFile;
-  if (config_path.filename() != kLeRobotFile || !fs::exists(own)) return;
-  Json values = read_versioned_json(own, kOwnFileVersion);
+  const fs::path own = config_path.parent_path() / kOwnOptionsFile;
+  if (config_path.filename() != kSavedOptionsFile || !fs::exists(own)) return;
+  Json values = read_versioned_json(own, kOwnOptionsVersion);
   values.erase("version");
   if (!flags.policy.path.empty()) values["policy"].erase("size");
   options.apply(values, own.string());
@@ -120,9 +124,9 @@ void apply_own_file(Options& options, TrainOptions& chosen, const TrainOptions& 
 
 /// Somebody else wrote them, so they may not say where the user's buckets are.
 fs::path fetch_published_options(const std::string& name) {
-  const fs::path folder =
-      locate_model({.name = name, .what = "--config_path", .files = {kLeRobotFile, kOwnFile}});
-  for (const char* file : {kLeRobotFile, kOwnFile}) {
+  const fs::path folder = locate_model(
+      {.name = name, .what = "--config_path", .files = {kSavedOptionsFile, kOwnOptionsFile}});
+  for (const char* file : {kSavedOptionsFile, kOwnOptionsFile}) {
     if (!fs::exists(folder / file)) continue;
     const Json values = read_json(folder / file);
     for (const auto& [key, value] : values.items()) {
@@ -130,20 +134,25 @@ fs::path fetch_published_options(const std::string& name) {
       fail_usage(
           "{} of {} sets `{}`, which could send your run or your requests to another server. If "
           "you trust it, read {} and pass that as --config_path.",
-          file, name, key, folder / kLeRobotFile);
+          file, name, key, folder / kSavedOptionsFile);
     }
   }
-  return folder / kLeRobotFile;
+  return folder / kSavedOptionsFile;
 }
 
 void settle_recipe(const Options& options, TrainOptions& chosen, const TrainOptions& flags,
                    const fs::path& config_path) {
   // A saved recipe goes out of date when a flag changes the preset that it was made from.
-  const bool is_outdated = config_path.filename() == kLeRobotFile && !flags.policy.settings.empty();
+  const bool is_outdated =
+      config_path.filename() == kSavedOptionsFile && !flags.policy.settings.empty();
   chosen.has_own_recipe = is_outdated ? flags.has_own_recipe : is_recipe_given(options);
   // LeRobot saves a run without a schedule as null.
-  if (config_path.filename() == kLeRobotFile && !is_group_given(options, "scheduler")) {
+  if (config_path.filename() == kSavedOptionsFile && !is_group_given(options, "scheduler")) {
     chosen.recipe.schedule.type = "none";
+  }
+  // LeRobot's default depends on the type.
+  if (chosen.recipe.optimizer.type == "adam" && !options.given("optimizer.weight_decay")) {
+    chosen.recipe.optimizer.weight_decay = 0;
   }
   chosen.recipe.optimizer.uses_groups = chosen.use_policy_training_preset;
   if (!chosen.use_policy_training_preset &&
@@ -296,7 +305,8 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   const bool has_saved_mixture = !chosen.dataset.mixture.empty();
   options.parse(all);
   // In LeRobot's file the first dataset stands for the mixture.
-  if (config_path.filename() == kLeRobotFile && (has_saved_mixture || flags.dataset.is_mixture())) {
+  if (config_path.filename() == kSavedOptionsFile &&
+      (has_saved_mixture || flags.dataset.is_mixture())) {
     chosen.dataset.adopt_sources(flags.dataset);
   }
   require_same_flags(options);
@@ -315,54 +325,11 @@ std::optional<TrainOptions> parse_train_options(Arguments arguments, TrainOutput
   if (!run.empty()) chosen.output_dir = run;
   if (chosen.resume) {
     adopt_resumed_policy(chosen, flags);
+    warn_of_other_samples(chosen);
   } else if (output == TrainOutput::kRun) {
     choose_new_folder(chosen);
   }
   return chosen;
-}
-
-void save_train_options(TrainOptions options, const fs::path& policy_folder) {
-  options.runtime.opt = settled_speedups();
-  options.dataset = options.dataset.for_saving();
-  Options declared;
-  options.describe(declared);
-  Json own = declared.to_json();
-  own["resume"] = false;
-  own.erase("remote");
-  LaunchOptions::erase_from(own);
-  own.erase("doctor");
-  for (const char* key : MemoryOptions::kKeys) own.erase(key);
-
-  Json lerobot{{"dataset", options.dataset.to_lerobot_json()},
-               {"policy", saved_policy_flags(policy_folder)}};
-  if (const fs::path& base = options.policy.checkpoint(); !base.empty()) {
-    lerobot["policy"]["pretrained_path"] = fs::exists(base) ? fs::absolute(base) : base;
-  }
-  for (const char* key : {"rename_map", "output_dir", "job_name", "resume", "seed", "steps",
-                          "batch_size", "log_freq", "save_checkpoint", "save_freq", "eval_steps",
-                          "max_eval_samples", "env_eval_freq", "use_policy_training_preset"}) {
-    lerobot[key] = own[key];
-    own.erase(key);
-  }
-  lerobot["peft"] = options.policy.peft.to_lerobot_json();
-  own.erase("peft");
-  lerobot["scheduler"] = options.recipe.schedule.to_lerobot_json();
-  if (options.recipe.optimizer.type != "muon") {
-    lerobot["optimizer"] = own["optimizer"];
-    own.erase("optimizer");
-  }
-  for (const char* group : {"dataset", "policy"}) {
-    for (const auto& [key, value] : lerobot[group].items()) own[group].erase(key);
-  }
-  own["policy"].erase("path");
-  // A profile is of one command, not of every run that goes on from this checkpoint.
-  for (const char* part : {"", "-wait", "-warmup", "-active", "-repeat"}) {
-    own.erase(fmt::format("profile{}", part));
-  }
-  own["version"] = kOwnFileVersion;
-  for (Json* file : {&lerobot, &own}) drop_other_algorithm(*file, options);
-  write_json(policy_folder / kLeRobotFile, redacted_options(lerobot));
-  write_json(policy_folder / kOwnFile, redacted_options(own));
 }
 
 }  // namespace sinew

@@ -88,8 +88,4 @@ enum class TrainOutput : std::uint8_t { kRun, kNone };
 std::optional<TrainOptions> parse_train_options(Arguments arguments,
                                                 TrainOutput output = TrainOutput::kRun);
 
-/// Writes train_config.json, with only the keys that LeRobot accepts, and the other options to
-/// sinew_train_config.json. `--config_path` reads the second along with the first.
-void save_train_options(TrainOptions options, const fs::path& policy_folder);
-
 }  // namespace sinew

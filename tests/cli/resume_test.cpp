@@ -110,6 +110,15 @@ TEST_F(ResumeAuto, GoesOnWithANewModelAFineTuneAndARecipe) {
                           "cooked");
 }
 
+TEST_F(ResumeAuto, WarnsOnlyIfAFlagChangesTheSamples) {
+  ASSERT_EQ(status_of(small("run", {"--steps=1", "--dataset.episodes=[0,1,2]"})), 0);
+  log_.warnings.clear();
+  ASSERT_EQ(status_of(small("run", {"--steps=2", "--dataset.episodes=[0,1,2]"})), 0);
+  EXPECT_EQ(log_.warnings, std::vector<std::string>());
+  EXPECT_TRUE(stops(small("run", {"--steps=3", "--dataset.episodes=[0,1]"}), 0,
+                    {"other samples", "(--dataset.episodes changed)", "--policy.path="}));
+}
+
 TEST_F(ResumeAuto, GoesOnWithAMixtureHoweverItWasSpelled) {
   record_toys(folder_ / "more", 4);
   const Json listed = Json::array({"data", "more"});
