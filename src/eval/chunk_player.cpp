@@ -73,10 +73,17 @@ void ChunkPlayer::refill(std::span<ChunkState* const> states) {
 void ChunkPlayer::ask_server(std::span<ChunkState* const> states) {
   const RemotePolicy& remote = *actor_.remote;
   for (ChunkState* state : states) {
-    const bool is_first = !state->link;
-    if (is_first) state->link = std::make_unique<ServerLink>(remote.address());
-    state->link->ask(remote.dialect().request(batch_of({&state, 1}),
-                                              call_seed(state->seed, state->calls++), is_first));
+    if (!state->link) state->link = std::make_unique<ServerLink>(remote.address());
+  }
+  // openpi's server does nothing else while it predicts, and drops a handshake that takes 10 s. Its
+  // first call, which compiles, must therefore not begin before all are open.
+  for (ChunkState* state : states) {
+    if (state->calls == 0 && !state->link->greeting(/*wait_s=*/0)) return;
+  }
+  for (ChunkState* state : states) {
+    const std::uint64_t call = state->calls++;
+    state->link->ask(
+        remote.dialect().request(batch_of({&state, 1}), call_seed(state->seed, call), call == 0));
   }
   for (ChunkState* state : states) {
     const std::optional<Message> reply = state->link->reply();

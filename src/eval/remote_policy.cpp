@@ -74,9 +74,10 @@ PolicyServer PolicyServer::reach(const RemotePolicyOptions& options) {
   PolicyServer server{
       .options = options,
       .address = ServerAddress::of(options.url, options.api_key_file, options.timeout_s)};
-  const Json metadata = await_greeting(server.address, options.wait_s);
+  const std::optional<Json> metadata = ServerLink(server.address).greeting(options.wait_s);
+  if (!metadata) fail("Interrupted while waiting for the server at {}.", server.address.shown());
   if (options.dialect != "auto" && options.dialect != "sinew") return server;
-  server.spec = spec_in_greeting(metadata, server.address.shown());
+  server.spec = spec_in_greeting(*metadata, server.address.shown());
   if (!server.spec && options.dialect == "sinew") {
     fail_usage("The server at {} is not Sinew's. Leave out --policy.dialect.",
                server.address.shown());

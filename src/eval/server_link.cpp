@@ -20,10 +20,6 @@ using EventKind = WebSocket::Event::Kind;
 constexpr std::chrono::milliseconds kGlance{100};
 constexpr std::size_t kShownErrorBytes = 2000;
 
-std::string authorization_for(const ServerAddress& address) {
-  return address.api_key.empty() ? "" : "Api-Key " + address.api_key;
-}
-
 /// Empty after `stop_requested`.
 std::optional<WebSocket::Event> next_event(WebSocket& socket, const ServerAddress& address) {
   for (const Stopwatch clock; clock.seconds() < address.timeout_s;) {
@@ -43,9 +39,7 @@ std::string printable_end(std::string_view text) {
   return is_cut ? "..." + shown : shown;
 }
 
-/// The bytes of a binary message. Anything else is a failure.
-std::string bytes_of(WebSocket::Event event, const ServerAddress& address) {
-  if (event.kind == EventKind::kBinary) return std::move(event.content);
+[[noreturn]] void fail_on(const WebSocket::Event& event, const ServerAddress& address) {
   const std::string said = printable_end(event.content);
   if (event.kind == EventKind::kText) {
     fail("The server at {} answered with an error:\n{}", address.shown(), said);
@@ -65,6 +59,12 @@ std::string bytes_of(WebSocket::Event event, const ServerAddress& address) {
   }
   fail("The connection to the server at {} failed: {}. Check the URL and the server's log.",
        address.shown(), said);
+}
+
+Message message_in(const WebSocket::Event& event, const ServerAddress& address,
+                   std::string_view what) {
+  if (event.kind != EventKind::kBinary) fail_on(event, address);
+  return unpack_message(event.content, fmt::format("The {} of {}", what, address.shown()));
 }
 
 }  // namespace
@@ -88,39 +88,37 @@ std::string ServerAddress::shown() const {
   return redacted(bare);
 }
 
-Json await_greeting(const ServerAddress& address, double wait_s) {
+ServerLink::ServerLink(const ServerAddress& address) : address_(&address) { open(); }
+
+void ServerLink::open() {
+  socket_.emplace(address_->url, address_->api_key.empty() ? "" : "Api-Key " + address_->api_key);
+}
+
+std::optional<Json> ServerLink::greeting(double wait_s) {
   const Stopwatch clock;
-  for (int attempt = 0;; ++attempt) {
-    WebSocket socket(address.url, authorization_for(address));
-    std::optional<WebSocket::Event> event = next_event(socket, address);
-    if (!event) fail("Interrupted while waiting for the server at {}.", address.shown());
+  const std::string where = address_->shown();
+  for (int attempt = 1; auto event = next_event(*socket_, *address_); ++attempt) {
     if (event->kind != EventKind::kUnreachable) {
-      return unpack_message(bytes_of(std::move(*event), address),
-                            fmt::format("The greeting of {}", address.shown()))
-          .values;
+      return message_in(*event, *address_, "greeting").values;
     }
-    if (clock.seconds() >= wait_s) {
+    if (attempt > 1 && clock.seconds() >= wait_s) {
+      if (wait_s == 0) fail_on(*event, *address_);
       fail(
           "No server has come up at {} in {} s: {}. Start it, correct --policy.url, or raise "
           "--policy.wait_s.",
-          address.shown(), wait_s, printable_end(event->content));
+          where, wait_s, printable_end(event->content));
     }
-    if (attempt == 0) log::info("Waiting up to {} s for the server at {}", wait_s, address.shown());
-    std::this_thread::sleep_for(kGlance * std::min(attempt + 1, 10));
-  }
-}
-
-ServerLink::ServerLink(const ServerAddress& address)
-    : address_(&address), socket_(address.url, authorization_for(address)) {}
-
-std::optional<Message> ServerLink::reply() {
-  while (auto event = next_event(socket_, *address_)) {
-    const std::string bytes = bytes_of(std::move(*event), *address_);
-    if (std::exchange(is_greeted_, true)) {
-      return unpack_message(bytes, fmt::format("The reply of {}", address_->shown()));
-    }
+    if (attempt == 2) log::info("Waiting up to {} s for the server at {}", wait_s, where);
+    std::this_thread::sleep_for(kGlance * std::min(attempt, 10));
+    open();
   }
   return {};
+}
+
+std::optional<Message> ServerLink::reply() {
+  const std::optional<WebSocket::Event> event = next_event(*socket_, *address_);
+  if (!event) return {};
+  return message_in(*event, *address_, "reply");
 }
 
 }  // namespace sinew

@@ -22,23 +22,25 @@ struct ServerAddress {
   [[nodiscard]] std::string shown() const;
 };
 
-/// The server's metadata. If nothing listens yet, it tries again for `wait_s`.
-Json await_greeting(const ServerAddress& address, double wait_s);
-
-/// One connection, which opens in the background. The address must outlive it.
+/// One connection, which opens in the background. The address must outlive it. Whatever waits gives
+/// nothing after `stop_requested`, and fails if the server sends an error, goes away or is too
+/// slow.
 class ServerLink {
  public:
   explicit ServerLink(const ServerAddress& address);
 
+  /// The server's metadata. Call it first. A connection that does not open is tried again, at least
+  /// once and for `wait_s`.
+  std::optional<Json> greeting(double wait_s);
   /// Returns at once, so that many links can wait for their replies together.
-  void ask(std::string request) { socket_.send(std::move(request)); }
-  /// Empty after `stop_requested`. Fails if the server sends an error, goes away or is too slow.
+  void ask(std::string request) { socket_->send(std::move(request)); }
   std::optional<Message> reply();
 
  private:
+  void open();
+
   const ServerAddress* address_;
-  WebSocket socket_;
-  bool is_greeted_ = false;
+  std::optional<WebSocket> socket_;
 };
 
 }  // namespace sinew

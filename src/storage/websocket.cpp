@@ -25,6 +25,7 @@ namespace {
 
 constexpr std::size_t kLargestMessage = std::size_t{64} << 20U;
 constexpr std::size_t kReceivedPieceBytes = 65536;
+constexpr long kSwitchingProtocols = 101;
 /// The code 1000, with which a close frame says that all is well.
 constexpr std::string_view kNormalClosure = "\x03\xe8";
 
@@ -135,10 +136,12 @@ class WebSocket::Connection {
   }
 
   bool connect() {
-    const CURLcode code = curl_easy_perform(handle_.get());
-    if (code == CURLE_OK) return true;
+    CURLcode code = curl_easy_perform(handle_.get());
     long status = 0;
     curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &status);
+    if (code == CURLE_OK && status == kSwitchingProtocols) return true;
+    // libcurl takes a server that hangs up without a word for a success.
+    if (code == CURLE_OK) code = status == 0 ? CURLE_GOT_NOTHING : CURLE_HTTP_RETURNED_ERROR;
     report({.kind = may_pass(code, status) ? Event::Kind::kUnreachable : Event::Kind::kEnded,
             .content = error_text_.front() != '\0' ? error_text_.data() : curl_easy_strerror(code),
             .http_status = static_cast<int>(status)});

@@ -80,6 +80,8 @@ class MockPolicyServer {
   std::string after_pong;
   /// If set, it answers handshakes with this HTTP status.
   int refusal = 0;
+  /// It hangs up on the handshake of this number, counted from 1.
+  std::size_t dropped_handshake = 0;
 
  private:
   /// Shorter at the connection's end.
@@ -136,7 +138,12 @@ class MockPolicyServer {
       if (byte.empty()) return;
       handshake += byte;
     }
-    note([&](Seen& seen) { seen.handshakes.push_back(handshake); });
+    bool is_dropped = false;
+    note([&](Seen& seen) {
+      seen.handshakes.push_back(handshake);
+      is_dropped = seen.handshakes.size() == dropped_handshake;
+    });
+    if (is_dropped) return;
     if (refusal != 0) {
       give(client, fmt::format("HTTP/1.1 {} -\r\nContent-Length: 0\r\n\r\n", refusal));
       return;

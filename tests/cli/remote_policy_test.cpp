@@ -130,6 +130,17 @@ TEST_F(RemotePolicies, ABatchsRequestsAreInFlightTogether) {
   EXPECT_EQ(details()["overall"]["n_episodes"], 4);
 }
 
+TEST_F(RemotePolicies, NothingIsAskedUntilABatchsConnectionsAreOpen) {
+  Mock server([&](const Message& request) {
+    EXPECT_EQ(server.seen().handshakes.size(), 1 + 3 + 1);
+    return diagonal_for(request);
+  });
+  server.dropped_handshake = 4;
+  server.listen();
+  evaluate(server.url(), {"--eval.n_episodes=3"});
+  EXPECT_EQ(server.seen().requests.size(), 3 * 2);
+}
+
 TEST_F(RemotePolicies, PingsAreAnsweredWhileAReplyComesInFragments) {
   const std::string reply = pack_message({.arrays = {{"actions", at::ones({5, 2})}}});
   Mock server([&](const Message&) {
@@ -142,7 +153,7 @@ TEST_F(RemotePolicies, PingsAreAnsweredWhileAReplyComesInFragments) {
 }
 
 TEST_F(RemotePolicies, AServerThatIsNotUpYetIsWaitedFor) {
-  EXPECT_TRUE(fails_with([&] { evaluate(healthy_.url(), {"--policy.wait_s=0"}); },
+  EXPECT_TRUE(fails_with([&] { evaluate(healthy_.url(), {"--policy.wait_s=0.01"}); },
                          {"No server has come up", healthy_.url()}));
   const std::jthread starter([&] {
     std::this_thread::sleep_for(std::chrono::milliseconds(200));
@@ -164,7 +175,7 @@ TEST_F(RemotePolicies, EachFaultOfAServerGivesOneClearError) {
   EXPECT_TRUE(fails_on(actions_frame(at::ones({2})), {"--policy.n_action_steps=1"}));
   EXPECT_TRUE(fails_on(actions_frame(at::full({5, 2}, NAN)), {"NaN"}));
   EXPECT_TRUE(fails_on(actions_frame(at::full({5, 2}, 1e300, at::kDouble)), {"infinite"}));
-  for (const auto& [status, advice] : {std::pair{401, "SINEW_API_KEY"}, {404, "--policy.url"}}) {
+  for (const auto& [status, advice] : {std::pair{401, "SINEW_API_KEY"}, {200, "--policy.url"}}) {
     Mock server(diagonal_for);
     server.refusal = status;
     server.listen();
