@@ -20,7 +20,7 @@ std::vector<std::string> type_into_bash(const std::vector<std::string>& lines) {
       "cd {} && TERM=xterm INPUTRC=/dev/null HISTFILE= setsid -w bash --norc -i "
       "<keys >called 2>screen",
       shell_quote(folder.path().string()));
-  // NOLINTNEXTLINE(cert-env33-c): the shell is what is being tested.
+  // NOLINTNEXTLINE(bugprone-command-processor): the shell is what is being tested.
   EXPECT_EQ(std::system(command.c_str()), 0) << read_file(folder / "screen");
   return split_at(read_file(folder / "called"), '\n');
 }

@@ -96,7 +96,7 @@ class FlagTrial {
       run(fmt::format("--{}={}", name,
                       value.is_string() ? value.get<std::string>() : dump_json(value)));
     } catch (const Error& error) {
-      const std::string message = error.what();
+      std::string message = error.what();
       if (contains(message, {name, "is not supported"})) return "Refused";
       const bool is_the_end = contains(message, {".end is not an option"}) ||
                               contains(message, {"Give either --policy.path"});

@@ -41,7 +41,7 @@ std::vector<std::string> link_targets(const MarkdownPage& page) {
 std::string anchor_of(const std::string& heading) {
   std::string anchor = replace_all(lower_case(heading), " ", "-");
   std::erase_if(anchor,
-                [](char c) { return c == '.' || kNameLetters.find(c) == kNameLetters.npos; });
+                [](char c) { return c == '.' || kNameLetters.find(c) == std::string::npos; });
   return anchor;
 }
 
@@ -110,7 +110,8 @@ class Proofreader {
     const std::size_t end = std::min(word.find_first_not_of(kNameLetters), word.size());
     const std::string name = word.substr(2, end - 2);
     const std::string value = word[end] == '=' ? word.substr(end + 1) : "";
-    const bool is_plain = !value.empty() && value.find_first_not_of(kNameLetters) == value.npos;
+    const bool is_plain =
+        !value.empty() && value.find_first_not_of(kNameLetters) == std::string::npos;
     return std::ranges::any_of(flags, [&](const Declaration& flag) {
       if (flag.name == name || std::ranges::count(flag.aliases, name) > 0) {
         return !is_plain || flag.choices.empty() || std::ranges::count(flag.choices, value) > 0;
@@ -128,6 +129,10 @@ class Proofreader {
         [&](const char* top) { return span.starts_with(top) && !fs::exists(source_file(span)); });
   }
 
+  static bool is_name(const std::string& word) {
+    return word.find_first_not_of(kLowerCase) == std::string::npos;
+  }
+
   static bool is_flag(const std::string& word) {
     return word.starts_with("--") && word.find_first_of(kLowerCase) == 2;
   }
@@ -142,6 +147,22 @@ class Proofreader {
            std::ranges::any_of(kForeignFlags, begins_it);
   }
 
+  /// Returns the command that the next word belongs to.
+  const CommandNode* read_argument(const CommandNode& command, const std::string& word,
+                                   Complaints& complaints) const {
+    const std::string typed = fmt::format("{} {}", command.name, word);
+    const bool is_parent = !command.help.subcommands.empty();
+    if (is_parent && is_name(word)) {
+      if (tree_.find(typed) == nullptr) complaints.push_back(typed);
+      return tree_.find(typed);
+    }
+    // `sinew dataset --flag` speaks of all its subcommands.
+    if (is_flag(word) && !is_among(is_parent ? anywhere_ : flags_.at(command.name), word)) {
+      complaints.push_back(typed);
+    }
+    return &command;
+  }
+
   /// Flags belong to the command before them. Those that open a line may be any command's or a
   /// script's, and those after any other word are another program's.
   void read_line(const std::string& line, Complaints& complaints) const {
@@ -151,24 +172,16 @@ class Proofreader {
     for (const std::string& word : split_at(line, ' ')) {
       if (word == "#") return;
       if (word.empty()) continue;
-      const bool is_word = word.find_first_not_of(kLowerCase) == std::string::npos;
       if (word == "sinew" || word.ends_with("bin/sinew")) {
         // After an option it names an environment, an image or a package.
         const bool is_operand = previous.starts_with('-') && previous.size() == 2;
         command = is_operand ? nullptr : tree_.find("sinew");
       } else if (word == "|" || word == "&&" || word == ";" || word == ">") {
         command = nullptr;
-      } else if (previous == "./run" && is_word) {
+      } else if (previous == "./run" && is_name(word)) {
         if (!is_in_a_script(word + '"')) complaints.push_back("./run " + word);
-      } else if (command != nullptr && is_word && !command->help.subcommands.empty()) {
-        const std::string name = fmt::format("{} {}", command->name, word);
-        command = tree_.find(name);
-        if (command == nullptr) complaints.push_back(name);
-      } else if (command != nullptr && is_flag(word)) {
-        // `sinew dataset --flag` speaks of all its subcommands.
-        const auto& flags =
-            command->help.subcommands.empty() ? flags_.at(command->name) : anywhere_;
-        if (!is_among(flags, word)) complaints.push_back(fmt::format("{} {}", command->name, word));
+      } else if (command != nullptr) {
+        command = read_argument(*command, word, complaints);
       } else if (is_bare && is_flag(word) && !is_known_anywhere(word)) {
         complaints.push_back(word);
       }
