@@ -59,7 +59,9 @@ requirements:
     - yaml-cpp 0.8.0.*
     - libsentencepiece 0.2.1.*
     - pcre2 10.47.*
-    # It makes the package ask for the C library that it was built with.
+    # Unpinned, so that the package asks for whichever of these it was built with.
+    - aws-c-common
+    - aws-crt-cpp
     - sysroot_${{ target_platform }}
   # Beside what the libraries above ask for themselves.
   run:

@@ -128,7 +128,8 @@ void Observation::set_instruction(const std::string& text) {
 }
 
 struct [[gnu::visibility("hidden")]] Policy::State {
-  explicit State(EmbeddedPolicy from) : loaded(std::move(from)), session(spec()) {}
+  explicit State(EmbeddedPolicy from)
+      : loaded(std::move(from)), session(spec(), {.observes_every_step = true}) {}
 
   [[nodiscard]] const PolicySpec& spec() const { return loaded.policy->spec(); }
 
@@ -144,7 +145,7 @@ struct [[gnu::visibility("hidden")]] Policy::State {
     const Query query = query_of(request);
     const at::Tensor chunk = session.conclude(query, predict_one(*loaded.policy, query));
     if (!query.placement.empty()) log::info("{}", query.placement);
-    for (const std::string& remark : query.remarks) log::info("{}", remark);
+    for (const std::string& remark : query.remarks) log::warn("{}", remark);
     ++loaded.seed;
     waiting.clear();
     return rows_of(chunk);
@@ -162,8 +163,17 @@ Policy::Policy(const std::string& path, const std::vector<std::string>& flags)
     : state_(in_turn([&] { return std::make_unique<State>(load_embedded(path, flags)); })) {}
 
 Policy::Policy(Policy&& other) noexcept = default;
-Policy& Policy::operator=(Policy&& other) noexcept = default;
-Policy::~Policy() = default;
+
+Policy& Policy::operator=(Policy&& other) noexcept {
+  const std::scoped_lock lock(turn);
+  state_ = std::move(other.state_);
+  return *this;
+}
+
+Policy::~Policy() {
+  const std::scoped_lock lock(turn);
+  state_.reset();
+}
 
 std::string Policy::type() const { return state_->spec().type; }
 

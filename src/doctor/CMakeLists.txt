@@ -8,6 +8,7 @@ sinew_library(doctor
 # The options that are off, each between spaces.
 set(left_out " ")
 get_cmake_property(variables CACHE_VARIABLES)
+list(FILTER variables INCLUDE REGEX "^SINEW_WITH_")
 foreach(variable IN LISTS variables)
   if(variable MATCHES "^SINEW_WITH_(.*)" AND NOT ${variable})
     string(APPEND left_out "${CMAKE_MATCH_1} ")
