@@ -59,7 +59,7 @@ Dialect Dialect::of(std::string_view name, const EnvSpec& env, const RenameMap& 
   }
   for (const auto& [from, key] : chosen) {
     if (!dialect.keys.contains(from)) {
-      fail_usage("--rename_map names \"{}\", but {} has only {} and the instruction, \"{}\".", from,
+      fail_usage(R"(--rename_map names "{}", but {} has only {} and the instruction, "{}".)", from,
                  env.type, feature_names(env.observations), kInstructionName);
     }
     dialect.keys[from] = key;

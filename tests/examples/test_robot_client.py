@@ -74,8 +74,9 @@ class RobotClient(unittest.TestCase):
         with serve(converse, "127.0.0.1", 0) as server:
             threading.Thread(target=server.serve_forever, daemon=True).start()
             url = f"ws://127.0.0.1:{server.socket.getsockname()[1]}"
-            with self.assertRaises(error):
+            with self.assertRaises((error, KeyboardInterrupt)) as ending:
                 drive(robot, Settings(**{"url": url, "fps": 200, "timeout_s": 20} | settings))
+        self.assertIsInstance(ending.exception, error)
         self.assertFalse(robot.is_connected)
         return requests
 
@@ -83,7 +84,8 @@ class RobotClient(unittest.TestCase):
         robot = CountingRobot()
 
         def late(request):
-            while step_of(request) > 0 and len(robot.actions) < min(step_of(request) + 3, 20):
+            step = step_of(request)
+            while step > 0 and robot.is_connected and len(robot.actions) < step + 3:
                 time.sleep(0.001)
             return count_on(request)
 
