@@ -83,7 +83,7 @@ def refuse_to_replace(prefix: Path, entries: list[Path]) -> None:
 def stage(environment: Path, tree: Path, prefix: Path) -> None:
     """Fills `tree` with what `prefix` is to hold."""
     patchelf = environments.ensure(environments.PACKAGING) / "bin/patchelf"
-    cmake = [environment / "bin/cmake", "--install", CMAKE_TREE, "--prefix", tree]
+    cmake = [str(environment / "bin/cmake"), "--install", str(CMAKE_TREE), "--prefix", str(tree)]
     with locked(BUILD / "cmake.lock"):
         call(cmake, "Installing failed; the cause is above.", variables_for(environment))
     files = [file for file in tree.rglob("*") if file.is_file() and not file.is_symlink()]

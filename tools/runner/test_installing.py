@@ -1,4 +1,4 @@
-"""Installing and packaging, on made-up files. tools/conformance/test_install.py does both for real."""
+"""Installing and packaging, on made-up files. The conformance tests do both for real."""
 
 import os
 import re
