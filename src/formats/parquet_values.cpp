@@ -161,7 +161,8 @@ schema::NodePtr copy_node(const schema::Node& node, const std::string& name,
     const schema::Node& field = *group.field(i);
     fields.push_back(copy_node(field, field.name(), field.repetition()));
   }
-  return schema::GroupNode::Make(name, repetition, fields, node.logical_type());
+  return schema::GroupNode::Make(name, repetition, fields,
+                                 node.logical_type()->is_none() ? nullptr : node.logical_type());
 }
 
 /// Without the names of a list's inner levels, which differ from writer to writer.

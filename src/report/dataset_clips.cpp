@@ -141,7 +141,9 @@ Json DatasetClips::preview(std::size_t camera, const Episode& episode) const {
   constexpr int kFramesBetweenKeys = 20;
   const std::string name = fmt::format("videos/{}-{}.mp4", episode.index, camera);
   const fs::path path = settings_.folder / name;
-  VideoWriter video(path, {.fps = settings_.fps, .crf = 26, .key_interval = kFramesBetweenKeys});
+  // Small pictures are enlarged on the page, which shows every flaw.
+  const int crf = cameras_[camera].shape[1] <= kMaxPreviewSide / 4 ? 18 : 26;
+  VideoWriter video(path, {.fps = settings_.fps, .crf = crf, .key_interval = kFramesBetweenKeys});
   bool is_writing = false;
   try {
     dataset_.scan(cameras_[camera], episode, [&](const at::Tensor& picture) {

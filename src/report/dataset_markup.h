@@ -61,7 +61,8 @@ main { display: grid; gap: 0 16px; grid-template-columns: minmax(0, 1fr) minmax(
 #cameras { display: grid; gap: 8px; grid-template-columns: repeat(var(--across), minmax(0, 1fr)); }
 #cameras figure { position: relative; padding: 0; overflow: hidden; }
 #cameras video { max-height: calc((100vh - 260px) / var(--down) - 32px); cursor: pointer; }
-#cameras .waiting video { visibility: hidden; }
+/* Firefox shows a wrong frame after a seek in a video that is wholly hidden. */
+#cameras .waiting video { opacity: .01; }
 #cameras p { position: absolute; inset: 0 0 26px; margin: 0; padding: 10px; overflow: auto;
   font-size: 13px; background: var(--card); }
 #cameras p:empty { display: none; }
@@ -69,7 +70,7 @@ main { display: grid; gap: 0 16px; grid-template-columns: minmax(0, 1fr) minmax(
   white-space: nowrap; text-overflow: ellipsis; }
 #controls { display: flex; flex-wrap: wrap; gap: 4px 10px; align-items: center; margin-top: 8px;
   padding: 8px 10px; font-size: 13px; }
-#play { width: 60px; }
+#play { width: 60px; padding-inline: 0; }
 #slider { flex: 1 1 80px; min-width: 0; }
 #command { margin-top: 8px; background: var(--card); }
 output { font-variant-numeric: tabular-nums; white-space: nowrap; }
@@ -81,10 +82,10 @@ output { font-variant-numeric: tabular-nums; white-space: nowrap; }
 #curves output { color: var(--c); }
 .trace { position: relative; margin-top: 2px; cursor: crosshair; touch-action: pan-y;
   user-select: none; }
-.trace svg { height: 76px; margin: 0; overflow: visible; }
+.trace svg { height: 80px; margin: 0; overflow: visible; }
 .trace path { fill: none; stroke: var(--c); stroke-width: 1.5; stroke-linejoin: round;
   stroke-linecap: round; vector-effect: non-scaling-stroke; }
-.trace small { position: absolute; right: 0; font-size: 10px; line-height: 1; }
+.trace small { position: absolute; left: 0; font-size: 10px; line-height: 1; }
 .trace .high { top: 0; } .trace .low { bottom: 0; }
 .trace::after { content: ""; position: absolute; top: 0; bottom: 0; left: calc(var(--at) * 100%);
   border-left: 1px solid var(--ink); }
@@ -92,8 +93,7 @@ output { font-variant-numeric: tabular-nums; white-space: nowrap; }
   body, main { display: block; } body { padding: 12px 10px; }
   nav { position: static; margin-bottom: 12px; } #list { max-height: 128px; }
   #stage { top: 0; padding-block: 4px 8px; } #stage .wide { display: none; }
-  #cameras video { max-height: calc(36vh / var(--down)); }
-  #curves { grid-template-columns: repeat(auto-fill, minmax(165px, 1fr)); }
+  #cameras video { max-height: calc(34vh / var(--down) - 20px); }
 }
 )css";
 

@@ -184,7 +184,7 @@ class PageWriter {
 
   [[nodiscard]] std::string summary() const {
     const DatasetInfo& info = dataset_.info();
-    return fmt::format("{}{}{} · {} episodes · {} frames at {:g} fps", info.format,
+    return fmt::format("{}{}{} · episodes: {} · frames: {} at {:g} fps", info.format,
                        info.robot_type.empty() ? "" : " · ", info.robot_type,
                        fmt::group_digits(info.episodes.size()),
                        fmt::group_digits(static_cast<std::size_t>(info.frame_count())),
@@ -205,7 +205,7 @@ class PageWriter {
           "{} episodes, evenly spread, have their videos; --episodes chooses others.", filmed));
     }
     if (!curves_.left_out().empty()) {
-      notes.push_back(fmt::format("Not drawn, unless --features names them: {}.",
+      notes.push_back(fmt::format("These have too many values to be drawn too: {}.",
                                   fmt::join(curves_.left_out(), ", ")));
     }
     return fmt::to_string(fmt::join(notes, " "));

@@ -10,6 +10,7 @@ inline constexpr std::string_view kDatasetScript = R"js(
 const byId = id => document.getElementById(id);
 const page = JSON.parse(byId('description').textContent);
 const GAP = 65535;
+const CODECS = {av1: ['AV1', 'av01.0.05M.08'], h264: ['H.264', 'avc1.64001f']};
 const marked = new Set();
 // The episode on show, the place in the list of the one asked for, and the position in frames.
 let episode = null, place = -1, position = 0, playing = false;
@@ -40,17 +41,18 @@ class Player {
     Object.assign(video, {muted: true, playsInline: true, preload: 'auto'});
     video.style.aspectRatio = `${camera.width} / ${camera.height}`;
     this.note = add(this.figure, 'p');
-    add(this.figure, 'figcaption', '', camera.name).title = camera.name;
+    const label = camera.name.replace(/^observation\.images?\./, '');
+    add(this.figure, 'figcaption', '', label).title = camera.name;
     video.onclick = () => play(!playing);
     video.onloadedmetadata = () => this.follow();
     // Until then it may show another episode of the same file.
     video.onseeked = () => this.figure.classList.remove('waiting');
     video.onerror = () => {
-      const lacksAv1 = this.clip.codec === 'av1' &&
-        !video.canPlayType('video/mp4; codecs="av01.0.05M.08"');
-      this.note.textContent = (lacksAv1 ? 'This browser does not play AV1.' :
-        'This video cannot be played. Has the dataset moved?') +
-        ' With --output=FILE.html the page holds its own videos, in H.264.';
+      const [name, type] = CODECS[this.clip.codec];
+      const fault = video.canPlayType(`video/mp4; codecs="${type}"`) ?
+        'This video cannot be played. Has the dataset moved?' : `This browser does not play ${name}.`;
+      this.note.textContent = !this.clip.src.startsWith('videos/file-') ? fault :
+        `${fault} With --output=FILE.html the page holds its own videos, in H.264.`;
       this.source = null;
     };
   }
@@ -103,7 +105,7 @@ class Chart {
     const low = Math.min(...this.lines.map(line => episode.ranges[line.curve][0]));
     const high = Math.max(...this.lines.map(line => episode.ranges[line.curve][1]));
     this.span = high - low;
-    this.svg.setAttribute('viewBox', `0 -160 ${Math.max(episode.length - 1, 1)} 1320`);
+    this.svg.setAttribute('viewBox', `0 -240 ${Math.max(episode.length - 1, 1)} 1480`);
     [low, high].forEach((bound, i) => {
       this.bounds[i].textContent = this.span > 0 ? show(bound, this.span) : '';
     });

@@ -1,6 +1,8 @@
 #include "base/json.h"
 #include "cli/commands.h"
 #include "data/robots.h"
+#include "eval/results.h"
+#include "report/report.h"
 #include "support/s3.h"
 
 namespace sinew::test {
@@ -110,6 +112,35 @@ TEST_F(PathsInBuckets, RldsIsFoundMixedAndConverted) {
   ASSERT_EQ(run(convert), 0);
   EXPECT_EQ(run(convert), 1);
   EXPECT_EQ(run({"dataset", "check", bucket_.url("converted")}), 0);
+  ASSERT_EQ(run({"dataset", "edit", bucket_.url("converted"), bucket_.url("parts"),
+                 "--split={a: [0], b: [1]}"}),
+            0);
+  EXPECT_EQ(run({"dataset", "check", bucket_.url("parts/b")}), 0);
+}
+
+TEST_F(PathsInBuckets, AReportEqualsThatFromDiskAndFetchesOnlyWhatItShows) {
+  ASSERT_EQ(
+      train("run", {"--dataset.root", record_arm(folder_ / "arm"), kPi05, kTinySize, kFewPixels}),
+      0);
+  EvalResults results;
+  for (int i = 0; i < 15; ++i) {
+    const fs::path video = folder_ / fmt::format("run/eval/videos/film_{}.mp4", i);
+    write_file(video, "....ftyp", Durability::kProcess);
+    if (i == 1) fs::resize_file(video, kReportVideoBytes + 1);
+    results.episodes.push_back({.task_group = "tabletop", .episode = i, .video = video});
+  }
+  write_results(folder_ / "run/eval", results);
+  fs::remove(results.episodes[0].video);
+  ASSERT_EQ(run({"report", send(folder_ / "run", "run"), "--output", folder_ / "far.html"}), 0);
+  ASSERT_EQ(run({"report", folder_ / "run", "--output", folder_ / "near.html"}), 0);
+  EXPECT_EQ(read_file(folder_ / "far.html"), read_file(folder_ / "near.html"));
+  EXPECT_TRUE(has_fetched("film_13.mp4"));
+  for (const char* unread : {"film_1.mp4", "film_14.mp4", ".safetensors"}) {
+    EXPECT_FALSE(has_fetched(unread)) << unread;
+  }
+  EXPECT_EQ(run({"report", bucket_.url("run/eval/videos"), "--output", folder_ / "far.html"}), 1);
+  EXPECT_TRUE(
+      contains(log_.warnings.back(), {bucket_.url("run/eval/videos"), "nothing to report"}));
 }
 
 TEST_F(PathsInBuckets, TokenizersConfigsAndOthersCheckpointsAreRead) {

@@ -1,6 +1,7 @@
 sinew_tests(data SOURCES crop_and_jitter_test.cpp options_test.cpp)
 if(SINEW_WITH_ARROW AND SINEW_WITH_IMAGE_CODECS AND SINEW_WITH_FFMPEG)
-  target_sources(data_tests PRIVATE loader_test.cpp mixture_test.cpp reader_test.cpp writer_test.cpp)
+  target_sources(data_tests PRIVATE
+    edit_test.cpp loader_test.cpp mixture_test.cpp reader_test.cpp writer_test.cpp)
   if(SINEW_WITH_CURL)
     target_sources(data_tests PRIVATE download_test.cpp)
     target_link_libraries(data_tests PRIVATE sinew_mock_hub)

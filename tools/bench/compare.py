@@ -16,11 +16,13 @@ from importlib.metadata import version
 from pathlib import Path
 
 import bucket_rows
+import edit_rows
 import hover_rows
 import mirror_rows
 import openvla_rows
 import rlds_rows
 import scale_rows
+import serve_rows
 import simulator_rows
 from harness import (
     HERE,
@@ -188,6 +190,7 @@ MEASURES: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     "train": train,
     "data": data,
     "rlds": rlds_rows.rlds,
+    "edit": edit_rows.edit,
     **{policy: functools.partial(chunk, policy) for policy in POLICIES},
     "openvla": openvla_rows.action,
     "openvla_train": openvla_rows.training,
@@ -195,6 +198,7 @@ MEASURES: dict[str, Callable[[argparse.Namespace], list[Row]]] = {
     "full": scale_rows.full_finetune,
     "ranks": scale_rows.ranks,
     "start": start,
+    "serve": serve_rows.added_latency,
     "bucket": bucket_rows.transfers,
     "mirror": mirror_rows.cost,
     "libero": simulator_rows.libero,
@@ -219,7 +223,7 @@ def parse_arguments() -> argparse.Namespace:
         "--dataset",
         type=Path,
         default=SAMPLES / "cr5-banana-v21-cut",
-        help="data: what to load; rlds: where its pictures come from",
+        help="data, edit: what to load; rlds: where its pictures come from",
     )
     parser.add_argument("--episodes", type=int, default=2, help="libero: episodes for each thread")
     parser.add_argument("--length", type=int, default=150, help="libero: steps in an episode")
@@ -231,14 +235,14 @@ def parse_arguments() -> argparse.Namespace:
     for name in ("threads", "chunks", "batch_size", "episodes", "length", "drones"):
         if getattr(options, name) is not None and getattr(options, name) < 1:
             parser.error(f"--{name} must be at least 1")
-    with_dataset = {"data", "rlds"}
+    with_dataset = {"data", "rlds", "edit"}
     is_data_named = bool(with_dataset & set(options.rows))
     options.rows = options.rows or list(MEASURES)
     if with_dataset & set(options.rows) and not options.dataset.is_dir():
         problem = f"{options.dataset} is not a folder; name a dataset with --dataset"
         if is_data_named:
             parser.error(problem)
-        print(f"Skipping data and rlds: {problem}.", file=sys.stderr)
+        print(f"Skipping data, rlds and edit: {problem}.", file=sys.stderr)
         options.rows = [row for row in options.rows if row not in with_dataset]
     return options
 

@@ -34,7 +34,10 @@ VideoTrack::Place VideoTrack::add(const StoredFeature& episode, std::optional<Fr
     copied_ = {};
   }
   const FrameRange wanted = piece.value_or(FrameRange{.end = source_->frame_count()});
-  if (wanted.first < copied_.first || wanted.first >= copied_.end) {
+  // An episode that is merged in twice gets its frames twice.
+  const bool goes_back = episode.first_video_frame <= last_start_;
+  last_start_ = episode.first_video_frame;
+  if (goes_back || wanted.first < copied_.first || wanted.first >= copied_.end) {
     if (!joiner_ || !joiner_->accepts(*source_) || !has_room()) start_file();
     copied_ = {wanted.first, wanted.first};
   }

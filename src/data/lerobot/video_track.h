@@ -43,6 +43,8 @@ class VideoTrack {
   /// The frames of `source_` with which the current file ends.
   std::unique_ptr<VideoFile> source_;
   FrameRange copied_;
+  /// Where the last episode began among them.
+  std::int64_t last_start_ = 0;
   std::set<std::string> codecs_;
   Json facts_;
 };
