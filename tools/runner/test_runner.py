@@ -12,7 +12,6 @@ from unittest import mock
 import cards
 import environments
 import layers
-import lint
 import tidy
 import vendors
 from workspace import RunError
@@ -205,7 +204,8 @@ class Linting(InFolder):
     def test_finds_includes_against_the_layer_order(self):
         table = (
             "| Layer | Folders | Holds |\n|---|---|---|\n"
-            "| Domain | `data`, `envs` | Not `cli` |\n| Ground | `base`, then `batch` | |\n\n| `x` |"
+            "| Domain | `data`, `envs` | Not `cli` |\n"
+            "| Ground | `base`, then `batch` | |\n\n| `x` |"
         )
         self.write("docs/architecture.md", table)
         good = [
