@@ -8,6 +8,7 @@
 #include "cli/speedup_scope.h"
 #include "device/runtime.h"
 #include "policies/registry.h"
+#include "policies/unnorm_key.h"
 #include "serve/access.h"
 #include "serve/batching.h"
 #include "serve/server.h"
@@ -37,10 +38,22 @@ void check_rename_targets(const RenameMap& rename_map, const PolicySpec& spec) {
   for (const auto& [key, target] : rename_map) {
     if (find_feature(spec.inputs, target) == nullptr) {
       log::warn(
-          "--rename_map turns \"{}\" into \"{}\", which the policy does not read. It reads {}.",
-          key, target, feature_names(spec.inputs));
+          R"(--rename_map turns "{}" into "{}", which the policy does not read. It reads {}.)", key,
+          target, feature_names(spec.inputs));
     }
   }
+}
+
+/// As with OpenVLA's server, the choice among several statistics can be left to the requests.
+std::unique_ptr<PolicyPlan> plan_to_serve(ServeOptions& chosen) {
+  try {
+    return plan_policy(chosen.policy, chosen.rename_map);
+  } catch (const UndecidedStatistics& undecided) {
+    chosen.server.unnorm_keys = undecided.keys();
+  }
+  log::info("Without --policy.unnorm_key, each request must name its statistics by unnorm_key.");
+  chosen.policy.unnorm_key = chosen.server.unnorm_keys.front();
+  return plan_policy(chosen.policy, chosen.rename_map);
 }
 
 }  // namespace
@@ -58,9 +71,9 @@ int serve_command(Arguments arguments) {
     return 0;
   }
   chosen.server.api_key = read_api_key(chosen.api_key_file);
-  Server server(chosen.server);
   start_runtime(chosen.runtime);
-  const std::unique_ptr<PolicyPlan> plan = plan_policy(chosen.policy, chosen.rename_map);
+  const std::unique_ptr<PolicyPlan> plan = plan_to_serve(chosen);
+  Server server(chosen.server);
   rule_out_for_inference(plan.get(), chosen.policy, nullptr);
   if (chosen.rename_map) check_rename_targets(*chosen.rename_map, plan->spec());
   const std::unique_ptr<Policy> policy = plan->build(PolicyUse::kInference, chosen.server.seed);

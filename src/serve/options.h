@@ -16,6 +16,8 @@ struct ServerOptions {
   std::vector<std::string> allowed_origins;
   std::vector<std::string> allowed_hosts;
   std::string default_prompt;
+  /// As in `SessionOptions`. It has no flag.
+  std::vector<std::string> unnorm_keys;
   std::uint64_t seed = 1000;
   std::int64_t batch_size = 8;
   double batch_wait_ms = 0;

@@ -35,7 +35,7 @@ std::optional<std::uint64_t> count_in(const Message& message, const char* key) {
   const Json* value = setting_in(message, key);
   if (value == nullptr) return std::nullopt;
   if (!value->is_number_unsigned() &&
-      !(value->is_number_integer() && value->get<std::int64_t>() >= 0)) {
+      (!value->is_number_integer() || value->get<std::int64_t>() < 0)) {
     fail("\"{}\" must be a whole number of at least 0, and is {:.40}.", key, dump_json(*value));
   }
   return value->get<std::uint64_t>();
@@ -76,11 +76,12 @@ void read_settings(const PolicySpec& spec, const Message& message, Request& requ
     request.continues_chunk = true;
     *field = static_cast<std::int64_t>(std::min<std::uint64_t>(*count, spec.chunk_size));
   }
-  if (const auto key = text_in(message, "unnorm_key"); key && *key != spec.unnorm_key) {
+  request.unnorm_key = text_in(message, "unnorm_key").value_or("");
+  if (!request.unnorm_key.empty() && spec.unnorm_key.empty()) {
     fail(
-        "\"unnorm_key\" is \"{}\", but this server's statistics{} were chosen at its start. Leave "
-        "it out, or start a server with that --policy.unnorm_key.",
-        *key, spec.unnorm_key.empty() ? "" : fmt::format(" (\"{}\")", spec.unnorm_key));
+        "\"unnorm_key\" is \"{:.100}\", but only OpenVLA chooses statistics for each request. "
+        "Leave it out, or start a server with that --policy.unnorm_key.",
+        request.unnorm_key);
   }
 }
 
@@ -140,7 +141,7 @@ void join_droid_state(const PolicySpec& spec, NamedTensors& arrays) {
   if (gripper.dim() < joints.dim()) gripper = gripper.unsqueeze(-1);
   if (joints.dim() == 0 || gripper.dim() != joints.dim() ||
       gripper.sizes().slice(0, joints.dim() - 1) != joints.sizes().slice(0, joints.dim() - 1)) {
-    fail("\"{}\" and \"{}\" have the shapes {} and {}. Send [7] and [1].", kDroidJoints,
+    fail(R"("{}" and "{}" have the shapes {} and {}. Send [7] and [1].)", kDroidJoints,
          kDroidGripper, joints.sizes().vec(), gripper.sizes().vec());
   }
   arrays.erase(kDroidJoints);

@@ -28,6 +28,8 @@ struct GivenInput {
 struct Request {
   std::vector<GivenInput> inputs;
   std::optional<std::string> instruction;
+  /// Empty if it names no statistics.
+  std::string unnorm_key;
   bool reset = false;
   std::optional<std::uint64_t> seed;
   /// Undefined, or finite float32.

@@ -101,9 +101,10 @@ void Service::log_once(log::Level level, std::string_view line) {
 
 Session Service::open_session() {
   ++open_sessions_;
-  return Session(
-      *spec_,
-      {.default_prompt = options_.default_prompt, .seed = options_.seed, .number = sessions_++});
+  return Session(*spec_, {.default_prompt = options_.default_prompt,
+                          .seed = options_.seed,
+                          .number = sessions_++,
+                          .unnorm_keys = options_.unnorm_keys});
 }
 
 }  // namespace sinew

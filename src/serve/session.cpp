@@ -5,9 +5,11 @@
 #include <algorithm>
 #include <utility>
 
+#include "batch/mixed.h"
 #include "policies/inputs.h"
 #include "policies/policy_features.h"
 #include "policies/real_time.h"
+#include "policies/unnorm_key.h"
 #include "serve/request.h"
 
 namespace sinew {
@@ -88,6 +90,12 @@ Query Session::query(const Message& request) const {
         "The request has no \"prompt\", and this policy needs an instruction. Send one, or start "
         "the server with --default_prompt.");
   }
+  if (!options_.unnorm_keys.empty() && asked.unnorm_key.empty()) {
+    fail(
+        "The request has no \"unnorm_key\". Send one, or start the server with "
+        "--policy.unnorm_key. The policy knows: {}.",
+        fmt::join(options_.unnorm_keys, ", "));
+  }
   Query query{.row = {.task = {asked.instruction.value_or(options_.default_prompt)}},
               .stream = asked.seed ? call_stream(*asked.seed)
                                    : Random(options_.seed, "request", calls_, options_.number),
@@ -103,6 +111,9 @@ Query Session::query(const Message& request) const {
     }
   }
   if (asked.noise.defined()) tensors["noise"] = asked.noise.unsqueeze(0);
+  if (!asked.unnorm_key.empty() && asked.unnorm_key != spec_->unnorm_key) {
+    tensors[kUnnormKey] = at::full({1}, robot_id(asked.unnorm_key), at::kLong);
+  }
   const bool follows = last_chunk_.defined() && !asked.reset;
   if (follows && asked.continues_chunk) add_leftover(asked, last_chunk_, tensors);
   if (spec_->reads_previous_action) {

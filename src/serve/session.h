@@ -33,6 +33,8 @@ struct SessionOptions {
   std::uint64_t number = 0;
   /// The steps between predictions come through `observe`, so a history needs no warning.
   bool observes_every_step = false;
+  /// If not empty, the policy has no statistics of its own, and a request must name one of these.
+  std::vector<std::string> unnorm_keys;
 };
 
 /// One robot's dealings with a policy: what its requests mean, and what its episode carries from

@@ -2,8 +2,10 @@
 
 #include <ATen/ATen.h>
 
+#include "batch/mixed.h"
 #include "policies/openvla/policy.h"
 #include "policies/openvla/prompt.h"
+#include "policies/unnorm_key.h"
 #include "support/tiny_openvla.h"
 
 namespace sinew::test {
@@ -140,6 +142,23 @@ TEST_F(OpenVlaFolder, TheKeyChoosesStatisticsAndAWrongOneListsThem) {
   EXPECT_FALSE(close(bridge, taco, 1e-2));
   EXPECT_TRUE(bridge.select(2, 6).equal(taco.select(2, 6))) << "the gripper is not scaled";
   EXPECT_TRUE(is_refused_with("config.json", R"({"norm_stats": null})", {"names no dataset"}));
+}
+
+TEST_F(OpenVlaFolder, EachSampleMayNameItsStatistics) {
+  fs::remove(checkpoint_.path() / "dataset_statistics.json");
+  const auto bridge = plan("bridge_orig")->build(PolicyUse::kInference, 0);
+  const auto taco = plan("taco_play")->build(PolicyUse::kInference, 0);
+  Batch batch = openvla_inputs();
+  const at::Tensor expected = predict(*bridge, batch);
+  expected[1].copy_(predict(*taco, batch)[1]);
+
+  const at::Tensor keys = at::full({batch.size()}, robot_id("bridge_orig"), at::kLong);
+  batch.tensors[kUnnormKey] = keys;
+  keys[1] = robot_id("taco_play");
+  EXPECT_TRUE(predict(*bridge, batch).equal(expected));
+  EXPECT_TRUE(predict(*taco, batch).equal(expected));
+  keys[1] = robot_id("tacos");
+  EXPECT_TRUE(fails_with([&] { predict(*taco, batch); }, {"unnorm_key", "bridge_orig, taco_play"}));
 }
 
 TEST_F(OpenVlaFolder, RefusesDamagedStatistics) {

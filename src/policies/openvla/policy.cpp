@@ -12,6 +12,7 @@
 #include "policies/openvla/oft_files.h"
 #include "policies/openvla/prompt.h"
 #include "policies/policy_features.h"
+#include "policies/unnorm_key.h"
 
 namespace sinew::openvla {
 namespace {
@@ -49,18 +50,50 @@ Batch OpenVlaPolicy::under_own_names(const Batch& batch) const {
   return renamed(batch, renaming_for(spec(), batch));
 }
 
+const DatasetBounds* OpenVlaPolicy::find_bounds(std::int64_t id) {
+  if (const auto met = robot_bounds_.find(id); met != robot_bounds_.end()) return &met->second;
+  for (const std::string& key : blueprint_.layout.statistics.keys()) {
+    if (robot_id(key) != id) continue;
+    return &robot_bounds_.emplace(id, blueprint_.bounds(key)).first->second;
+  }
+  return nullptr;
+}
+
+const DatasetBounds& OpenVlaPolicy::requested_bounds(std::int64_t id) {
+  const DatasetBounds* bounds = find_bounds(id);
+  if (bounds == nullptr) {
+    fail("\"unnorm_key\" names none of this policy's statistics. Send one of: {}.",
+         fmt::join(blueprint_.layout.statistics.keys(), ", "));
+  }
+  const auto sizes = [](const DatasetBounds& of) {
+    return std::pair(of.action.size(), of.state ? of.state->size() : 0);
+  };
+  if (sizes(*bounds) != sizes(bounds_)) {
+    fail(
+        "\"unnorm_key\" names a robot whose action or state is of another size than that of {}. "
+        "Load the policy with that --policy.unnorm_key.",
+        blueprint_.unnorm_key);
+  }
+  return *bounds;
+}
+
 const DatasetBounds& OpenVlaPolicy::bounds_of(const Batch& batch, std::int64_t sample) {
+  const auto id_in = [&](const char* name) { return batch.at(name)[sample].item<std::int64_t>(); };
+  if (batch.contains(kUnnormKey)) return requested_bounds(id_in(kUnnormKey));
   const NormStats& statistics = blueprint_.layout.statistics;
   if (!batch.contains(kRobotId) || statistics.json().size() == 1) return bounds_;
-  const auto id = batch.at(kRobotId)[sample].item<std::int64_t>();
-  if (const auto met = robot_bounds_.find(id); met != robot_bounds_.end()) return met->second;
-  for (const std::string& key : statistics.keys()) {
-    if (robot_id(key) == id) return robot_bounds_.emplace(id, blueprint_.bounds(key)).first->second;
-  }
+  if (const DatasetBounds* bounds = find_bounds(id_in(kRobotId))) return *bounds;
   fail(
       "The data has a robot that the policy lacks, which knows {}. To train on other robots, "
       "start a new run with --policy.path.",
       fmt::join(statistics.keys(), ", "));
+}
+
+std::vector<const Bounds*> OpenVlaPolicy::action_bounds_of(const Batch& batch) {
+  std::vector<const Bounds*> bounds(batch.size(), &bounds_.action);
+  if (!batch.contains(kUnnormKey)) return bounds;
+  for (std::int64_t i = 0; i < batch.size(); ++i) bounds[i] = &bounds_of(batch, i).action;
+  return bounds;
 }
 
 Scene OpenVlaPolicy::scene_of(const Batch& batch) {
@@ -133,8 +166,10 @@ Decoding OpenVlaPolicy::start_decoding(const Batch& batch) {
   const at::Tensor previous = batch.contains(kPreviousAction)
                                   ? values_of(batch, kPreviousAction, {size})
                                   : at::zeros({batch.size(), size});
-  return {model_, scene_of(batch), sequence_of(batch, {}),
-          vocabulary.encode(bounds_.action.normalize(previous))};
+  std::vector<at::Tensor> guesses = previous.unbind();
+  const std::vector<const Bounds*> bounds = action_bounds_of(batch);
+  for (std::int64_t i = 0; i < batch.size(); ++i) guesses[i] = bounds[i]->normalize(guesses[i]);
+  return {model_, scene_of(batch), sequence_of(batch, {}), vocabulary.encode(at::stack(guesses))};
 }
 
 Decoding OpenVlaPolicy::prefill(const Batch& observations) {
@@ -152,6 +187,7 @@ at::Tensor OpenVlaPolicy::decode(const Batch& batch) {
 at::Tensor OpenVlaPolicy::predict(const Batch& observations, std::span<Random> /*streams*/) {
   const at::NoGradGuard no_gradients;
   Batch batch = under_own_names(observations);
+  const std::vector<const Bounds*> bounds = action_bounds_of(batch);
   for (const Feature& input : spec().inputs) {
     if (!input.is_camera() || !spec().crops_centre) continue;
     batch.tensors[input.name] = crop_centres(checked_pictures(batch, input.name));
@@ -160,8 +196,10 @@ at::Tensor OpenVlaPolicy::predict(const Batch& observations, std::span<Random> /
       blueprint_.config.is_oft()
           ? model_.action_chunks(scene_of(batch), sequence_of(batch, {})).cpu()
           : decode(batch);
-  return checked_actions(
-      bounds_.action.unnormalize(normalized).view({batch.size(), spec().chunk_size, -1}));
+  std::vector<at::Tensor> chunks =
+      normalized.reshape({batch.size(), spec().chunk_size, -1}).unbind();
+  for (std::int64_t i = 0; i < batch.size(); ++i) chunks[i] = bounds[i]->unnormalize(chunks[i]);
+  return checked_actions(at::stack(chunks));
 }
 
 at::Tensor OpenVlaPolicy::labelled_logits(const Batch& samples) {

@@ -19,7 +19,7 @@ struct Blueprint {
   PolicySpec spec;
   Config config;
   Layout layout;
-  /// The statistics in use, unless a mixture's batch names each sample's robot.
+  /// The statistics in use, unless a batch names each sample's.
   std::string unnorm_key;
 
   [[nodiscard]] DatasetBounds bounds(const std::string& key) const;
@@ -51,8 +51,14 @@ class OpenVlaPolicy final : public Policy {
 
  private:
   [[nodiscard]] Batch under_own_names(const Batch& batch) const;
+  /// By the `robot_id` of their name. Null if there are none.
+  const DatasetBounds* find_bounds(std::int64_t id);
+  /// The same, but fails unless they exist and fit the model.
+  const DatasetBounds& requested_bounds(std::int64_t id);
   /// The rest take a batch under the policy's own names.
   [[nodiscard]] const DatasetBounds& bounds_of(const Batch& batch, std::int64_t sample);
+  /// Those in which each sample's action is predicted.
+  std::vector<const Bounds*> action_bounds_of(const Batch& batch);
   Scene scene_of(const Batch& batch);
   [[nodiscard]] Sequence sequence_of(const Batch& batch, std::span<const TokenIds> answers) const;
   /// Each sample's, normalised: [chunk, A].
@@ -66,7 +72,7 @@ class OpenVlaPolicy final : public Policy {
   Blueprint blueprint_;
   Tokenizer tokenizer_;
   DatasetBounds bounds_;
-  /// A mixture's, by `robot_id`, as they are met.
+  /// The others, by `robot_id`, as they are met.
   std::map<std::int64_t, DatasetBounds> robot_bounds_;
   ParameterSet parameters_;
   Model model_;

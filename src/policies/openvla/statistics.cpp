@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "policies/unnorm_key.h"
+
 namespace sinew::openvla {
 namespace {
 
@@ -113,10 +115,13 @@ std::string NormStats::choose(const std::string& wanted) const {
   for (const std::string& key : {wanted, wanted + "_no_noops"}) {
     if (by_dataset_.contains(key)) return key;
   }
-  fail_usage("{} has {}. Choose one of these with --policy.unnorm_key:\n  {}", source_,
-             wanted.empty() ? fmt::format("statistics of {} datasets", names.size())
-                            : fmt::format("no statistics named \"{}\"", wanted),
-             fmt::join(names, "\n  "));
+  const std::string message =
+      fmt::format("{} has {}. Choose one of these with --policy.unnorm_key:\n  {}", source_,
+                  wanted.empty() ? fmt::format("statistics of {} datasets", names.size())
+                                 : fmt::format("no statistics named \"{}\"", wanted),
+                  fmt::join(names, "\n  "));
+  if (wanted.empty()) throw UndecidedStatistics(message, names);
+  throw UsageError(message);
 }
 
 DatasetBounds NormStats::bounds(const std::string& key, RangeKind kind, bool with_state) const {
