@@ -3,9 +3,9 @@
 #include <ATen/ATen.h>
 
 #include <atomic>
-#include <latch>
 #include <thread>
 
+#include "base/progress.h"
 #include "cli/commands.h"
 #include "cli/mock_policy_server.h"
 #include "device/runtime.h"
@@ -119,14 +119,16 @@ TEST(Dialect, AlohasPicturesArePaddedAndChannelsFirst) {
 }
 
 TEST_F(RemotePolicies, ABatchsRequestsAreInFlightTogether) {
-  std::latch all_asked(4);
   Mock server([&](const Message& request) {
-    all_asked.arrive_and_wait();
+    for (const Stopwatch clock; server.seen().requests.size() < 4 && clock.seconds() < 10;) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+    EXPECT_EQ(server.seen().requests.size(), 4);
     return diagonal_for(request);
   });
   server.listen();
-  evaluate(server.url(), {"--eval.n_episodes=4", "--policy.n_action_steps=8",
-                          "--env.episode_length=8", "--policy.timeout_s=20"});
+  evaluate(server.url(),
+           {"--eval.n_episodes=4", "--policy.n_action_steps=8", "--env.episode_length=8"});
   EXPECT_EQ(details()["overall"]["n_episodes"], 4);
 }
 

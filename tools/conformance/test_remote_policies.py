@@ -74,15 +74,26 @@ def test_aloha_is_sent_as_by_openpis_example(tmp_path):
         assert np.array_equal(request["images"]["cam_high"], picture.transpose(2, 0, 1))
 
 
-def test_a_slow_server_that_pings_and_a_request_of_50_mb(tmp_path):
+def test_a_slow_servers_pings_are_answered(tmp_path):
     def slow(request):
-        assert request["observation/image"].shape == (4096, 4096, 3)
-        time.sleep(3)
+        time.sleep(4)
         return stand_still(request)
 
     with python_server(slow, ping_interval=0.5, ping_timeout=2) as url:
-        details = evaluate(url, tmp_path / "eval", *PUSHT, "--policy.image_size=4096")
+        details = evaluate(url, tmp_path / "eval", *PUSHT)
     assert [episode["steps"] for episode in details["episodes"]] == [10, 10]
+
+
+def test_a_request_of_50_mb_arrives_whole(tmp_path):
+    shapes = []
+
+    def measure(request):
+        shapes.append(request["observation/image"].shape)
+        return stand_still(request)
+
+    with python_server(measure) as url:
+        evaluate(url, tmp_path / "eval", *PUSHT, "--policy.image_size=4096")
+    assert shapes == [(4096, 4096, 3)] * 4
 
 
 def test_tls_is_verified(tmp_path, monkeypatch):
