@@ -44,15 +44,15 @@ std::string little_endian(T value) {
 }
 
 /// A protocol buffer, built field by field.
-class Message {
+class ProtoMessage {
  public:
-  Message& integer(int field, std::int64_t value) { return key(field, 0).varint(value); }
-  Message& real(int field, double value) { return key(field, 1).raw(little_endian(value)); }
-  Message& real(int field, float value) { return key(field, 5).raw(little_endian(value)); }
-  Message& text(int field, std::string_view value) {
+  ProtoMessage& integer(int field, std::int64_t value) { return key(field, 0).varint(value); }
+  ProtoMessage& real(int field, double value) { return key(field, 1).raw(little_endian(value)); }
+  ProtoMessage& real(int field, float value) { return key(field, 5).raw(little_endian(value)); }
+  ProtoMessage& text(int field, std::string_view value) {
     return key(field, 2).varint(value.size()).raw(value);
   }
-  Message& nested(int field, const Message& value) { return text(field, value.bytes_); }
+  ProtoMessage& nested(int field, const ProtoMessage& value) { return text(field, value.bytes_); }
 
   [[nodiscard]] std::string as_record() const {
     const std::string length = little_endian<std::uint64_t>(bytes_.size());
@@ -61,15 +61,15 @@ class Message {
   }
 
  private:
-  Message& key(int field, int wire_type) { return varint((field * 8) + wire_type); }
+  ProtoMessage& key(int field, int wire_type) { return varint((field * 8) + wire_type); }
 
-  Message& varint(std::uint64_t value) {
+  ProtoMessage& varint(std::uint64_t value) {
     for (; value >= 0x80; value >>= 7U) bytes_ += static_cast<char>(value | 0x80U);
     bytes_ += static_cast<char>(value);
     return *this;
   }
 
-  Message& raw(std::string_view bytes) {
+  ProtoMessage& raw(std::string_view bytes) {
     bytes_ += bytes;
     return *this;
   }
@@ -81,8 +81,8 @@ double wall_time_s() {
   return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-Message event_at(std::int64_t step) {
-  return Message().real(kEventWallTime, wall_time_s()).integer(kEventStep, step);
+ProtoMessage event_at(std::int64_t step) {
+  return ProtoMessage().real(kEventWallTime, wall_time_s()).integer(kEventStep, step);
 }
 
 /// Of an event that `event_at` has begun.
@@ -114,7 +114,7 @@ EventWriter::EventWriter(const fs::path& folder, std::int64_t first_step) : fold
   // In a build without checksums this fails, before any file is touched.
   std::string start =
       event_at(first_step)
-          .nested(kEventSessionLog, Message().integer(kSessionLogStatus, kStatusStart))
+          .nested(kEventSessionLog, ProtoMessage().integer(kSessionLogStatus, kStatusStart))
           .as_record();
   make_folder(folder);
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -129,23 +129,23 @@ EventWriter::EventWriter(const fs::path& folder, std::int64_t first_step) : fold
 }
 
 void EventWriter::add_scalars(std::int64_t step, const std::map<std::string, double>& values) {
-  Message summary;
+  ProtoMessage summary;
   for (const auto& [tag, value] : values) {
     summary.nested(
         kSummaryValue,
-        Message().text(kValueTag, tag).real(kValueSimpleValue, static_cast<float>(value)));
+        ProtoMessage().text(kValueTag, tag).real(kValueSimpleValue, static_cast<float>(value)));
   }
   append(event_at(step).nested(kEventSummary, summary).as_record());
 }
 
 void EventWriter::add_picture(std::int64_t step, std::string_view tag, const at::Tensor& picture) {
-  Message image;
+  ProtoMessage image;
   image.integer(kImageHeight, picture.size(0))
       .integer(kImageWidth, picture.size(1))
       .integer(kImageColorspace, kColorspaceRgb)
       .text(kImageEncoded, encode_png(picture));
-  Message summary;
-  summary.nested(kSummaryValue, Message().text(kValueTag, tag).nested(kValueImage, image));
+  ProtoMessage summary;
+  summary.nested(kSummaryValue, ProtoMessage().text(kValueTag, tag).nested(kValueImage, image));
   append(event_at(step).nested(kEventSummary, summary).as_record());
 }
 

@@ -1,6 +1,7 @@
 #include "serve/server.h"
 
 #include <ATen/Parallel.h>
+#include <malloc.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -441,6 +442,9 @@ void Server::listen() {
 
 void Server::run(Policy& policy, const std::function<bool()>& should_stop) {
   listen();
+  // Small tensors that one thread makes and another frees would lie unmerged in the allocator's
+  // fast bins, and memory would creep up by 200 bytes a request.
+  mallopt(M_MXFAST, 0);
   asio::io_context& network = socket_->network;
   asio::io_context decoder(1);
   const auto poster = [](asio::io_context& context) {

@@ -101,7 +101,7 @@ TEST(Messages, Base64MayBeSpacedAndEscapedAsJsonAllows) {
 
 TEST(Messages, ABadArrayIsNamed) {
   expect_both_refuse(described_array(7, "<f4", {2}), {"\"arm\" has 7 bytes", "need 8"});
-  expect_both_refuse(described_array(8, "|O", {1}), {"\"arm\" has the dtype \"|O\""});
+  expect_both_refuse(described_array(8, "|O", {1}), {R"("arm" has the dtype "|O")"});
   expect_both_refuse(described_array(4, ">f4", {1}), {"\"arm\"", "little-endian"});
   expect_both_refuse(described_array(4, 4, {1}), {"\"arm\"", "dtype"});
   for (const Json& shape :
