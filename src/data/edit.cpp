@@ -1,6 +1,7 @@
 #include "data/edit.h"
 
 #include <algorithm>
+#include <cmath>
 #include <deque>
 #include <set>
 
@@ -116,7 +117,7 @@ std::vector<NamedSplit> splits_by_fraction(std::span<const std::int64_t> episode
   for (const auto& [name, value] : splits.items()) {
     const auto fraction = json_as<double>(value, fmt::format("The split \"{}\"", name));
     sum += fraction;
-    if (!(fraction >= 0 && sum <= 1 + 1e-9)) {
+    if (std::isnan(fraction) || fraction < 0 || sum > 1 + 1e-9) {
       fail("The fractions of the splits must not be negative, nor add up to more than 1.");
     }
     auto count = static_cast<std::size_t>(static_cast<double>(episodes.size()) * fraction);
@@ -145,11 +146,17 @@ std::vector<NamedSplit> splits_by_list(std::span<const std::int64_t> episodes, c
     const auto listed =
         json_as<std::vector<std::int64_t>>(value, fmt::format("The split \"{}\"", name));
     if (listed.empty()) fail("The split \"{}\" has no episodes.", name);
-    require_episodes(episodes, listed);
+    for (const std::int64_t index : listed) {
+      if (std::ranges::binary_search(episodes, index)) continue;
+      fail_usage(
+          "The split \"{}\" names episode {}, but the dataset has no episode {} or it is being "
+          "deleted. The {} others are numbered from {} to {}.",
+          name, index, index, episodes.size(), episodes.front(), episodes.back());
+    }
     const std::set distinct(listed.begin(), listed.end());
     for (const std::int64_t index : distinct) {
       const auto [owner, is_new] = owners.emplace(index, name);
-      if (!is_new) fail("Episode {} is in both \"{}\" and \"{}\".", index, owner->second, name);
+      if (!is_new) fail("Episode {} is in both {:?} and {:?}.", index, owner->second, name);
     }
     result.push_back({name, {distinct.begin(), distinct.end()}});
   }
@@ -178,10 +185,15 @@ void edit_datasets(std::span<const Dataset* const> sources, std::span<const Edit
     fs::path folder = folders.back().temporary_path();
     if (!common.empty()) folder /= target.folder.filename();
     std::vector<Selection> selections;
+    selections.reserve(opened.size());
     for (std::size_t i = 0; i < opened.size(); ++i) {
       selections.push_back({&opened[i], target.episodes.at(i)});
     }
     copy_episodes(selections, folder, copying);
+  }
+  // A copy takes long, and committing would replace what has appeared meanwhile.
+  for (const EditTarget& target : targets) {
+    require_new_folder(common.empty() ? target.folder : common, "DEST or --new_root");
   }
   for (AtomicFolder& folder : folders) folder.commit();
   warn_of_foreign_columns(opened.front(), copying);

@@ -148,7 +148,8 @@ class PageWriter {
                      fmt::format("showEpisode({});\n", script_data(contents).markup),
                      Durability::kProcess);
         }
-        if ((bytes += scripts[i].markup.size()) > kLargestSingleFileBytes) {
+        bytes += scripts[i].markup.size();
+        if (bytes > kLargestSingleFileBytes) {
           fail("The page would exceed {}. Name fewer --episodes, or a folder as --output.",
                format_bytes(kLargestSingleFileBytes));
         }
@@ -176,7 +177,9 @@ class PageWriter {
       if (is_new) tasks.push_back(redacted(task->first));
       episodes.push_back({episode->index, episode->length, task->second});
     }
-    return {{"version", kPageVersion},    {"path", shell_quote(redacted(settings_.path))},
+    std::string path = shell_quote(redacted(settings_.path));
+    if (!settings_.split.empty()) path += " --dataset.split=" + shell_quote(settings_.split);
+    return {{"version", kPageVersion},    {"path", path},
             {"fps", settings_.fps},       {"cameras", cameras},
             {"groups", curves_.groups()}, {"tasks", tasks},
             {"episodes", episodes}};

@@ -23,6 +23,8 @@ struct DatasetPageSettings {
   std::string name;
   /// How a command line names the dataset.
   std::string path;
+  /// The `--dataset.split` within which RLDS episodes are numbered, if one was given.
+  std::string split;
   double fps = 30;
   std::optional<std::vector<std::int64_t>> episodes;
   /// Unset: the cameras, and as many numbers as fit, states and actions first.

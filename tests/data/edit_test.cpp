@@ -52,7 +52,7 @@ std::vector<fs::path> files_in(const fs::path& folder) {
 
 struct Editing : ::testing::Test {
   std::unique_ptr<Dataset> record(const std::string& name, std::int64_t episodes,
-                                  const WriterSettings& settings = toy_settings()) {
+                                  const WriterSettings& settings = toy_settings()) const {
     record_toys(folder / name, episodes, settings);
     return open_dataset(folder / name);
   }
@@ -74,7 +74,8 @@ struct Editing : ::testing::Test {
   }
 
   /// A v2.1 dataset, whose lists and tables are easy to change.
-  fs::path record_old(const std::string& name, const WriterSettings& settings = toy_settings()) {
+  fs::path record_old(const std::string& name,
+                      const WriterSettings& settings = toy_settings()) const {
     fs::path root = folder / name;
     DatasetWriter writer(root, settings);
     for (int i = 0; i < 3; ++i) {
@@ -269,6 +270,17 @@ TEST_F(Editing, AMergeSaysHowTheDatasetsDiffer) {
   EXPECT_EQ(
       find_feature(merge_with(fewer, {.removed = {"next.done"}})->info().features, "next.done"),
       nullptr);
+}
+
+TEST_F(Editing, AMergeComparesJointNamesThatTheFirstDatasetLacks) {
+  WriterSettings settings = toy_settings();
+  const auto plain = record("plain", 1, settings);
+  settings.features[1].names = {"x", "z", "y"};
+  const auto swapped = record("swapped", 1, settings);
+  settings.features[1].names.clear();
+  const auto unnamed = record("unnamed", 1, settings);
+  const std::vector<const Dataset*> sources{unnamed.get(), plain.get(), swapped.get()};
+  EXPECT_TRUE(fails_with([&] { merge(sources); }, {kState, "cannot be merged"}));
 }
 
 TEST_F(Editing, ADatasetMergesWithItself) {

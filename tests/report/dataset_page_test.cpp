@@ -31,7 +31,7 @@ std::vector<double> curve_of(const Json& episode, std::size_t curve) {
 struct DatasetPage : ::testing::Test {
   DatasetPage() { record_toys(folder / "set", 5, toy_settings(/*with_video=*/true)); }
 
-  std::string write(const std::string& output) {
+  std::string write(const std::string& output) const {
     return read_file(write_dataset_page(*open_dataset(folder / "set"), folder / output, settings));
   }
 
@@ -42,14 +42,14 @@ struct DatasetPage : ::testing::Test {
 
   TemporaryFolder folder;
   CapturedLog log;
-  DatasetPageSettings settings{.name = "toys", .path = "my set", .fps = 10};
+  DatasetPageSettings settings{.name = "toys", .path = "my set", .split = "val", .fps = 10};
 };
 
 TEST_F(DatasetPage, AFolderHasEachEpisodesCurvesAndFrames) {
   const Json description = json_between(write("view"), "id=\"description\">", "</script>");
   EXPECT_EQ(description.at("episodes").at(2), Json({2, 6, 0}));
   EXPECT_EQ(description.at("groups").at(0).at("labels"), Json({"x", "y", "z"}));
-  EXPECT_EQ(description.at("path"), "'my set'");
+  EXPECT_EQ(description.at("path"), "'my set' --dataset.split=val");
   for (int index = 0; index < 5; ++index) {
     const Json contents = episode(index);
     const Batch expected = toy_episode(index);
