@@ -15,12 +15,11 @@
 #include "base/system.h"
 #include "policies/policy_features.h"
 #include "serve/batching.h"
+#include "serve/request.h"
 #include "serve/session.h"
 
 namespace sinew::v1 {
 namespace {
-
-constexpr int kLongestPictureSide = 16384;
 
 /// Turns whatever `work` throws into the one type that the caller can name.
 template <class Work>
@@ -109,9 +108,9 @@ void Observation::set_picture(const std::string& name, const std::uint8_t* rgb, 
                               int width) {
   at_boundary([&] {
     if (rgb == nullptr) fail("The picture \"{}\" is a null pointer.", name);
-    if (std::min(height, width) < 1 || std::max(height, width) > kLongestPictureSide) {
+    if (std::min(height, width) < 1 || std::max(height, width) > kMaxPictureSide) {
       fail("The picture \"{}\" is {} by {} pixels, and each side must be from 1 to {}.", name,
-           height, width, kLongestPictureSide);
+           height, width, kMaxPictureSide);
     }
     const at::Tensor picture = at::empty({height, width, 3}, at::kByte);
     std::copy_n(rgb, picture.numel(), picture.mutable_data_ptr<std::uint8_t>());

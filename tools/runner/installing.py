@@ -49,11 +49,15 @@ def own_entries(tree: Path, folder: Path = Path()) -> Iterator[Path]:
             yield from own_entries(tree, folder / name)
 
 
-def write_uninstaller(tree: Path, entries: list[Path]) -> None:
+def write_uninstaller(tree: Path, prefix: Path, entries: list[Path]) -> None:
+    """It names its prefix, since `..` leads elsewhere if `lib` is a link to another disk."""
     listed = " \\\n  ".join(shlex.quote(str(entry)) for entry in entries)
     (tree / UNINSTALLER).write_text(
         "#!/bin/sh\n# Removes Sinew from the prefix that holds this file.\nset -eu\n"
-        f'cd -P -- "$(dirname -- "$0")"\ncd ../..\nrm -rf -- \\\n  {listed}\n'
+        f"prefix={shlex.quote(str(prefix))}\n"
+        "# The installation may have been moved.\n"
+        f'[ "$0" -ef "$prefix/{UNINSTALLER}" ] || prefix=$(dirname -- "$0")/../..\n'
+        f'cd -- "$prefix"\nrm -rf -- \\\n  {listed}\n'
     )
     (tree / UNINSTALLER).chmod(0o755)
 
@@ -62,7 +66,7 @@ def move_in(tree: Path, prefix: Path) -> None:
     """Replaces an earlier installation with `tree`, and touches nothing else."""
     # The uninstaller arrives first and leaves last, so that an interruption can be repaired.
     entries = [entry for entry in own_entries(tree) if entry != PRIVATE]
-    write_uninstaller(tree, [*entries, PRIVATE])
+    write_uninstaller(tree, prefix, [*entries, PRIVATE])
     if (prefix / UNINSTALLER).exists():
         call(["sh", prefix / UNINSTALLER], f"Removing the earlier Sinew from {prefix} failed.")
     refuse_to_replace(prefix, [PRIVATE, *entries])

@@ -43,6 +43,15 @@ class MovingIn(test_runner.InFolder):
         subprocess.run(["./uninstall"], cwd=self.prefix / "lib/sinew", check=True)
         self.assertEqual(self.files(), self.others)
 
+    def test_uninstalling_stays_in_a_prefix_whose_lib_is_a_link(self):
+        theirs = self.write("disk/bin/sinew", "theirs")
+        (self.prefix / "lib").rename(self.folder / "disk/lib")
+        (self.prefix / "lib").symlink_to(self.folder / "disk/lib")
+        self.install("new")
+        subprocess.run(["./uninstall"], cwd=self.prefix / "lib/sinew", check=True)
+        self.assertTrue(theirs.exists())
+        self.assertFalse((self.prefix / "bin/sinew").exists())
+
     def test_a_file_that_it_did_not_install_stays(self):
         mine = self.write(self.prefix / "share/sinew/notes", "mine")
         with self.assertRaisesRegex(RunError, "share/sinew exists"):
