@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -27,6 +28,23 @@ std::string reason(int error_number) { return std::generic_category().message(er
 
 Descriptor open_descriptor(const fs::path& path, int flags) {
   return Descriptor(::open(path.c_str(), flags | O_CLOEXEC, kFileMode));
+}
+
+/// The folder that a rename must replace to fill `path`. Fails now if that could not work later.
+fs::path replaceable_folder(fs::path path) {
+  std::error_code error;
+  if (!fs::is_directory(path, error) || !fs::is_empty(path, error)) return path;
+  if (fs::is_symlink(path, error)) path = fs::canonical(path);
+  struct stat folder{};
+  struct stat parent{};
+  const bool is_mounted = ::stat(path.c_str(), &folder) == 0 &&
+                          ::stat((path / "..").c_str(), &parent) == 0 &&
+                          folder.st_dev != parent.st_dev;
+  if (is_mounted || fs::equivalent(path, ".", error)) {
+    fail("{} is {}, which cannot be replaced. Name a new folder inside it.", path,
+         is_mounted ? "a mount point" : "the current folder");
+  }
+  return path;
 }
 
 void write_all(int descriptor, std::string_view bytes, const fs::path& path) {
@@ -121,6 +139,15 @@ void make_folder(const fs::path& folder) {
 
 void require_new_folder(const fs::path& folder, std::string_view flag) {
   std::error_code error;
+  // "absent/../taken" does not exist now, but will once its parents have been made.
+  fs::path walked;
+  for (const fs::path& part : folder) {
+    if (part == ".." && !walked.empty() && !fs::exists(walked, error)) {
+      fail("{} climbs out of {}, which does not exist. Name a new folder with {}.", folder, walked,
+           flag);
+    }
+    walked /= part;
+  }
   if (fs::exists(folder, error) &&
       !(fs::is_directory(folder, error) && fs::is_empty(folder, error))) {
     fail("{} already exists, and nothing in it was changed. Name a new folder with {}.", folder,
@@ -175,7 +202,7 @@ void append_to_file(const fs::path& path, std::string_view bytes) {
 }
 
 AtomicFolder::AtomicFolder(const fs::path& path)
-    : path_(without_trailing_slash(path)), temporary_(temporary_beside(path_)) {
+    : path_(replaceable_folder(without_trailing_slash(path))), temporary_(temporary_beside(path_)) {
   std::error_code error;
   fs::remove_all(temporary_, error);  // Left by a killed process that had this one's id.
   make_folder(temporary_);

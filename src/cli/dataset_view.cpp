@@ -27,6 +27,7 @@ int dataset_view(Arguments arguments, const CommandHelp& help) {
   const DatasetInfo& info = dataset->info();
   settings.fps = frame_rate_of(info, fps);
   settings.path = fs::exists(source.path) ? fs::canonical(source.path) : source.path;
+  settings.split = source.dataset.rlds.split;
   settings.name = info.rlds ? info.rlds->name : natural_name("", settings.path);
   if (output.empty()) output = fs::path(settings.name + "_view").filename();
   fmt::print("{}\n", write_dataset_page(*dataset, output, settings).string());

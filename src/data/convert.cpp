@@ -51,6 +51,8 @@ void convert_dataset(const Dataset& source, const fs::path& destination,
                 {.fps = settings.fps,
                  .left_out = unconverted_features(all, settings),
                  .measures_cameras = true});
+  // Committing would replace what has appeared meanwhile.
+  require_new_folder(destination, "DEST");
   folder.commit();
 }
 

@@ -40,6 +40,22 @@ TEST(Files, PathsMayNotLeaveTheirFolder) {
   }
 }
 
+TEST(Files, AnAtomicFolderFillsALinkedOneAndRefusesTheCurrentOne) {
+  const TemporaryFolder folder;
+  make_folder(folder / "disk");
+  fs::create_directory_symlink("disk", folder / "link");
+  const fs::path before = fs::current_path();
+  fs::current_path(folder / "disk");
+  EXPECT_TRUE(fails_with([] { const AtomicFolder here("."); }, {"current folder", "inside it"}));
+  fs::current_path(before);
+
+  AtomicFolder linked(folder / "link");
+  write_file(linked.temporary_path() / "a", "1");
+  linked.commit();
+  EXPECT_TRUE(fs::is_symlink(folder / "link"));
+  EXPECT_EQ(read_file(folder / "disk/a"), "1");
+}
+
 TEST(Files, FailuresNameTheirCause) {
   const TemporaryFolder folder;
   EXPECT_TRUE(fails_with([] { append_to_file("/dev/full", "x"); }, {"/dev/full", "disk is full"}));
@@ -49,6 +65,8 @@ TEST(Files, FailuresNameTheirCause) {
   write_file(folder / "a", "12345");
   EXPECT_TRUE(fails_with([&] { read_file(folder / "a", 4); }, {"limit"}));
   EXPECT_TRUE(fails_with([&] { require_new_folder(folder.path(), "--out"); }, {"exists", "--out"}));
+  EXPECT_TRUE(fails_with([&] { require_new_folder(folder / "none/..", "--out"); }, {"climbs"}));
+  require_new_folder(folder / ".." / folder.path().filename() / "new", "--out");
 }
 
 }  // namespace

@@ -71,10 +71,10 @@ S3_CLIENTS = Environment(
     "rclone",
     1,
 )
-# openpi-client asks for NumPy 1, though it works with the NumPy 2 that LeRobot needs.
 PACKAGING = Environment(
     "packaging-env", ROOT / "tools/environments/packaging.yml", "SINEW_PACKAGING_ENV", "patchelf", 1
 )
+# openpi-client asks for NumPy 1, though it works with the NumPy 2 that LeRobot needs.
 PEER = Environment(
     "peer-env",
     ROOT / "tools/environments/peer.yml",

@@ -21,7 +21,7 @@ Variables:
   SINEW_JOBS           compilers at once; by default, what the cores and memory allow
   SINEW_CUDA           1 or 0: build for NVIDIA cards or not; by default, if the host has one
   SINEW_ENV, SINEW_CUDA_ENV, SINEW_VENDOR_ENV, SINEW_LINT_ENV, SINEW_PEER_ENV, SINEW_TENSORFLOW_ENV,
-  SINEW_S3_ENV, SINEW_S3_CLIENTS_ENV, SINEW_CROSS_ENV, SINEW_PACKAGING_ENV,
+  SINEW_S3_ENV, SINEW_S3_CLIENTS_ENV, SINEW_CROSS_ENV, SINEW_PACKAGING_ENV, SINEW_CLIENT_ENV,
   SINEW_GENESIS_ENV    an existing environment to use instead of installing one
   SINEW_SAMPLES        a folder of public datasets for the tests that read them
   SINEW_ASSETS         LIBERO's and ALOHA's files for conformance and bench, as for --env.assets

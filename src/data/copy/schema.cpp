@@ -178,7 +178,8 @@ void inherit_info(const CopySource& source, const CopySchema& schema, const fs::
   write_json(path, info);
 }
 
-void inherit_files(std::span<const Selection> selections, const fs::path& folder) {
+void inherit_files(std::span<const Selection> selections, const CopySchema& schema,
+                   const fs::path& folder) {
   std::map<std::string, std::set<std::string>> contents;
   std::set<std::string> left_out;
   for (const Selection& selection : selections) {
@@ -200,6 +201,15 @@ void inherit_files(std::span<const Selection> selections, const fs::path& folder
       log::warn("{} differs between the datasets, and is left out. Write one for all.", name);
     }
   }
+  for (const std::string& modality : contents["meta/modality.json"]) {
+    for (const Feature& feature : kept_features(selections.front().source->info().features, {})) {
+      const bool is_kept = find_feature(schema.writer.features, feature.name) != nullptr ||
+                           find_feature(schema.carried, feature.name) != nullptr;
+      if (is_kept || modality.find(fmt::format("\"{}\"", feature.name)) == std::string::npos)
+        continue;
+      log::warn("meta/modality.json still names {}, which was removed. Edit it.", feature.name);
+    }
+  }
   if (left_out.empty()) return;
   log::warn("These files may describe the old episodes, and are left out: {}",
             fmt::join(left_out, ", "));
@@ -209,9 +219,16 @@ void inherit_files(std::span<const Selection> selections, const fs::path& folder
 
 CopySchema common_schema(std::span<const Selection> selections, const CopySettings& settings) {
   const CopySource& first = *selections.front().source;
+  // A dataset that names no joints matches two whose names contradict each other.
+  std::vector<const CopySource*> distinct{&first};
   for (const Selection& other : selections.subspan(1)) {
     require_same_kind(first.info(), other.source->info(), settings);
-    require_same_features(first, *other.source, settings);
+    bool is_new = true;
+    for (const CopySource* earlier : distinct) {
+      require_same_features(*earlier, *other.source, settings);
+      if (earlier->info().features == other.source->info().features) is_new = false;
+    }
+    if (is_new) distinct.push_back(other.source);
   }
   CopySchema schema{.writer = {.features = kept_features(first.info().features, settings),
                                .fps = fps_of(first.info(), settings),
@@ -233,7 +250,7 @@ CopySchema common_schema(std::span<const Selection> selections, const CopySettin
 void inherit_descriptions(std::span<const Selection> selections, const CopySchema& schema,
                           const fs::path& folder) {
   inherit_info(*selections.front().source, schema, folder / "meta/info.json");
-  inherit_files(selections, folder);
+  inherit_files(selections, schema, folder);
 }
 
 }  // namespace sinew
