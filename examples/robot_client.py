@@ -29,7 +29,7 @@ Frame = dict[str, np.ndarray]
 @dataclass(kw_only=True)
 class Settings:
     url: str = "ws://127.0.0.1:8000"
-    # The instruction.
+    # The instruction. Without one, the server uses its default or asks for one.
     task: str = ""
     # The rate of the data that the policy was trained on.
     fps: float = 30.0
@@ -71,7 +71,7 @@ class ActionStream:
         return min(half, self.policy.get("n_action_steps", half))
 
     def ask(self) -> Future[np.ndarray]:
-        request: dict[str, Any] = {"prompt": self.settings.task}
+        request: dict[str, Any] = {"prompt": self.settings.task} if self.settings.task else {}
         for name in self.frames[0]:
             steps = [frame[name] for frame in self.frames]
             value = np.stack(steps) if self.policy.get("history_steps") else steps[0]

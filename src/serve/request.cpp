@@ -179,6 +179,18 @@ void check_picture(const PolicySpec& spec, GivenInput& input) {
   if (picture.size(-1) != 3) picture = picture.movedim(-3, -1);
 }
 
+/// ACT scales no picture, and its time grows with the square of their pixels. A huge one would keep
+/// every other client waiting.
+void check_unscaled_size(const Feature& trained, const GivenInput& input) {
+  constexpr std::int64_t kAlwaysTaken = std::int64_t{1280} * 720;
+  const std::int64_t limit = std::max(kAlwaysTaken, 4 * trained.shape[0] * trained.shape[1]);
+  if (input.values.size(-3) * input.values.size(-2) <= limit) return;
+  fail(
+      "\"{}\" has the shape {}, and the limit is {} pixels for ACT. Scale it to {}, as in "
+      "training.",
+      input.key, input.values.sizes().vec(), limit, trained.shape);
+}
+
 void check_vector(const PolicySpec& spec, const Feature& wanted, GivenInput& input) {
   const auto is_frame = [&](at::IntArrayRef shape) {
     return shape == wanted.shape || (shape.empty() && wanted.value_count() == 1);
@@ -235,6 +247,7 @@ Request read_request(const PolicySpec& spec, const Message& message) {
     GivenInput input{.key = key, .name = names.at(key), .values = array};
     const Feature& wanted = *find_feature(spec.inputs, renamed(input.name, spec.rename_map));
     wanted.is_camera() ? check_picture(spec, input) : check_vector(spec, wanted, input);
+    if (wanted.is_camera() && spec.type == "act") check_unscaled_size(wanted, input);
     request.inputs.push_back(std::move(input));
   }
   check_complete(spec, std::move(offered), names);

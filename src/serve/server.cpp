@@ -63,6 +63,8 @@ class Peer {
   /// Closes, after replying to the request in hand.
   virtual void stop() = 0;
   virtual void drop() = 0;
+  /// For a connection that reads nothing while its request waits, and so would miss its own end.
+  virtual void look_for_hang_up() {}
   [[nodiscard]] bool is_stranger() const { return !conversation_; }
 
  protected:
@@ -194,6 +196,14 @@ class HttpPeer final : public Peer, public std::enable_shared_from_this<HttpPeer
 
   void drop() override { stream_.close(); }
 
+  void look_for_hang_up() override {
+    if (!is_busy_ || !conversation_) return;
+    char next = 0;
+    error_code error;
+    stream_.socket().receive(asio::buffer(&next, 1), tcp::socket::message_peek, error);
+    if (error && error != asio::error::would_block) conversation_->abandon();
+  }
+
  private:
   void route() {
     if (is_stopping_) return;
@@ -308,6 +318,7 @@ class Doorman {
   void tick() {
     if (acceptor_->is_open() && (*should_stop_)()) stop();
     if (acceptor_->is_open() && !is_accepting_) accept();
+    std::ranges::for_each(peers_, &Peer::look_for_hang_up);
     if (last_moment_ && (peers_.empty() || std::chrono::steady_clock::now() > *last_moment_)) {
       std::ranges::for_each(peers_, &Peer::drop);
       return;

@@ -99,7 +99,8 @@ Query Session::query(const Message& request) const {
   Query query{.row = {.task = {asked.instruction.value_or(options_.default_prompt)}},
               .stream = asked.seed ? call_stream(*asked.seed)
                                    : Random(options_.seed, "request", calls_, options_.number),
-              .starts_episode = asked.reset};
+              .starts_episode = asked.reset,
+              .input_count = asked.inputs.size()};
   NamedTensors& tensors = query.row.tensors;
   for (const GivenInput& input : asked.inputs) {
     if (!spec_->history_steps || input.has_steps) {
@@ -120,7 +121,7 @@ Query Session::query(const Message& request) const {
     tensors[kPreviousAction] = follows ? last_chunk_.narrow(0, spec_->n_action_steps - 1, 1)
                                        : at::zeros({1, spec_->action.value_count()});
   }
-  if (calls_ == 0) {
+  if (calls_ == 0 || query.input_count != last_input_count_) {
     query.placement = placement_of(*spec_, asked);
     query.remarks = remarks_on(*spec_, asked, options_);
   }
@@ -135,6 +136,7 @@ void Session::observe(const Query& query) {
 at::Tensor Session::conclude(const Query& query, const at::Tensor& chunk) {
   observe(query);
   ++calls_;
+  last_input_count_ = query.input_count;
   last_chunk_ = chunk;
   at::Tensor actions = chunk.clone();
   if (spec_->ensemble_coefficient) {

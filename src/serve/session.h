@@ -19,8 +19,9 @@ struct Query {
   Batch row;
   Random stream{0, ""};
   bool starts_episode = false;
-  /// What the user should hear once, and so only in a session's first query: which key became which
-  /// input, if any did, and warnings, such as that a camera is masked.
+  std::size_t input_count = 0;
+  /// What the user should hear once, and so only in a session's first query and when a camera
+  /// comes or goes: which key became which input, and warnings, such as that a camera is masked.
   std::string placement;
   std::vector<std::string> remarks;
 };
@@ -66,6 +67,7 @@ class Session {
   const PolicySpec* spec_;
   SessionOptions options_;
   std::uint64_t calls_ = 0;
+  std::size_t last_input_count_ = 0;
   /// The last query's tensors, if the policy has a history.
   NamedTensors history_;
   std::optional<TemporalEnsemble> ensemble_;

@@ -97,6 +97,10 @@ class RobotClient(unittest.TestCase):
             keys = {"prompt", "observation.state", "observation.images.front"}
             self.assertEqual(set(request), keys)
 
+    def test_without_a_task_the_instruction_is_left_to_the_server(self):
+        requests = self.run_robot(CountingRobot(steps=1), count_on)
+        self.assertNotIn("prompt", requests[0])
+
     def test_real_time_chunking_is_told_how_much_of_the_last_chunk_is_used(self):
         def slow(request):
             time.sleep(0.011)

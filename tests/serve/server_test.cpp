@@ -52,8 +52,12 @@ class Serving : public ::testing::Test {
     };
     server_.emplace(options);
     server_->listen();
-    running_ = std::async(std::launch::async,
-                          [this] { server_->run(*policy_, [this] { return stops_.load(); }); });
+    running_ = std::async(std::launch::async, [this] {
+      server_->run(*policy_, [this] {
+        ++ticks_;
+        return stops_.load();
+      });
+    });
   }
   void TearDown() override {
     stops_ = true;
@@ -89,6 +93,7 @@ class Serving : public ::testing::Test {
   std::counting_semaphore<> entered_{0};
   std::counting_semaphore<> gate_{0};
   std::atomic<std::int64_t> rows_ = 0;
+  std::atomic<std::int64_t> ticks_ = 0;
   std::atomic<bool> stops_ = false;
   std::future<void> running_;
 };
@@ -232,6 +237,24 @@ TEST_F(Serving, AVanishedClientsRequestIsNotComputed) {
   }
   // Two exchanges later, the network thread has seen the close.
   for (int i = 0; i < 2; ++i) EXPECT_EQ(connect().http("GET /healthz").status, 200);
+  gate_.release();
+  await_metric("sinew_connections 1");
+  EXPECT_EQ(rows_, 1);
+}
+
+TEST_F(Serving, APostWhoseClientGaveUpIsNotComputed) {
+  start();
+  const RawClient first = holder();
+  {
+    const RawClient impatient = connect();
+    const std::string body = json_body_of(libero_request());
+    impatient.write(
+        fmt::format("POST /act HTTP/1.1\r\nContent-Length: {}\r\n\r\n{}", body.size(), body));
+    await_metric("sinew_queue_length 1");
+  }
+  for (const std::int64_t seen = ticks_ + 3; ticks_ < seen;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
   gate_.release();
   await_metric("sinew_connections 1");
   EXPECT_EQ(rows_, 1);

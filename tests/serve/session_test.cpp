@@ -53,6 +53,18 @@ TEST(SessionKeys, LiberosCamerasFindThePolicysUnderEachUsualName) {
   }
 }
 
+TEST(SessionKeys, ActTakesNoPictureThatWouldHoldItForLong) {
+  PolicySpec spec = spec_with_cameras({"image", "image2"});
+  const auto query = [&](std::int64_t rows) {
+    const at::Tensor picture = at::zeros({rows, 1280, 3}, at::kByte);
+    return Session(spec).query(with_array(libero_request(), "observation/image", picture));
+  };
+  query(721);
+  spec.type = "act";
+  query(720);
+  EXPECT_TRUE(fails_with([&] { query(721); }, {"observation/image", "921600 pixels"}));
+}
+
 TEST(SessionKeys, TheNamesInTrainingDecideOverThePlaces) {
   PolicySpec spec = spec_with_cameras({"camera1", "camera2"});
   spec.rename_map = {{"observation.images.wrist", "observation.images.camera1"},
@@ -118,6 +130,18 @@ TEST(SessionKeys, WhatWasGuessedOrLeftOutIsRemarkedOnOnce) {
   EXPECT_TRUE(contains(first.placement, {"\"observation/image\" as observation.images.top"}));
   session.conclude(first, at::zeros({10, 7}));
   EXPECT_TRUE(session.query(libero_request()).remarks.empty());
+}
+
+TEST(SessionKeys, ACameraThatDropsOutIsRemarkedOn) {
+  EchoPolicy policy;
+  Session session(policy.spec());
+  Message request = libero_request();
+  act_on(session, policy, request);
+  request.arrays.erase("observation/wrist_image");
+  EXPECT_TRUE(contains(fmt::format("{}", fmt::join(session.query(request).remarks, "\n")),
+                       {"image2\"] are not sent"}));
+  act_on(session, policy, request);
+  EXPECT_TRUE(session.query(request).remarks.empty());
 }
 
 TEST(SessionChecks, EachBadFieldIsNamed) {
