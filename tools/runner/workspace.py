@@ -44,7 +44,7 @@ def call(
     command: Sequence[str | Path], failure: str, variables: Mapping[str, str] | None = None
 ) -> None:
     """Runs a step whose output goes to stderr, which leaves stdout to the results."""
-    if subprocess.run(command, env=variables, stdout=sys.stderr, check=False).returncode != 0:
+    if subprocess.run(command, env=variables, stdout=sys.__stderr__, check=False).returncode != 0:
         raise RunError(failure)
 
 
