@@ -31,8 +31,8 @@ class Settings:
     url: str = "ws://127.0.0.1:8000"
     # The instruction. Without one, the server uses its default or asks for one.
     task: str = ""
-    # The rate of the data that the policy was trained on.
-    fps: float = 30.0
+    # The rate of the data that the policy was trained on. A guess could move the arm too fast.
+    fps: float
     duration_s: float = math.inf
     # The longest that the robot may be left without an action. The first may take a minute.
     timeout_s: float = 2.0
@@ -154,11 +154,15 @@ def main() -> None:
         robot: robots.RobotConfig
 
     flags = draccus.parse(Flags)
+    if not flags.url.startswith(("ws://", "wss://")):
+        raise SystemExit(f"--url is {flags.url}, but must begin with ws:// or wss://.")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         drive(robots.make_robot_from_config(flags.robot), flags)
     except KeyboardInterrupt:
         print("Stopped.")
+    except ConnectionRefusedError:
+        raise SystemExit(f"Nothing answers at {flags.url}. Start `sinew serve` first.") from None
 
 
 if __name__ == "__main__":

@@ -147,6 +147,10 @@ fs::path modelarts_output() {
 fs::path find_resumed_run(TrainOptions flags, const fs::path& config_path, TrainOptions& chosen) {
   const bool is_automatic = flags.resumes_automatically();
   if (!flags.resume && !is_automatic) return {};
+  if (is_object_url(flags.output_dir.string())) {
+    fail_usage("--output_dir is a folder on a disk. To resume from {}, give that as --remote.url.",
+               flags.output_dir);
+  }
   // Under `auto` the file holds flags, and names no checkpoint.
   const fs::path named = is_automatic ? fs::path() : config_path;
   if (flags.output_dir.empty() && (named.empty() || is_object_url(named.string()))) {

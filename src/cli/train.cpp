@@ -29,11 +29,12 @@ void log_run(const TrainOptions& options, Policy& policy, const EpisodeSplit& sp
     if (parameter.trainable) trained += parameter.size();
   }
   log::info(
-      "Training {:.2f} M parameters of {} with {} on {} frames of {} episodes ({} held out), "
-      "in {} on {} threads. Output: {}",
+      "Training {:.2f} M parameters of {} with {} on {} frames of {} episode{} ({} held out), "
+      "in {} on {} thread{}. Output: {}",
       static_cast<double>(trained) / 1e6, policy.spec().type, options.recipe.optimizer.type, frames,
-      split.train.size(), split.held_out.size(), name_of(policy.parameters().placement().precision),
-      thread_count(), options.output_dir);
+      split.train.size(), split.train.size() == 1 ? "" : "s", split.held_out.size(),
+      name_of(policy.parameters().placement().precision), thread_count(),
+      thread_count() == 1 ? "" : "s", options.output_dir);
 }
 
 /// The checks and the cheap objects come first, so that a mistake shows before weights are read.

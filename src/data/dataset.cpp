@@ -304,8 +304,9 @@ EpisodeSplit split_episodes(const DatasetInfo& info, const DatasetOptions& optio
   if (split.train.empty()) {
     fail_usage(
         "--dataset.eval_split={} holds out all {} episodes, since it takes at least one of each of "
-        "their {} tasks. Lower it, or set it to 0.",
-        options.eval_split, chosen.size(), by_task.size());
+        "their {} tasks. {}",
+        options.eval_split, chosen.size(), by_task.size(),
+        chosen.size() == by_task.size() ? "Set it to 0." : "Lower it, or set it to 0.");
   }
   std::ranges::sort(split.train);
   std::ranges::sort(split.held_out);

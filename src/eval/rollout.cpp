@@ -333,8 +333,8 @@ std::vector<std::string> policy_inputs(const PolicySpec* policy, const EnvSpec& 
   }
   if (policy->action.value_count() != env.action.value_count()) {
     fail(
-        "The policy gives actions of {} values, but {} takes {}. Name a checkpoint that was "
-        "trained for this simulator with --policy.path, or change --env.type.",
+        "The policy gives actions of {} values, but {} takes {}. Use a policy that was trained "
+        "for this simulator, or change --env.type.",
         policy->action.value_count(), env.type, env.action.value_count());
   }
   return match_inputs_quietly(*policy, env.observations, fmt::format("the simulator {}", env.type));

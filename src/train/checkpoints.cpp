@@ -77,8 +77,8 @@ fs::path last_checkpoint(const fs::path& output_dir) {
   std::optional<fs::path> found = find_last_checkpoint(output_dir);
   if (!found) {
     fail(
-        "{} holds no checkpoint to resume from. Start again without --resume, in a new folder, or "
-        "use --resume=auto.",
+        "{} holds no checkpoint to resume from. If the run was mirrored, add its --remote.url. "
+        "Otherwise start again without --resume, in a new folder, or use --resume=auto.",
         output_dir / "checkpoints");
   }
   return std::move(*found);

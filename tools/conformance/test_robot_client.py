@@ -15,7 +15,7 @@ import pytest
 from policy_servers import python_server, sinew_server
 
 ROOT = Path(__file__).resolve().parents[2]
-CLIENT = [sys.executable, str(ROOT / "examples/robot_client.py")]
+CLIENT = [sys.executable, str(ROOT / "examples/robot_client.py"), "--fps=30"]
 PI05 = [
     f"--policy.path={ROOT}/tests/fixtures/pi05/checkpoint",
     f"--policy.tokenizer={ROOT}/tests/fixtures/tokenizers/gemma",
@@ -105,3 +105,10 @@ def test_the_flags_of_an_so101_reach_lerobots_own_class(tmp_path):
         )
     # It stops at the motors' SDK where that is not installed, and otherwise at the port.
     assert (ended.returncode, "so_follower.py" in ended.stderr) == (1, True), ended.stderr
+
+
+def test_a_url_of_another_kind_gets_one_sentence():
+    flags = ["--url=http://127.0.0.1:8000", "--robot.type=so101_follower", "--robot.port=none"]
+    ended = subprocess.run([*CLIENT, *flags], capture_output=True, text=True, check=False)
+    assert (ended.returncode, "Traceback" in ended.stderr) == (1, False), ended.stderr
+    assert "must begin with ws://" in ended.stderr

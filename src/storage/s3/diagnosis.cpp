@@ -23,6 +23,13 @@ std::int64_t skew_s(const HttpResponse& response) {
 }
 
 Diagnosis diagnose_silence(const HttpResponse& response, const Endpoint& endpoint) {
+  // OpenSSL's words for an answer in plain HTTP.
+  if (response.failure.find("wrong version number") != std::string::npos) {
+    return {StoreFault::kUnreachable,
+            fmt::format("the endpoint {} cannot be reached ({}). If it has no TLS, begin "
+                        "--remote.endpoint with http://",
+                        endpoint.origin(), response.failure)};
+  }
   if (!response.failure_is_lasting) {
     return {StoreFault::kUnreachable,
             fmt::format("the endpoint {} cannot be reached ({}). Check --remote.endpoint, the "
