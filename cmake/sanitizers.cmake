@@ -23,10 +23,14 @@ if(SINEW_SANITIZE STREQUAL fuzz)
 elseif(SINEW_SANITIZE STREQUAL threads)
   set(instrumented
     "src/(base|batch|data|eval|serve|storage)/" "src/device/(huge_pages|runtime|tensor_heap)"
-    "src/formats/(common_jpeg|image|parquet|video)" src/train/mirror "src/cli/(main|remote|serve|sync)"
-    "tests/(support|serve)/" "tests/data/(loader|mixture|rlds|writer)" tests/cli/mirror
-    "tests/eval/(collector|evaluate|filmer|record|remote)" "tests/storage/(mock_hub|object_store|sync)")
-  set(plain "^$")
+    "src/formats/(common_jpeg|image|parquet|video)" "src/train/(checkpoint_writer|mirror)"
+    "src/parallel/(connection|coordinator|gloo|last_task|link|world)"
+    "src/cli/(actor|eval|main|remote|serve|sync)"
+    "tests/(serve|support)/" "tests/data/(loader|rlds)"
+    "tests/eval/(collector|evaluate|filmer|record)" "tests/storage/(mock_hub|object_store|sync)"
+    "tests/cli/(mirror|remote)")
+  set(plain "src/data/(check|convert|copy|edit|.*options|.*summary|rlds/(folder|mapping|schema))"
+    "src/storage/(cached_repository|hub|locate|wheel)")
   add_compile_options(-O0 -fsanitize=thread)
   # Archer tells the sanitizer how OpenMP's threads wait for each other.
   find_library(ARCHER_LIBRARY archer_static REQUIRED)
@@ -60,10 +64,14 @@ function(sinew_keep_instrumented folder)
         list(APPEND kept ${source})
       endif()
     endforeach()
-    # The level of optimisation is the one above, in tests too.
+    # Tests are not optimised, and a parser must not be linked with their copy of a template.
     get_property(options TARGET ${target} PROPERTY COMPILE_OPTIONS)
     if(SINEW_SANITIZE STREQUAL fuzz)
       list(REMOVE_ITEM options -O0)
+    endif()
+    # Any member of an ordinary archive may be drawn in, and so every program needs LibTorch.
+    if(target STREQUAL sinew-sync)
+      target_link_libraries(${target} PRIVATE sinew_cli)
     endif()
     set_target_properties(${target} PROPERTIES
       SOURCES "${kept}" COMPILE_OPTIONS "${options}" LINK_DEPENDS "${plain_archives}")
