@@ -163,9 +163,11 @@ bool RunUploader::send_changes(const std::stop_token& stop) {
   const Transfer transfer{.stop = stop};
   read_local_checkpoints();
   const std::vector<std::string> waiting = unsent();
-  if (!waiting.empty()) note_unfinished(waiting.front(), local_.at(waiting.front()).record);
-  renew_claim(transfer);
-  if (!waiting.empty()) send_checkpoint(waiting.front(), transfer);
+  if (waiting.empty()) {
+    renew_claim(transfer);
+  } else {
+    send_checkpoint(waiting.front(), transfer);
+  }
   if (copied_.contains(last_) && !is_among(unsent(), last_)) {
     const CheckpointRecord& tip = local_.at(last_).record;
     send_links(tip, transfer);
@@ -183,6 +185,7 @@ bool RunUploader::send_changes(const std::stop_token& stop) {
 
 void RunUploader::send_checkpoint(const std::string& name, const Transfer& transfer) {
   const MarkedCheckpoint& checkpoint = local_.at(name);
+  // Before any request: on a slow link, every checkpoint could be gone by the time of the answer.
   std::optional<PinnedFiles> pinned;
   try {
     pinned = PinnedFiles::pin(settings_.output_dir / "checkpoints" / name, checkpoint);
@@ -191,6 +194,8 @@ void RunUploader::send_checkpoint(const std::string& name, const Transfer& trans
     log::warn("{} It is not mirrored.", error.what());
     unreadable_.insert(name);
   }
+  if (pinned) note_unfinished(name, checkpoint.record);
+  renew_claim(transfer);
   if (!pinned) return;
   // It takes the place of one that was abandoned or damaged, as it did on the disk.
   if (const std::string marker = key_of(name, kRecordFile); store_.head(marker, transfer)) {

@@ -241,6 +241,20 @@ TEST_F(Mirroring, ACheckpointThatIsDeletedWhileItGoesUpStillArrives) {
   bucket_.set_faults({});
 }
 
+TEST_F(Mirroring, CheckpointsArriveThoughEachIsGoneWithinOneRequest) {
+  bucket_.set_faults([&](const ProxiedRequest& request) {
+    if (request.target.find(".sinew-mirror.json") == std::string::npos) return Fault();
+    std::error_code error;
+    const fs::path last = fs::canonical(folder_ / "run/checkpoints/last", error);
+    EXPECT_TRUE(error || eventually([&] { return !fs::exists(last); }));
+    return Fault();
+  });
+  const Program running(
+      mirrored("run", {"--steps=999999", "--keep_last=1", "--remote.keep_last=0"}));
+  EXPECT_TRUE(eventually([&] { return steps_in_bucket("checkpoint.json").size() >= 2; }));
+  bucket_.set_faults({});
+}
+
 TEST_F(Mirroring, ADiskThatIsBehindCatchesUpAndADamagedCheckpointIsPassedOver) {
   ASSERT_EQ(status_of(mirrored("behind", {"--steps=2"})), 0) << warnings();
   ASSERT_EQ(status_of(mirrored("ahead", {"--steps=6"})), 0) << warnings();
