@@ -152,19 +152,21 @@ void run_options(std::string_view input) {
 }
 
 Inputs options_seeds() {
-  return {
+  const char* flags =
       "--flag\n--small=-3\n--rate\n1_0.5\n--mode=b\n--list=(1, 2)\n--pair=[1,2e3]\n"
       "--names={a: b}\n--names.c=d\n--tree={\"a\": [None]}\n--inner.n=2\n--inner.x.y=z\n"
-      "--columns.state=a[0:2],'b'\n--unused.a=1\n--fixed=[1,2]\n--off=no\n~/here\na\nb",
-      R"({"flag": true, "small": "4", "rate": 2, "list": [1.0], "pair": [0, 1], "off": 0,
+      "--columns.state=a[0:2],'b'\n--unused.a=1\n--fixed=[1,2]\n--off=no\n~/here\na\nb";
+  const char* yaml =
+      "flag: yes\nnames: &a\n  b: c\ntree:\n  <<: *a\n  d: [1, {e: ~}]\ninner:\n  count: 1e3\n"
+      "bare:\n  - 'x'\n  - |\n    y\n";
+  return {flags,
+          R"({"flag": true, "small": "4", "rate": 2, "list": [1.0], "pair": [0, 1], "off": 0,
               "names": {"a": 1}, "inner": {"count": 3, "x": {}}, "unused": 1, "what": [],
               "tree": {"a": {"b": []}}, "columns.action": ["a"], "path": null, "fixed": [1, 2]})",
-      "{'flag': True, /* a */ 'tree': {'a': NaN, 'b': -Infinity,}, // b\n 'list': None}",
-      "flag: yes\nnames: &a\n  b: c\ntree:\n  <<: *a\n  d: [1, {e: ~}]\ninner:\n  count: 1e3\n"
-      "bare:\n  - 'x'\n  - |\n    y\n",
-      std::string("\xFF\xFEs\0m\0a\0l\0l\0:\0 \0"
-                  "1\0",
-                  18)};
+          "{'flag': True, /* a */ 'tree': {'a': NaN, 'b': -Infinity,}, // b\n 'list': None}", yaml,
+          std::string("\xFF\xFEs\0m\0a\0l\0l\0:\0 \0"
+                      "1\0",
+                      18)};
 }
 
 }  // namespace
